@@ -1,0 +1,99 @@
+"""Adversarial imitation: DDPG on the reward of a model that learns beside it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cail_jax.agents.ddpg import DDPG, DDPGState
+from cail_jax.types import Array, Batch, Clock, ExpertImages, Metrics, PyTree, RewardModel, Transition
+
+
+class AdversarialState(NamedTuple):
+    ddpg: DDPGState
+    reward_model: PyTree
+    reward_metrics: Metrics
+    """Those of the reward model's latest update."""
+
+
+class Adversarial:
+    """Never reads the task's reward."""
+
+    def __init__(self, ddpg: DDPG, reward_model: RewardModel) -> None:
+        self.ddpg, self.reward_model = ddpg, reward_model
+        self.config, self.devices = ddpg.config, ddpg.devices
+        self.metric_names = ddpg.metric_names + reward_model.metric_names
+
+    def init(self, key: Array, observation: Array) -> AdversarialState:
+        ddpg_key, reward_key = jax.random.split(key)
+        ddpg = self.ddpg.init(ddpg_key, observation)
+        metrics = {name: jnp.zeros((), jnp.float32) for name in self.reward_model.metric_names}
+        return AdversarialState(ddpg, self.reward_model.init(reward_key, ddpg.encoder, observation), metrics)
+
+    def policy(self, state: AdversarialState) -> PyTree:
+        return self.ddpg.policy(state.ddpg)
+
+    def act(self, policy: PyTree, observation: Array) -> Array:
+        return self.ddpg.act(policy, observation)
+
+    def explore(self, state: AdversarialState, key: Array, observation: Array, clock: Clock) -> Array:
+        return self.ddpg.explore(state.ddpg, key, observation, clock)
+
+    def reward_to_store(self, state: AdversarialState, transition: Transition) -> Array:
+        if self.config.reward_timing == "collect":
+            return self._score(state, transition.next_observation)
+        return jnp.zeros(len(transition.action), jnp.float32)
+
+    def update(
+        self, state: AdversarialState, key: Array, batch: Batch, expert: ExpertImages | None, clock: Clock
+    ) -> tuple[AdversarialState, Metrics]:
+        assert expert is not None
+        reward_key, view_key, ddpg_key = jax.random.split(key, 3)
+
+        def update_reward_model() -> AdversarialState:
+            return self.update_reward_model(state, reward_key, batch, expert, clock)
+
+        if self.config.disc_every_updates == 1:
+            state = update_reward_model()
+        else:
+            is_due = clock.updates % self.config.disc_every_updates == 0
+            state = jax.lax.cond(is_due, update_reward_model, lambda: state)
+        next_features = self.ddpg.encode_view(state.ddpg.encoder, view_key, batch.next_observations[-1])
+        batch = batch._replace(rewards=self.rewards(state, batch, next_features))
+        ddpg, metrics = self.ddpg.learn(state.ddpg, ddpg_key, batch, next_features, clock)
+        return state._replace(ddpg=ddpg), metrics | state.reward_metrics
+
+    def update_reward_model(
+        self, state: AdversarialState, key: Array, batch: Batch, expert: ExpertImages, clock: Clock
+    ) -> AdversarialState:
+        """One step on half of the batch and as many expert observations."""
+        draw_key, key = jax.random.split(key)
+        # Every second row is the same half of the global batch on any number of devices.
+        agent = batch.observation[::2]
+        drawn = self.devices.draw(jax.random.randint, draw_key, (len(agent),), 0, len(expert.stacks))
+        reward_model, encoder, metrics = self.reward_model.update(
+            state.reward_model, state.ddpg.encoder, key, expert.images[expert.stacks[drawn]], agent, clock
+        )
+        return AdversarialState(state.ddpg._replace(encoder=encoder), reward_model, metrics)
+
+    def rewards(self, state: AdversarialState, batch: Batch, next_features: Array) -> Array:
+        """The reward of each step of the batch, (n, B). `next_features` encode a view of each last step."""
+        config, rewards = self.config, batch.rewards
+        if config.reward_timing == "sample":
+            *earlier, last = batch.next_observations
+            if config.reward_shares_view and config.disc_augment:
+                final = self.reward_model.reward(state.reward_model, next_features)
+            else:
+                final = self._score(state, last)
+            score_each = config.reward_steps == "all"
+            rewards = jnp.stack(
+                [*(self._score(state, seen) if score_each else final for seen in earlier), final]
+            )
+        if config.reward_standardize:
+            rewards = rewards - self.devices.mean(rewards.mean())
+            rewards = rewards * jax.lax.rsqrt(self.devices.mean(jnp.mean(rewards**2)) + 1e-8)
+        return config.reward_scale * rewards
+
+    def _score(self, state: AdversarialState, observation: Array) -> Array:
+        features = self.ddpg.encoder.features(state.ddpg.encoder, observation)
+        return self.reward_model.reward(state.reward_model, features)

@@ -1,0 +1,206 @@
+"""The `cail-jax` command. Handlers import what is slow to load only once their arguments are checked."""
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cail_jax.configs.build import CHOICES, checked_value, make_config
+from cail_jax.configs.presets import DEFAULTS, EXPERT, PRESETS
+from cail_jax.data.demos import load_demos, save_demos, shipped_tasks
+from cail_jax.envs.tasks import TASKS, get_task
+from cail_jax.methods import METHODS, get_method
+from cail_jax.types import UserError, lookup
+
+__all__ = ["main"]
+
+_OWN_FLAGS = ("method", "task", "preset", "seed", "demos")
+_SETTINGS = (
+    "--config.FIELD=VALUE sets any field that `cail-jax list` shows, such as --config.total_frames=100000."
+)
+_SOURCE = "a .npz file, a folder that holds one, or a task's name for its shipped demonstrations"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command and returns its exit status: 0, or 2 for a mistake in what it was given."""
+    parser = _parser()
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        settings, words = _take_settings(words) if words[:1] in (["train"], ["expert"]) else ({}, words)
+        args = parser.parse_args(words, argparse.Namespace(settings=settings))
+        args.handler(args)
+    except (UserError, OSError) as error:
+        print(f"cail-jax: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("cail-jax: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cail-jax", description="Imitation learning from pixels in JAX.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        group: Any, name: str, handler: Any, summary: str, epilog: str | None = None
+    ) -> argparse.ArgumentParser:
+        command = group.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        command.set_defaults(handler=handler)
+        return command
+
+    train = add(commands, "train", _train, "train a policy from pixels", _SETTINGS)
+    train.add_argument("--method", required=True, help=", ".join(METHODS))
+    train.add_argument("--preset", default="quick", help=f"{', '.join(PRESETS)} (default: quick)")
+    train.add_argument("--demos", default="", metavar="SRC", help=f"{_SOURCE} (default: the task's)")
+    expert = add(
+        commands, "expert", _expert, "train an expert from states and record demonstrations", _SETTINGS
+    )
+    for command in (train, expert):
+        command.add_argument("--task", required=True, help=", ".join(TASKS))
+        command.add_argument("--seed", default=DEFAULTS["seed"], metavar="N")
+        command.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
+
+    evaluate = add(commands, "eval", _eval, "evaluate a run's latest checkpoint")
+    evaluate.add_argument("run", type=Path, metavar="RUN")
+    evaluate.add_argument("--backend", choices=CHOICES["backend"])
+    evaluate.add_argument("--episodes", metavar="N", help="default: the run's eval_episodes")
+    evaluate.add_argument(
+        "--video", type=Path, metavar="FILE", help="a new .mp4 or .gif of the first episode"
+    )
+
+    demos = add(commands, "demos", None, "inspect or convert demonstrations").add_subparsers(required=True)
+    info = add(demos, "info", _demos_info, "describe demonstrations")
+    convert = add(demos, "convert", _demos_convert, "write demonstrations to a new file")
+    for command in (info, convert):
+        command.add_argument("source", metavar="SRC", help=_SOURCE)
+    convert.add_argument("destination", type=Path, metavar="DST.npz")
+    convert.add_argument("--task", help="the task's name to record, if the file's is another")
+    convert.add_argument("--pixels", action="store_true", help="draw the stored states into `frames`")
+    convert.add_argument(
+        "--size", metavar="N", help=f"side of the images (default: {DEFAULTS['image_size']})"
+    )
+    for command in (evaluate, convert):
+        command.add_argument("--renderer", choices=CHOICES["renderer"])
+    for command in (evaluate, info):
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+
+    add(commands, "list", _list, "show the methods, tasks, presets and config fields")
+    return parser
+
+
+def _take_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Parts `--config.FIELD=VALUE` and `--config.FIELD VALUE` from the other words."""
+    settings, others, remaining = {}, [], iter(words)
+    for word in remaining:
+        if not word.startswith("--config."):
+            others.append(word)
+            continue
+        name, has_value, value = word.removeprefix("--config.").partition("=")
+        if name in _OWN_FLAGS:
+            raise UserError(f"{name} has a flag of its own; use --{name}")
+        settings[name] = value if has_value else next(remaining, "")
+    return settings, others
+
+
+def _train(args: argparse.Namespace) -> None:
+    get_task(args.task)
+    preset, method = lookup("preset", args.preset, PRESETS), get_method(args.method)
+    config = make_config(
+        preset, method.settings, args.settings, {name: getattr(args, name) for name in _OWN_FLAGS}
+    )
+    from cail_jax.training.run import train
+
+    summary = train(config, args.out)
+    expert = f"{summary['expert_return']:.1f}" if "expert_return" in summary else "unknown"
+    print(
+        f"{summary['env_frames']:,} frames in {summary['wall_s']:.0f} s, at {summary['frames_per_s']:,.0f} frames/s"
+    )
+    print(f"learning curve: {args.out / 'learning_curve.png'}\nvideo: {args.out / 'video.mp4'}")
+    print(f"return {summary['eval_return']:.1f}, expert {expert}")
+
+
+def _expert(args: argparse.Namespace) -> None:
+    get_task(args.task)
+    config = make_config(
+        EXPERT, args.settings, {"method": "drqv2", "preset": "expert", "task": args.task, "seed": args.seed}
+    )
+    from cail_jax.training.run import train_expert
+
+    train_expert(config, args.out)
+    _demos_info(argparse.Namespace(source=str(args.out / "demos.npz"), json=False))
+    print(f"wrote {args.out / 'demos.npz'}")
+
+
+def _eval(args: argparse.Namespace) -> None:
+    episodes = None if args.episodes is None else checked_value("eval_episodes", args.episodes)
+    from cail_jax.training.run import evaluate
+
+    _show(evaluate(args.run, episodes, args.video), args.json)
+
+
+def _demos_info(args: argparse.Namespace) -> None:
+    demos = load_demos(args.source)
+    facts = {
+        "task": demos.task,
+        "episodes": len(demos.length),
+        "agent_steps": int(demos.length.sum()),
+        "action_repeat": demos.action_repeat,
+        "arrays": {
+            name: list(value.shape) for name, value in demos.stored().items() if getattr(value, "ndim", 0) > 1
+        },
+    }
+    if demos.renderer is not None:
+        facts["renderer"] = demos.renderer
+    if (returns := demos.returns()) is not None:
+        facts |= {"return_mean": returns.mean(), "return_std": returns.std(), "returns": returns.tolist()}
+    _show(facts, args.json)
+
+
+def _demos_convert(args: argparse.Namespace) -> None:
+    if args.destination.suffix.lower() != ".npz":
+        raise UserError(f"{args.destination} must end in .npz")
+    if args.destination.exists():
+        raise UserError(f"{args.destination} already exists; choose another name, or remove it")
+    if not args.pixels and (args.size or args.renderer):
+        raise UserError("--size and --renderer say how to draw; add --pixels")
+    demos = load_demos(args.source)
+    if args.task:
+        get_task(args.task)
+        demos = dataclasses.replace(demos, task=args.task)
+    if args.pixels:
+        size = checked_value("image_size", args.size or DEFAULTS["image_size"])
+        from cail_jax.training.demonstrations import with_frames
+
+        demos = with_frames(demos, size)
+    save_demos(demos, args.destination)
+    print(f"wrote {args.destination}")
+
+
+def _list(args: argparse.Namespace) -> None:
+    print("methods:", *(f"{name:20}{method.summary}" for name, method in METHODS.items()), sep="\n  ")
+    shipped = shipped_tasks()
+    print(
+        "tasks:", *(f"{name:20}{'demonstrations shipped' * (name in shipped)}" for name in TASKS), sep="\n  "
+    )
+    print(f"{'presets:':30}", *(f"{name:14}" for name in PRESETS))
+    for name in (name for name in DEFAULTS if name not in _OWN_FLAGS):
+        values = (str((DEFAULTS | preset)[name]).replace(" ", "").strip("()") for preset in PRESETS.values())
+        print(f"  {name:28}", *(f"{value:14}" for value in values))
+
+
+def _show(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts))
+        return
+    for name, value in facts.items():
+        if name != "returns":
+            text = (
+                f"{value:.1f}"
+                if isinstance(value, float)
+                else json.dumps(value, ensure_ascii=False).strip('"')
+            )
+            print(f"{name}: {text}")

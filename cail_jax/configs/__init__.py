@@ -1,0 +1,1 @@
+"""A run's settings: their defaults and presets, and the checks on them."""

@@ -1,0 +1,130 @@
+"""Every field and its default, which is the `paper` preset, and what the other presets change.
+
+docs/config.md says what each field means.
+"""
+
+from typing import Any
+
+DEFAULTS: dict[str, Any] = {
+    # What to run. These have flags of their own.
+    "method": "cail",
+    "task": "cartpole_swingup",
+    "preset": "paper",
+    "seed": 0,
+    "demos": "",
+    # The run
+    "total_frames": 1_000_000,
+    "num_envs": 16,
+    "num_devices": 0,
+    "eval_every_frames": 20_000,
+    "eval_episodes": 10,
+    "log_every_frames": 4_000,
+    # Environment and camera
+    "backend": "mjx",
+    "renderer": "raycast",
+    "observation": "pixels",
+    "action_repeat": 2,
+    "frame_stack": 3,
+    "image_size": 84,
+    "supersample": 2,
+    "shadows": True,
+    # Networks
+    "encoder_input": "plain",
+    "encoder_channels": (32, 32, 32, 32),
+    "encoder_kernels": (3, 3, 3, 3),
+    "encoder_strides": (2, 1, 1, 1),
+    "trunk_dim": 50,
+    "hidden_dim": 1024,
+    # The agent
+    "batch_size": 256,
+    "n_step": 3,
+    "discount": 0.99,
+    "learning_rate": 1e-4,
+    "final_learning_rate_scale": 1.0,
+    "target_ema": 0.01,
+    "updates_per_agent_step": 0.5,
+    "warmup_frames": 12_000,
+    "random_agent_steps": 2_000,
+    "noise_start": 1.0,
+    "noise_end": 0.1,
+    "noise_agent_steps": 500_000,
+    "noise_clip": 0.3,
+    "pre_tanh_penalty": 0.0,
+    "shift_pad": 4,
+    "replay_agent_steps": 150_000,
+    # The discriminator
+    "disc_hidden_dim": 1024,
+    "disc_learning_rate": 1e-4,
+    "disc_every_updates": 1,
+    "disc_trains_encoder": True,
+    "disc_augment": True,
+    "penalty_weight": 10.0,
+    "penalty_at": "head",
+    # CAIL's contrastive losses
+    "projection_hidden_dim": 256,
+    "projection_dim": 128,
+    "temperature": 0.1,
+    "unsup_weight": 1.0,
+    "sup_weight": 1.0,
+    "alpha_start": 0.3,
+    "alpha_end": 0.5,
+    # The learned reward
+    "reward_form": "softplus",
+    "reward_timing": "sample",
+    "reward_steps": "all",
+    "reward_shares_view": False,
+    "reward_standardize": False,
+    "reward_scale": 1.0,
+}
+
+_QUICK: dict[str, Any] = {
+    "total_frames": 960_000,
+    "eval_every_frames": 64_000,
+    "log_every_frames": 16_000,
+    "action_repeat": 8,
+    "image_size": 42,
+    "encoder_input": "differences",
+    "encoder_channels": (16, 32, 32),
+    "encoder_kernels": (4, 3, 3),
+    "encoder_strides": (2, 2, 2),
+    "hidden_dim": 256,
+    "batch_size": 64,
+    "discount": 0.96,
+    "learning_rate": 1e-3,
+    "updates_per_agent_step": 0.25,
+    "warmup_frames": 16_000,
+    "noise_agent_steps": 40_000,
+    "pre_tanh_penalty": 0.01,
+    "shift_pad": 1,
+    "disc_hidden_dim": 256,
+    "disc_learning_rate": 2e-4,
+    "disc_every_updates": 4,
+    "penalty_at": "images",
+    "reward_steps": "last",
+    "reward_shares_view": True,
+    "reward_standardize": True,
+    "reward_scale": 0.2,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": _QUICK,
+    "paper": {},
+    "fast": _QUICK | {"num_envs": 64, "batch_size": 256},
+}
+
+EXPERT: dict[str, Any] = {
+    "total_frames": 480_000,
+    "eval_every_frames": 16_000,
+    "observation": "state",
+    "frame_stack": 1,
+    "shift_pad": 0,
+    "hidden_dim": 256,
+    "batch_size": 128,
+    "learning_rate": 1e-3,
+    "final_learning_rate_scale": 0.1,
+    "updates_per_agent_step": 0.25,
+    "noise_agent_steps": 100_000,
+    "pre_tanh_penalty": 0.001,
+    "replay_agent_steps": 1_000_000,
+}
+"""What `cail-jax expert` changes: DDPG on the true reward, from states."""

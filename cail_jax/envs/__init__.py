@@ -1,0 +1,1 @@
+"""Simulators, and the vector of episodes that the learner steps."""

@@ -1,0 +1,31 @@
+"""Checks on the losses' arguments."""
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from cail_jax.types import Array
+
+
+def checked(**arguments: tuple[ArrayLike, str]) -> list[Array]:
+    """Returns the arrays in at least float32, once each has its axes, such as "N D".
+
+    Axes of one name must be equally long and none may be empty. Nothing is broadcast.
+    """
+    sizes: dict[str, int] = {}
+    arrays = []
+    for name, (value, names) in arguments.items():
+        array, axes = jnp.asarray(value), names.split()
+        wanted = ", ".join(f"{axis}={sizes[axis]}" if axis in sizes else axis for axis in axes)
+        fits = array.ndim == len(axes) and all(
+            size > 0 and sizes.setdefault(axis, size) == size
+            for axis, size in zip(axes, array.shape, strict=True)
+        )
+        if not fits:
+            raise ValueError(f"{name} must have shape ({wanted}) with no empty axis, not {array.shape}")
+        arrays.append(array.astype(jnp.promote_types(array.dtype, jnp.float32)))
+    return arrays
+
+
+def check_scalar(name: str, value: ArrayLike) -> None:
+    if jnp.ndim(value) != 0:
+        raise ValueError(f"{name} must be a scalar, not of shape {jnp.shape(value)}")

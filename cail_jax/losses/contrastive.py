@@ -1,0 +1,99 @@
+"""The three contrastive losses, which are one soft-label cross-entropy under different labels.
+
+With sim the cosine similarity, t the temperature and C a set of candidates that leaves out the anchor i,
+
+    nce(i, j, C) = -log( exp(sim(i, j) / t) / sum over c in C of exp(sim(i, c) / t) ).
+
+A zero vector has similarity 0 to everything.
+"""
+
+import numbers
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from cail_jax.losses._arguments import check_scalar, checked
+from cail_jax.types import Array
+
+
+def _cross_entropy(views: list[Array], labels: ArrayLike, temperature: ArrayLike) -> Array:
+    """Mean over anchors i of sum_j labels[i, j] nce(i, j, all other rows). The anchors are the first rows."""
+    check_scalar("temperature", temperature)
+    if isinstance(temperature, numbers.Real) and not float(temperature) > 0:
+        raise ValueError(f"temperature must be positive, not {temperature}")
+    rows = jnp.concatenate(views)
+    rows = rows * jax.lax.rsqrt(jnp.maximum(jnp.sum(rows**2, axis=1, keepdims=True), 1e-24))
+    anchors = jnp.shape(labels)[0]
+    # At a low temperature the rounding of TF32 or bfloat16 products would be magnified into the logits.
+    logits = jnp.matmul(rows[:anchors], rows.T, precision="highest") / temperature
+    others = ~np.eye(anchors, len(rows), dtype=bool)
+    nce = jax.nn.logsumexp(logits, axis=1, keepdims=True, where=others) - logits
+    return jnp.sum(labels * nce) / anchors
+
+
+def _siblings(n: int, columns: int) -> np.ndarray:
+    """Marks, for each of 2n views, the other view of its state."""
+    return np.roll(np.eye(2 * n, columns, dtype=np.float32), n, axis=0)
+
+
+def info_nce(view_a: ArrayLike, view_b: ArrayLike, *, temperature: ArrayLike = 0.1) -> Array:
+    """Eq. 4: the mean over the 2N views of nce(view, its sibling, the other 2N - 1 views).
+
+    `view_a[i]` and `view_b[i]`, each (N, D), embed two augmentations of one state.
+
+    >>> print(f"{info_nce(jnp.eye(2), jnp.eye(2), temperature=1.0):.4f}")  # log(1 + 2 / e)
+    0.5514
+    """
+    views = checked(view_a=(view_a, "N D"), view_b=(view_b, "N D"))
+    n = len(views[0])
+    return _cross_entropy(views, _siblings(n, 2 * n), temperature)
+
+
+def sup_con(
+    expert: ArrayLike, view_a: ArrayLike, view_b: ArrayLike, *, temperature: ArrayLike = 0.1
+) -> Array:
+    """Eq. 6: the mean over pairs of different experts (i, j) of nce(i, j, the other 3N - 1 views).
+
+    Each argument is (N, D). With N = 1 there is no pair and the loss is 0.
+
+    >>> same = jnp.ones((2, 4))
+    >>> print(f"{sup_con(same, same, same):.4f}")  # log 5
+    1.6094
+    """
+    views = checked(expert=(expert, "N D"), view_a=(view_a, "N D"), view_b=(view_b, "N D"))
+    n = len(views[0])
+    other_experts = np.pad(1 - np.eye(n, dtype=np.float32), [(0, 0), (0, 2 * n)])
+    return _cross_entropy(views, other_experts / max(n - 1, 1), temperature)
+
+
+def calibrated_sup_con(
+    expert: ArrayLike,
+    view_a: ArrayLike,
+    view_b: ArrayLike,
+    *,
+    alpha: ArrayLike = 0.5,
+    temperature: ArrayLike = 0.1,
+) -> Array:
+    """Eq. 7: each agent view counts as an expert's with probability `alpha`.
+
+    The mean over the 2N agent views i, with C the other 3N - 1 views, of
+
+        alpha * (mean over j in the N experts and i's sibling of nce(i, j, C))
+        + (1 - alpha) * nce(i, i's sibling, C).
+
+    Each argument is (N, D).
+
+    >>> same = jnp.ones((2, 4))
+    >>> print(f"{calibrated_sup_con(same, same, same, alpha=0.3):.4f}")  # log 5
+    1.6094
+    """
+    experts, *views = checked(expert=(expert, "N D"), view_a=(view_a, "N D"), view_b=(view_b, "N D"))
+    check_scalar("alpha", alpha)
+    if isinstance(alpha, numbers.Real) and not 0 <= float(alpha) <= 1:
+        raise ValueError(f"alpha must be in [0, 1], not {alpha}")
+    n = len(experts)
+    sibling = _siblings(n, 3 * n)
+    as_expert = (sibling + (np.arange(3 * n) >= 2 * n)) / (n + 1)
+    return _cross_entropy([*views, experts], alpha * as_expert + (1 - alpha) * sibling, temperature)

@@ -1,0 +1,37 @@
+"""The critics' and the actor's losses."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from cail_jax.losses._arguments import checked
+from cail_jax.types import Array
+
+
+def td_loss(q: ArrayLike, reward: ArrayLike, discount: ArrayLike, next_q: ArrayLike) -> Array:
+    """Eq. 9: the sum over critics of mean (q - y)^2, with y = reward + discount * min over critics of next_q.
+
+    `q` and `next_q` are (critics, B). `reward` is (B,), the n-step return. `discount` is gamma^n (1 - done):
+    (B,), or one scalar for all. No gradient flows through y.
+
+    >>> print(td_loss(jnp.zeros((2, 1)), jnp.ones(1), 0.5, jnp.array([[2.0], [4.0]])))  # y = 2
+    8.0
+    """
+    values, rewards, discounts, next_values = checked(
+        q=(q, "critics B"),
+        reward=(reward, "B"),
+        discount=(discount, "B" if jnp.ndim(discount) else ""),
+        next_q=(next_q, "critics B"),
+    )
+    target = jax.lax.stop_gradient(rewards + discounts * next_values.min(axis=0))
+    return jnp.mean((values - target) ** 2, axis=1).sum()
+
+
+def actor_loss(q: ArrayLike) -> Array:
+    """Eq. 10: -mean of the smallest critic's value. `q` is (critics, B), at the actor's actions.
+
+    >>> print(actor_loss(jnp.array([[1.0, 5.0], [2.0, 3.0]])))
+    -2.0
+    """
+    (values,) = checked(q=(q, "critics B"))
+    return -jnp.mean(values.min(axis=0))

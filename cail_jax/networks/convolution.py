@@ -1,0 +1,77 @@
+"""An unpadded convolution whose gradients stay fast inside a compiled loop on a CPU.
+
+XLA's CPU backend has a fast kernel for one layout, NHWC by HWIO. It rewrites other layouts into that one
+only outside loops, and autodiff produces other layouts. So the two gradients are written here as
+convolutions in that layout. Other platforms get the ones that autodiff would give.
+
+The convolution and its two gradients are the three partial derivatives of one trilinear form,
+<g, convolve(x, w)>, so each one's gradient is made of the other two, to any order. The gradient penalty
+needs the second.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from cail_jax.types import Array
+
+_conv = functools.partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+# Keeps the compiler from folding a transposition back into a convolution's layout.
+_pinned = lax.optimization_barrier
+
+Shape = tuple[int, ...]
+
+
+def _forward(x: Array, w: Array, stride: int) -> Array:
+    return _conv(x, w, (stride, stride), "VALID")
+
+
+def _input_gradient(g: Array, w: Array, stride: int, x_shape: Shape) -> Array:
+    def on_cpu(g: Array, w: Array) -> Array:
+        # Each of the stride^2 phases of the input gets its own channels, so no zeros are multiplied.
+        (batch, height, width, inputs), (size, _, _, outputs) = x_shape, w.shape
+        taps, rows, columns = (-(-n // stride) for n in (size, height, width))
+        w = jnp.pad(w, [(0, taps * stride - size)] * 2 + [(0, 0)] * 2)
+        w = w.reshape(taps, stride, taps, stride, inputs, outputs)[::-1, :, ::-1].transpose(0, 2, 5, 1, 3, 4)
+        padding = [(taps - 1, rows - g.shape[1]), (taps - 1, columns - g.shape[2])]
+        phases = _conv(g, _pinned(w.reshape(taps, taps, outputs, -1)), (1, 1), padding)
+        phases = phases.reshape(batch, rows, columns, stride, stride * inputs).swapaxes(2, 3)
+        return phases.reshape(batch, rows * stride, columns * stride, inputs)[:, :height, :width]
+
+    def elsewhere(g: Array, w: Array) -> Array:
+        like = jax.ShapeDtypeStruct(x_shape, g.dtype)
+        return jax.linear_transpose(lambda x: _forward(x, w, stride), like)(g)[0]
+
+    return lax.platform_dependent(g, w, cpu=on_cpu, default=elsewhere)
+
+
+def _kernel_gradient(x: Array, g: Array, stride: int, w_shape: Shape) -> Array:
+    def on_cpu(x: Array, g: Array) -> Array:
+        x, g = _pinned((x.transpose(3, 1, 2, 0), g.transpose(1, 2, 0, 3)))
+        gradient = _pinned(_conv(x, g, (1, 1), "VALID", rhs_dilation=(stride, stride)))
+        return gradient[:, : w_shape[0], : w_shape[1]].transpose(1, 2, 0, 3)
+
+    def elsewhere(x: Array, g: Array) -> Array:
+        like = jax.ShapeDtypeStruct(w_shape, g.dtype)
+        return jax.linear_transpose(lambda w: _forward(x, w, stride), like)(g)[0]
+
+    return lax.platform_dependent(x, g, cpu=on_cpu, default=elsewhere)
+
+
+def convolve(x: Array, w: Array, stride: int) -> Array:
+    """Convolves (B, H, W, I) with a square kernel (k, k, I, O)."""
+    x_shape, w_shape = x.shape, w.shape
+    out = jax.custom_vjp(lambda x, w: _forward(x, w, stride))
+    d_x = jax.custom_vjp(lambda g, w: _input_gradient(g, w, stride, x_shape))
+    d_w = jax.custom_vjp(lambda x, g: _kernel_gradient(x, g, stride, w_shape))
+
+    def define(function: jax.custom_vjp, gradients: Callable[..., tuple[Array, Array]]) -> None:
+        function.defvjp(lambda *args: (function(*args), args), lambda args, ct: gradients(*args, ct))
+
+    define(out, lambda x, w, g: (d_x(g, w), d_w(x, g)))
+    define(d_x, lambda g, w, x: (out(x, w), d_w(x, g)))
+    define(d_w, lambda x, g, w: (d_x(g, w), out(x, w)))
+    return out(x, w)

@@ -1,0 +1,1 @@
+"""A camera written in JAX."""

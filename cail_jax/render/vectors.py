@@ -1,0 +1,44 @@
+"""Three-vectors as three arrays, which XLA fuses far better than a trailing axis of length 3."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Vec:
+    """A point or direction. Each part is a number or an array with one entry a ray."""
+
+    x: Any
+    y: Any
+    z: Any
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.x, self.y, self.z))
+
+    def __add__(self, other: Vec) -> Vec:
+        return Vec(self.x + other.x, self.y + other.y, self.z + other.z)
+
+    def __sub__(self, other: Vec) -> Vec:
+        return Vec(self.x - other.x, self.y - other.y, self.z - other.z)
+
+    def __mul__(self, other: Any) -> Vec:
+        """Scales by a number, or part by part by another vector."""
+        x, y, z = other if isinstance(other, Vec) else (other,) * 3
+        return Vec(self.x * x, self.y * y, self.z * z)
+
+    def dot(self, other: Vec) -> Any:
+        return self.x * other.x + self.y * other.y + self.z * other.z
+
+    def unit(self) -> Vec:
+        return self * jax.lax.rsqrt(self.dot(self) + 1e-20)
+
+
+def where(condition: Any, a: Vec, b: Vec) -> Vec:
+    return Vec(*(jnp.where(condition, p, q) for p, q in zip(a, b, strict=True)))

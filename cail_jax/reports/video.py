@@ -1,0 +1,55 @@
+"""A video of a policy beside the expert."""
+
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+from PIL import Image, ImageDraw
+
+from cail_jax.data.demos import Demos
+from cail_jax.envs.mjx import MjxSimulator
+from cail_jax.render.raycast import Camera
+from cail_jax.types import UserError
+
+_SIZE = 192
+_FPS = 12.5
+_OPTIONS: dict[str, dict[str, float]] = {".mp4": {"fps": _FPS}, ".gif": {"duration": 1000 / _FPS, "loop": 0}}
+
+
+def check_video_path(path: Path) -> None:
+    if path.suffix.lower() not in _OPTIONS:
+        raise UserError(f"cannot write a video to {path}; end its name in {' or '.join(_OPTIONS)}")
+    if path.exists():
+        raise UserError(f"{path} already exists; choose another name, or remove it")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_video(
+    path: Path, simulator: MjxSimulator, qpos: np.ndarray, action_repeat: int, demos: Demos | None
+) -> None:
+    """Plays an episode's `qpos` and the first demonstration in real time. The shorter holds its last image."""
+    frames = (
+        np.arange(0, (len(qpos) - 1) * action_repeat + 1, 1 / (_FPS * simulator.frame_seconds))
+        .round()
+        .astype(int)
+    )
+    states, recorded = [qpos[frames // action_repeat]], []
+    if demos is not None:
+        rows = np.minimum(frames // demos.action_repeat, demos.length[0])
+        if demos.qpos is not None:
+            states.append(demos.qpos[0, rows])
+        elif demos.frames is not None:
+            recorded.append(demos.frames[0, rows])
+    clips = [*simulator.draw_all(np.stack(states), Camera(_SIZE)), *recorded]
+    panels = [
+        [_titled(image, title) for image in clip]
+        for clip, title in zip(clips, ("policy", "expert"), strict=False)
+    ]
+    suffix = path.suffix.lower()
+    iio.imwrite(path.resolve(), np.concatenate(panels, axis=2), extension=suffix, **_OPTIONS[suffix])
+
+
+def _titled(pixels: np.ndarray, title: str) -> np.ndarray:
+    image = Image.fromarray(pixels).resize((_SIZE, _SIZE))
+    ImageDraw.Draw(image).text((6, 4), title, font_size=14)
+    return np.asarray(image)

@@ -1,0 +1,1 @@
+"""Learned rewards, a file per method."""

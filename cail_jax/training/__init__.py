@@ -1,0 +1,1 @@
+"""The learner and the run around it."""

@@ -1,0 +1,83 @@
+"""The host's side of training: it keeps the devices fed, and wakes to log and evaluate."""
+
+import collections
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from cail_jax.parallel import compile_for
+from cail_jax.training.evaluate import Episodes, Evaluator
+from cail_jax.training.learner import Learner
+from cail_jax.types import Array, ExpertImages, PyTree, UserError
+
+# Iterations queued on the devices: enough to hide the host, few enough for Ctrl-C to act soon.
+_IN_FLIGHT = 3
+
+
+class Report(NamedTuple):
+    """A row of metrics. An evaluation's also has the agent's state and the episodes."""
+
+    row: dict[str, float]
+    agent: PyTree = None
+    episodes: Episodes | None = None
+
+
+class Loop:
+    """Compiles when it is made, and trains as it is iterated. The last report evaluates the final policy."""
+
+    def __init__(self, learner: Learner, expert: ExpertImages | None, started: float) -> None:
+        self._learner, self._started = learner, started
+        self._state, self._expert = learner.start(), learner.devices.replicate(expert)
+        self._iterate = compile_for(learner.iterate, self._state, self._expert)
+        policy = learner.devices.first(learner.agent.policy(self._state.agent))
+        self.evaluate = Evaluator(learner.env, learner.agent, learner.config.eval_episodes, policy)
+        self.compile_s = time.monotonic() - started
+
+    def __iter__(self) -> Iterator[Report]:
+        learner, config = self._learner, self._learner.config
+        step, end = learner.iteration_frames, learner.iterations * learner.iteration_frames
+        queued: collections.deque[Array] = collections.deque()
+        totals: list[np.ndarray] = []
+        with tqdm(total=end, unit=" frames", unit_scale=True, mininterval=1, smoothing=0.05) as bar:
+            for frames in range(step, end + 1, step):
+                self._state, result = self._iterate(self._state, self._expert)
+                queued.append(result)
+                evaluates = frames % config.eval_every_frames < step or frames == end
+                logs = frames % config.log_every_frames < step or evaluates
+                while len(queued) > (0 if logs else _IN_FLIGHT):
+                    totals.append(learner.devices.first(queued.popleft()))
+                    bar.update(step)
+                if logs:
+                    yield Report(self._when(frames) | self._means(totals, frames))
+                    totals.clear()
+                if evaluates:
+                    agent = learner.devices.first(self._state.agent)
+                    episodes = self.evaluate(learner.agent.policy(agent), config.seed)
+                    returns = {
+                        "eval_return": episodes.returns.mean(),
+                        "eval_return_std": episodes.returns.std(),
+                    }
+                    bar.set_postfix_str(f"return {returns['eval_return']:.0f}", refresh=False)
+                    yield Report(self._when(frames) | returns, agent, episodes)
+
+    def _when(self, frames: int) -> dict[str, float]:
+        updates = int(self._learner.devices.first(self._state.updates))
+        return {
+            "env_frames": frames,
+            "updates": updates,
+            "wall_s": round(time.monotonic() - self._started, 3),
+        }
+
+    def _means(self, totals: list[np.ndarray], frames: int) -> dict[str, float]:
+        sums = dict(zip(self._learner.total_names, np.sum(totals, axis=0, dtype=float), strict=True))
+        if broken := [name for name, value in sums.items() if not np.isfinite(value)]:
+            raise UserError(
+                f"training diverged by frame {frames}: {', '.join(broken)} not finite; lower the learning rates. "
+                "Any checkpoint written so far is intact"
+            )
+        updates, reward = sums.pop("updates"), sums.pop("task_reward")
+        means = {name: value / updates for name, value in sums.items() if updates}
+        return {"train_return": reward / len(totals) * self._learner.env.episode_steps} | means

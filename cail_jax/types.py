@@ -1,0 +1,126 @@
+"""The records and protocols that meet in the learner.
+
+An *image* is what a simulator shows at one moment: (H, W, 3) uint8 pixels, or a float vector when an
+expert trains from states. An *observation* is the last K images, oldest first, on a leading axis.
+"""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import jax
+
+Array = jax.Array
+PyTree = Any
+Metrics = dict[str, Array]
+T = TypeVar("T")
+
+
+class UserError(Exception):
+    """A mistake in a command, config or file. The message names the cause and the cure."""
+
+
+def lookup(kind: str, name: str, table: Mapping[str, T]) -> T:
+    """`table[name]` for a name that a user typed."""
+    if name not in table:
+        guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, table, n=1))
+        raise UserError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(table)}")
+    return table[name]
+
+
+class Transition(NamedTuple):
+    """One agent step of E environments."""
+
+    action: Array
+    reward: Array
+    next_observation: Array
+    """What the action led to, also when that ended the episode."""
+    truncated: Array
+    first_image: Array
+    """Where `truncated`, the start of the next episode; elsewhere meaningless."""
+
+
+class Batch(NamedTuple):
+    """B stretches of up to n steps. One that is cut short repeats its last step with weight 0."""
+
+    observation: Array
+    action: Array
+    next_observations: tuple[Array, ...]
+    """n arrays rather than one, so that the compiler drops those that a method does not read."""
+    rewards: Array
+    """(n, B), as stored."""
+    weights: Array
+    """(n, B): gamma^j for step j."""
+    discount: Array
+    """(B,): gamma^(steps in the stretch), the weight of the value at its end."""
+
+
+class ExpertImages(NamedTuple):
+    """All that imitation sees of the demonstrations: no actions, rewards or physics states."""
+
+    images: Array
+    stacks: Array
+    """(M, K): the rows of `images` that make up each observation."""
+
+
+class Clock(NamedTuple):
+    """How far a run is, over all devices."""
+
+    agent_steps: Array
+    updates: Array
+    progress: Array
+    """The share of the run's frames that is behind it."""
+
+
+class Simulator(Protocol):
+    """One environment as pure functions of a pytree of physics. A step is one frame."""
+
+    action_dim: int
+    episode_frames: int
+
+    def reset(self, key: Array) -> PyTree: ...
+
+    def step(self, physics: PyTree, action: Array) -> tuple[PyTree, Array]:
+        """Applies an action in [-1, 1]; returns the new physics and the task's reward."""
+
+    def observe(self, physics: PyTree) -> Array:
+        """Returns the image."""
+
+
+class Agent(Protocol):
+    """Acts and learns. Its methods run on every device, with the same key, on that device's rows."""
+
+    metric_names: tuple[str, ...]
+
+    def init(self, key: Array, observation: Array) -> PyTree: ...
+
+    def policy(self, state: PyTree) -> PyTree:
+        """The weights that `act` needs."""
+
+    def act(self, policy: PyTree, observation: Array) -> Array:
+        """Actions without noise."""
+
+    def explore(self, state: PyTree, key: Array, observation: Array, clock: Clock) -> Array: ...
+
+    def reward_to_store(self, state: PyTree, transition: Transition) -> Array:
+        """The only door through which the task's reward can reach replay."""
+
+    def update(
+        self, state: PyTree, key: Array, batch: Batch, expert: ExpertImages | None, clock: Clock
+    ) -> tuple[PyTree, Metrics]: ...
+
+
+class RewardModel(Protocol):
+    """A reward learned from expert and agent observations, beside the agent's encoder."""
+
+    metric_names: tuple[str, ...]
+
+    def init(self, key: Array, encoder_params: PyTree, observation: Array) -> PyTree: ...
+
+    def reward(self, state: PyTree, features: Array) -> Array:
+        """Scores observations from the shared encoder's features."""
+
+    def update(
+        self, state: PyTree, encoder_params: PyTree, key: Array, expert: Array, agent: Array, clock: Clock
+    ) -> tuple[PyTree, PyTree, Metrics]:
+        """Returns its own new state, the encoder's new weights and metrics."""
