@@ -1,6 +1,6 @@
 """The records and protocols that meet in the learner.
 
-An *image* is what a simulator shows at one moment: (H, W, 3) uint8 pixels, or a float vector when an
+An *image* is what a simulator shows at one moment: (H, W, C) uint8 pixels, or a float vector when an
 expert trains from states. An *observation* is the last K images, oldest first, on a leading axis.
 """
 
@@ -58,8 +58,8 @@ class Batch(NamedTuple):
 class ExpertImages(NamedTuple):
     """All that imitation sees of the demonstrations: no actions, rewards or physics states."""
 
-    images: Array
-    stacks: Array
+    images: Any
+    stacks: Any
     """(M, K): the rows of `images` that make up each observation."""
 
 

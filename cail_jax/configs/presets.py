@@ -28,6 +28,7 @@ DEFAULTS: dict[str, Any] = {
     "image_size": 84,
     "supersample": 2,
     "shadows": True,
+    "grey": False,
     # Networks
     "encoder_input": "plain",
     "encoder_channels": (32, 32, 32, 32),
@@ -78,11 +79,12 @@ DEFAULTS: dict[str, Any] = {
 }
 
 _QUICK: dict[str, Any] = {
-    "total_frames": 960_000,
+    "total_frames": 768_000,
     "eval_every_frames": 64_000,
     "log_every_frames": 16_000,
     "action_repeat": 8,
     "image_size": 42,
+    "grey": True,
     "encoder_input": "differences",
     "encoder_channels": (16, 32, 32),
     "encoder_kernels": (4, 3, 3),
@@ -91,6 +93,7 @@ _QUICK: dict[str, Any] = {
     "batch_size": 64,
     "discount": 0.96,
     "learning_rate": 1e-3,
+    "final_learning_rate_scale": 0.3,
     "updates_per_agent_step": 0.25,
     "warmup_frames": 16_000,
     "noise_agent_steps": 40_000,

@@ -48,6 +48,7 @@ class MjxSimulator:
 
     def __init__(self, task: Task, camera: Camera | None) -> None:
         model = load_model(task.domain)
+        model.opt.ls_iterations = task.line_search_steps or model.opt.ls_iterations
         self.task, self.camera = task, camera
         self.action_dim, self.episode_frames, self.qpos_dim = model.nu, task.episode_frames, model.nq
         self.frame_seconds = float(model.opt.timestep)

@@ -4,6 +4,7 @@ import math
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax.networks.convolution import convolve
@@ -28,14 +29,20 @@ class Encoder(nn.Module):
 
     @nn.nowrap
     def inputs(self, observation: Array) -> Array:
-        """Turns (B, K, H, W, 3) uint8 into the (B, H, W, 3K) floats that the first layer reads."""
+        """Turns (B, K, H, W, C) uint8 into the (B, H, W, KC) floats that the first layer reads."""
         if not self.channels:
             return observation
-        images = [observation[:, k].astype(jnp.float32) for k in range(observation.shape[1])]
-        if not self.differences:
-            return jnp.concatenate(images, axis=-1) / 255 - 0.5
-        motion = [images[k + 1] - images[k] for k in range(len(images) - 1)]
-        return jnp.concatenate([*motion, images[-1] - 127.5], axis=-1) * (4 / 255)
+        batch, stack, height, width, _ = observation.shape
+        x = observation.astype(jnp.float32)
+        if self.differences:
+            # How the newest image differs from each earlier one, and from its own mean.
+            is_newest = np.arange(stack).reshape(-1, 1, 1, 1) == stack - 1
+            x = (x[:, -1:] - jnp.where(is_newest, x[:, -1:].mean(axis=(2, 3, 4), keepdims=True), x)) * (
+                4 / 255
+            )
+        else:
+            x = x / 255 - 0.5
+        return x.transpose(0, 2, 3, 1, 4).reshape(batch, height, width, -1)
 
     @nn.nowrap
     def features(self, params: PyTree, observation: Array) -> Array:

@@ -24,6 +24,7 @@ class Camera(NamedTuple):
     supersample: int = 2
     """Rays along each side of a pixel."""
     shadows: bool = True
+    grey: bool = False
 
 
 class _Placed(NamedTuple):
@@ -41,7 +42,7 @@ class _Placed(NamedTuple):
 
 
 def render(scene: Scene, pose: Pose, camera: Camera) -> Array:
-    """Draws a (size, size, 3) uint8 image."""
+    """Draws a (size, size, 3) uint8 image, or (size, size, 1) if grey."""
     size, samples = camera.size, camera.supersample
     across = scene.half_height * (
         (np.arange(size * samples, dtype=np.float32) + 0.5) / (size * samples) * 2 - 1
@@ -58,7 +59,14 @@ def render(scene: Scene, pose: Pose, camera: Camera) -> Array:
         return total + _colour(scene, pose, ray, spacing, camera.shadows), None
 
     total, _ = lax.scan(add_sample, jnp.zeros((3, size**2)), views)
-    return jnp.clip(jnp.round(total * (255 / samples**2)), 0, 255).astype(jnp.uint8).T.reshape(size, size, 3)
+    image = jnp.clip(jnp.round(total * (255 / samples**2)), 0, 255).astype(jnp.uint8).T.reshape(size, size, 3)
+    return to_grey(image) if camera.grey else image
+
+
+def to_grey(image: Array) -> Array:
+    """Luma (BT.601) in integers, so that stored frames and fresh ones round alike on any device."""
+    luma = (image.astype(np.int32) * np.array([77, 150, 29], np.int32)).sum(axis=-1, keepdims=True)
+    return ((luma + 128) >> 8).astype(np.uint8)
 
 
 def _colour(scene: Scene, pose: Pose, ray: Vec, spacing: float, shadows: bool) -> Array:

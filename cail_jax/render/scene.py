@@ -82,7 +82,7 @@ def _checker(model: mujoco.MjModel, solid: Any) -> Checker | None:
 
 
 def _light(model: mujoco.MjModel, index: int) -> Light:
-    light = model.light(int(index))
+    light = model.light(index)
     spot = math.cos(math.radians(light.cutoff[0])), float(light.exponent[0])
     directional = model.light_type[index] == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
     return Light(
@@ -110,7 +110,7 @@ class Scene:
 
     def __init__(self, model: mujoco.MjModel, camera: int) -> None:
         everything = [*map(model.geom, range(model.ngeom)), *map(model.site, range(model.nsite))]
-        self._model, self._camera, self._lit = model, camera, np.flatnonzero(model.light_active)
+        self._model, self._camera, self._lit = model, camera, np.flatnonzero(model.light_active).tolist()
         self._visible = np.flatnonzero(
             [s.group[0] in _VISIBLE_GROUPS and _rgba(model, s)[3] > 0 for s in everything]
         )

@@ -1,6 +1,7 @@
 """A video of a policy beside the expert."""
 
 from pathlib import Path
+from typing import Any
 
 import imageio.v3 as iio
 import numpy as np
@@ -12,8 +13,11 @@ from cail_jax.render.raycast import Camera
 from cail_jax.types import UserError
 
 _SIZE = 192
-_FPS = 12.5
-_OPTIONS: dict[str, dict[str, float]] = {".mp4": {"fps": _FPS}, ".gif": {"duration": 1000 / _FPS, "loop": 0}}
+_FPS = 10
+_OPTIONS: dict[str, dict[str, Any]] = {
+    ".mp4": {"plugin": "pyav", "codec": "libx264", "fps": _FPS},
+    ".gif": {"plugin": "pillow", "duration": 1000 / _FPS, "loop": 0},
+}
 
 
 def check_video_path(path: Path) -> None:

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from cail_jax.data.demos import MAX_BYTES, Demos
 from cail_jax.envs.mjx import MjxSimulator
 from cail_jax.envs.tasks import get_task
-from cail_jax.render.raycast import Camera
+from cail_jax.render.raycast import Camera, to_grey
 from cail_jax.types import ExpertImages, UserError
 
 
@@ -34,7 +34,7 @@ def check_fit(demos: Demos, config: ConfigDict, simulator: MjxSimulator) -> None
             f"{config.image_size}x{config.image_size} from {config.renderer!r}; use a file with states, or draw one "
             f"with `cail-jax demos convert SRC DST.npz --pixels --size {config.image_size}`"
         )
-    if simulator.camera != Camera(config.image_size):
+    if simulator.camera != Camera(config.image_size, grey=config.grey):
         raise UserError(
             "frames are drawn at the default supersample and shadows; keep those, or use a file with states"
         )
@@ -57,7 +57,7 @@ def _check_drawable(demos: Demos, simulator: MjxSimulator, size: int) -> None:
 def expert_images(demos: Demos, config: ConfigDict, simulator: MjxSimulator) -> ExpertImages:
     """An observation ending at every stored moment, its images as far apart as the agent's."""
     if demos.qpos is None:
-        images = demos.rows("frames")
+        images = np.asarray(to_grey(demos.rows("frames"))) if config.grey else demos.rows("frames")
     else:
         assert simulator.camera is not None
         images = simulator.draw_all(demos.rows("qpos"), simulator.camera)

@@ -17,7 +17,7 @@ from cail_jax.envs.vector import VectorEnv
 from cail_jax.methods import get_method
 from cail_jax.parallel import Devices
 from cail_jax.render.raycast import Camera
-from cail_jax.reports.curves import plot_learning_curve
+from cail_jax.reports.curves import plot_returns
 from cail_jax.reports.video import check_video_path, write_video
 from cail_jax.training.checkpoint import Checkpoints, load_policy
 from cail_jax.training.demonstrations import check_fit, expert_images
@@ -29,7 +29,7 @@ from cail_jax.types import UserError
 
 
 def make_simulator(config: ConfigDict) -> MjxSimulator:
-    camera = Camera(config.image_size, config.supersample, config.shadows)
+    camera = Camera(config.image_size, config.supersample, config.shadows, config.grey)
     return MjxSimulator(get_task(config.task), camera if config.observation == "pixels" else None)
 
 
@@ -52,7 +52,10 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any]:
             final = report
         assert final.episodes is not None
         summary = _summary(config, final, loop) | _expert_return(demos)
-        plot_learning_curve(out / "learning_curve.png", writer.rows, config, summary.get("expert_return"))
+        title = f"{config.task}, {config.preset} preset, seed {config.seed}"
+        plot_returns(
+            out / "learning_curve.png", {config.method: writer.rows}, title, summary.get("expert_return")
+        )
         write_video(out / "video.mp4", simulator, final.episodes.physics.qpos[0], config.action_repeat, demos)
         writer.finish(summary)
     return summary

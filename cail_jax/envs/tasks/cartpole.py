@@ -33,4 +33,4 @@ def _state(data: Any) -> Array:
     return jnp.hstack([data.qpos[0], data.xmat[_POLE, 2, 2], data.xmat[_POLE, 0, 2], data.qvel])
 
 
-SWINGUP = Task("cartpole", _start, _reward, _state)
+SWINGUP = Task("cartpole", _start, _reward, _state, line_search_steps=4)

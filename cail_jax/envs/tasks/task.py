@@ -20,3 +20,6 @@ class Task:
     """dm_control's observation, flattened. Only experts learn from it."""
     camera: int = 0
     episode_frames: int = 1000
+    line_search_steps: int | None = None
+    """A lower cap than the model's, where tests show that the solver converges within it. MuJoCo stops a line
+    search once it has converged, but MJX always pays for the whole cap."""
