@@ -116,9 +116,7 @@ def _train(args: argparse.Namespace) -> None:
 
     summary = train(config, args.out)
     expert = f"{summary['expert_return']:.1f}" if "expert_return" in summary else "unknown"
-    print(
-        f"{summary['env_frames']:,} frames in {summary['wall_s']:.0f} s, at {summary['frames_per_s']:,.0f} frames/s"
-    )
+    print("{env_frames:,} frames in {wall_s:.0f} s, at {frames_per_s:,.0f} frames/s".format(**summary))
     print(f"learning curve: {args.out / 'learning_curve.png'}\nvideo: {args.out / 'video.mp4'}")
     print(f"return {summary['eval_return']:.1f}, expert {expert}")
 

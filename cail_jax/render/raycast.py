@@ -112,7 +112,7 @@ def _fold(
 
 def _cast(scene: Scene, pose: Pose, origin: Vec, direction: Vec) -> tuple[Array, Array]:
     """The distance to the nearest solid along each ray, about `MISS` if there is none, and which it is."""
-    # Positive floats sort like their bits. With the solid's number in the lowest ones, one minimum finds both.
+    # Positive floats sort like their bits. With the solid's number in the lowest, one minimum finds both.
     mask = 2 ** (len(scene.shapes) - 1).bit_length() - 1
 
     def closer(shape: Shape, solid: _Placed, best: Array) -> Array:
@@ -125,7 +125,7 @@ def _cast(scene: Scene, pose: Pose, origin: Vec, direction: Vec) -> tuple[Array,
 
 
 def _checker(checker: Checker, point: Vec, ray: Vec, beam: Array) -> Array:
-    """The checker's mean over the patch that a beam of the given width lights, so that it does not shimmer."""
+    """The checker's mean over the patch under a beam of the given width, so that it does not shimmer."""
 
     def wave(position: Array, heading: Array, axis: int) -> Array:
         # A square wave of period 2, box-filtered: a triangle wave, steepened and clipped.

@@ -31,7 +31,7 @@ def check_video_path(path: Path) -> None:
 def write_video(
     path: Path, simulator: MjxSimulator, qpos: np.ndarray, action_repeat: int, demos: Demos | None
 ) -> None:
-    """Plays an episode's `qpos` and the first demonstration in real time. The shorter holds its last image."""
+    """Plays an episode's `qpos` and the first demonstration in real time. A short one holds still."""
     frames = (
         np.arange(0, (len(qpos) - 1) * action_repeat + 1, 1 / (_FPS * simulator.frame_seconds))
         .round()

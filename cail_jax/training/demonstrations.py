@@ -20,8 +20,8 @@ def check_fit(demos: Demos, config: ConfigDict, simulator: MjxSimulator) -> None
         )
     if config.action_repeat % demos.action_repeat:
         raise UserError(
-            f"action_repeat {config.action_repeat} is no multiple of the demonstrations' {demos.action_repeat}; "
-            f"change --config.action_repeat, or record new ones with `cail-jax expert --config.action_repeat=N`"
+            f"action_repeat {config.action_repeat} is no multiple of the file's {demos.action_repeat}; "
+            "change it, or record demonstrations with `cail-jax expert --config.action_repeat=N`"
         )
     if demos.qpos is not None:
         _check_drawable(demos, simulator, config.image_size)
@@ -31,8 +31,8 @@ def check_fit(demos: Demos, config: ConfigDict, simulator: MjxSimulator) -> None
     if (demos.renderer, height, width) != (config.renderer, config.image_size, config.image_size):
         raise UserError(
             f"the demonstrations are {height}x{width} frames from {demos.renderer!r}, but the agent sees "
-            f"{config.image_size}x{config.image_size} from {config.renderer!r}; use a file with states, or draw one "
-            f"with `cail-jax demos convert SRC DST.npz --pixels --size {config.image_size}`"
+            f"{config.image_size}x{config.image_size} from {config.renderer!r}; use a file with states, "
+            f"or draw one with `cail-jax demos convert SRC DST.npz --pixels --size {config.image_size}`"
         )
     if simulator.camera != Camera(config.image_size, grey=config.grey):
         raise UserError(

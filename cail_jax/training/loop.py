@@ -1,10 +1,12 @@
 """The host's side of training: it keeps the devices fed, and wakes to log and evaluate."""
 
 import collections
+import sys
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from tqdm import tqdm
 
@@ -29,6 +31,7 @@ class Loop:
     """Compiles when it is made, and trains as it is iterated. The last report evaluates the final policy."""
 
     def __init__(self, learner: Learner, expert: ExpertImages | None, started: float) -> None:
+        print(f"compiling for {learner.devices.count} {jax.default_backend()} device(s)...", file=sys.stderr)
         self._learner, self._started = learner, started
         self._state, self._expert = learner.start(), learner.devices.replicate(expert)
         self._iterate = compile_for(learner.iterate, self._state, self._expert)
@@ -75,8 +78,8 @@ class Loop:
         sums = dict(zip(self._learner.total_names, np.sum(totals, axis=0, dtype=float), strict=True))
         if broken := [name for name, value in sums.items() if not np.isfinite(value)]:
             raise UserError(
-                f"training diverged by frame {frames}: {', '.join(broken)} not finite; lower the learning rates. "
-                "Any checkpoint written so far is intact"
+                f"training diverged by frame {frames}: {', '.join(broken)} not finite; "
+                "lower the learning rates. Any checkpoint written so far is intact"
             )
         updates, reward = sums.pop("updates"), sums.pop("task_reward")
         means = {name: value / updates for name, value in sums.items() if updates}

@@ -62,7 +62,7 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any]:
 
 
 def train_expert(config: ConfigDict, out: Path) -> Demos:
-    """Trains from states, then records the best policy from start states that played no part in choosing it."""
+    """Trains from states, then records the best policy from starts that played no part in choosing it."""
     started = time.monotonic()
     check_unused(out)
     learner = Learner(config, make_simulator(config))

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+OUT ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
+SEED ?= 0
+BIN := $(VENV)/bin
+
+.PHONY: quickstart test lint bench
+
+quickstart: $(VENV)/.installed
+	$(BIN)/cail-jax train --method cail --task cartpole_swingup --preset quick --seed $(SEED) --out "$(OUT)" $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed
+	$(BIN)/python benchmarks/throughput.py $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,75 @@
+"""A pixel task small enough to learn in seconds: slide a bright bar to a place that nothing marks."""
+
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cail_jax.configs.build import make_config
+from cail_jax.configs.presets import PRESETS
+from cail_jax.methods import get_method
+from cail_jax.training.learner import Learner
+from cail_jax.training.loop import Loop
+from cail_jax.types import ExpertImages
+
+SIZE, GOAL, SPEED, FRAMES = 12, 0.4, 0.25, 20
+SETTINGS = {
+    "total_frames": 8_000,
+    "eval_every_frames": 8_000,
+    "eval_episodes": 32,
+    "num_devices": 1,
+    "num_envs": 8,
+    "action_repeat": 1,
+    "frame_stack": 2,
+    "image_size": SIZE,
+    "encoder_channels": (8,),
+    "encoder_kernels": (4,),
+    "encoder_strides": (2,),
+    "trunk_dim": 16,
+    "hidden_dim": 64,
+    "disc_hidden_dim": 64,
+    "projection_hidden_dim": 32,
+    "projection_dim": 16,
+    "batch_size": 32,
+    "discount": 0.8,
+    "updates_per_agent_step": 0.25,
+    "warmup_frames": 400,
+    "random_agent_steps": 400,
+    "noise_agent_steps": 6_000,
+    "disc_every_updates": 2,
+}
+
+
+class Probe:
+    action_dim, episode_frames = 1, FRAMES
+
+    def reset(self, key):
+        return jax.random.uniform(key, (), minval=-1, maxval=1)
+
+    def step(self, x, action):
+        x = jnp.clip(x + SPEED * action[0], -1, 1)
+        return x, jnp.maximum(0, 1 - jnp.abs(x - GOAL) / 0.6)
+
+    def observe(self, x):
+        bar = 255 * jnp.exp(-(((jnp.linspace(-1.3, 1.3, SIZE) - x) / 0.25) ** 2))
+        return jnp.broadcast_to(bar[None, :, None], (SIZE, SIZE, 1)).astype(jnp.uint8)
+
+
+def probe_config(method="cail", preset="quick", **settings):
+    return make_config(PRESETS[preset], get_method(method).settings, SETTINGS, {"method": method}, settings)
+
+
+def probe_expert():
+    """Ten episodes that head straight for the goal."""
+    x = [np.linspace(-1, 1, 10)]
+    for _ in range(FRAMES):
+        x.append(x[-1] + np.clip(GOAL - x[-1], -SPEED, SPEED))
+    images = np.asarray(jax.vmap(Probe().observe)(np.stack(x, axis=1).ravel()))
+    rows = np.arange(len(images))
+    return ExpertImages(images, np.stack([rows - (rows % (FRAMES + 1) > 0), rows], axis=1).astype(np.int32))
+
+
+def train_on_probe(config, simulator=None):
+    """Every report of a run of the real learner."""
+    return list(Loop(Learner(config, simulator or Probe()), probe_expert(), time.monotonic()))

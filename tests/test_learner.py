@@ -1,0 +1,94 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from probe import FRAMES, Probe, probe_config, probe_expert, train_on_probe
+
+from cail_jax.parallel import compile_for
+from cail_jax.training.learner import Learner
+from cail_jax.types import UserError
+
+SHORT = {"total_frames": 800, "eval_every_frames": 400, "log_every_frames": 200}
+
+
+class Corrupt(Probe):
+    def step(self, x, action):
+        x, reward = super().step(x, action)
+        return x, 5 - 3 * reward
+
+
+def same_weights(a, b):
+    return all(jax.tree.leaves(jax.tree.map(np.array_equal, a[-1].agent, b[-1].agent)))
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "reads_reward"),
+    [("cail", {"reward_timing": "collect"}, False), ("gail_se", {}, False), ("drqv2", {}, True)],
+)
+def test_only_drqv2_reads_the_true_reward(method, settings, reads_reward):
+    config = probe_config(method, **SHORT, **settings)
+    assert same_weights(train_on_probe(config), train_on_probe(config, Corrupt())) != reads_reward
+
+
+def test_a_seed_fixes_the_run():
+    first, again, other = (train_on_probe(probe_config("drqv2", seed=seed, **SHORT)) for seed in (3, 3, 4))
+    assert same_weights(first, again) and not same_weights(first, other)
+    assert [report.row | {"wall_s": 0} for report in first] == [
+        report.row | {"wall_s": 0} for report in again
+    ]
+
+
+def test_schedules_count_frames_and_updates_exactly():
+    config = probe_config(
+        "drqv2", total_frames=1000, eval_every_frames=300, action_repeat=2, updates_per_agent_step=0.1
+    )
+    rows = [report.row for report in train_on_probe(config) if report.episodes]
+    assert [row["env_frames"] for row in rows] == [304, 608, 912, 1008]
+    assert [row["updates"] for row in rows] == [0, 10, 25, 30]
+
+
+def test_divergence_stops_the_run():
+    class Broken(Probe):
+        def step(self, x, action):
+            return super().step(x, action)[0], jnp.nan
+
+    with pytest.raises(UserError, match="diverged"):
+        train_on_probe(probe_config("drqv2", **SHORT), Broken())
+
+
+@pytest.fixture(scope="module")
+def on_four_devices():
+    learner = Learner(probe_config(num_devices=4, warmup_frames=40, total_frames=400_000), Probe())
+    return learner, learner.devices.replicate(probe_expert())
+
+
+def test_the_iteration_compiles_once_and_keeps_devices_in_step(on_four_devices):
+    learner, expert = on_four_devices
+    state, compiled = learner.start(), []
+    assert sorted(np.ravel(state.env.elapsed)) == [i * FRAMES // 8 for i in range(8)]
+    assert len(np.unique(state.env.physics)) == 8
+
+    def listen(event, duration, **_):
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        for _ in range(2 * FRAMES):
+            old = state
+            with jax.transfer_guard("disallow"):
+                state, _ = jax.block_until_ready(learner.iterate(state, expert))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(compiled) == 1
+    assert old.replay.images.is_deleted()
+    assert np.ravel(state.updates).tolist() == [70] * 4
+    for on_each in jax.tree.leaves(jax.device_get((state.agent.ddpg, state.agent.reward_model))):
+        assert (on_each == on_each[0]).all()
+
+
+def test_the_iteration_neither_calls_the_host_nor_copies_replay(on_four_devices):
+    learner, expert = on_four_devices
+    state = learner.start()
+    program = compile_for(learner.iterate, state, expert)
+    assert "callback" not in learner.iterate.lower(state, expert).as_text()
+    assert program.memory_analysis().temp_size_in_bytes < state.replay.images.nbytes / 4 / 2

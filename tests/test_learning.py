@@ -1,0 +1,23 @@
+"""The real learner learns from pixels. On the probe the expert scores about 19 of 20, and chance about 6."""
+
+import pytest
+from probe import probe_config, train_on_probe
+
+from cail_jax.rewards.gail import Discriminator
+
+LEARNED = 15
+
+
+def final_return(method):
+    return train_on_probe(probe_config(method))[-1].row["eval_return"]
+
+
+@pytest.mark.parametrize("method", ["cail", "cail_uncalibrated", "gail_se", "drqv2"])
+def test_learns_the_probe(method):
+    assert final_return(method) > LEARNED
+
+
+def test_the_proof_fails_when_the_reward_is_flipped(monkeypatch):
+    reward = Discriminator.reward
+    monkeypatch.setattr(Discriminator, "reward", lambda *args: -reward(*args))
+    assert final_return("cail") < LEARNED / 3

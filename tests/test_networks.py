@@ -1,0 +1,91 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cail_jax.agents.ddpg import DDPG
+from cail_jax.augment import random_shift, shift
+from cail_jax.configs.build import make_config
+from cail_jax.methods import get_method
+from cail_jax.networks.convolution import convolve
+from cail_jax.networks.encoder import Encoder
+from cail_jax.parallel import Devices
+
+
+def reference(x, w, stride):
+    return jax.lax.conv_general_dilated(
+        x, w, (stride,) * 2, "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (4, 2), (3, 3), (2, 3), (5, 3)])
+def test_convolution_has_the_first_and_second_derivatives_that_autodiff_gives(size, stride):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(2, 10, 13, 3)), rng.normal(size=(size, size, 3, 4)) / size
+
+    def derivatives(conv):
+        first = jax.grad(lambda x, w: jnp.tanh(conv(x, w, stride)).mean(), (0, 1))
+        second = jax.grad(lambda x, w: sum(jnp.sum(part**2) for part in first(x, w)), (0, 1))
+        return jax.jit(lambda x, w: (conv(x, w, stride), *first(x, w), *second(x, w)))(x, w)
+
+    for ours, theirs in zip(derivatives(convolve), derivatives(reference), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+def kernel_shapes(params):
+    return [leaf.shape for leaf in jax.tree.leaves(params) if leaf.ndim > 1]
+
+
+def test_the_paper_preset_has_the_papers_sizes():
+    agent = get_method("cail").agent(make_config(), 6, Devices())
+    state = jax.eval_shape(agent.init, jax.random.key(0), np.zeros((1, 3, 84, 84, 3), np.uint8))
+    trunk, heads = (39_200, 50), state.reward_model.params
+    assert kernel_shapes(state.ddpg.encoder) == [(3, 3, 9, 32)] + [(3, 3, 32, 32)] * 3
+    assert kernel_shapes(state.ddpg.actor) == [(50, 1024), (1024, 1024), (1024, 6), trunk]
+    assert kernel_shapes(state.ddpg.critics) == [(56, 1024), (1024, 1024), (1024, 1)] * 2 + [trunk]
+    assert kernel_shapes(heads["trunk"]) == [trunk]
+    assert kernel_shapes(heads["logit"]) == [(50, 1024), (1024, 1024), (1024, 1)]
+    assert kernel_shapes(heads["sup"]) == kernel_shapes(heads["unsup"]) == [(50, 256), (256, 128)]
+
+
+def test_weights_start_orthogonal_and_biases_at_zero():
+    agent = DDPG(make_config({"image_size": 20, "hidden_dim": 64}), 1, Devices())
+    state = jax.jit(agent.init)(jax.random.key(0), np.zeros((1, 3, 20, 20, 3), np.uint8))
+    for params, squared_gain in [(state.encoder, 2), (state.actor, 1), (state.critics, 1)]:
+        for path, leaf in jax.tree.leaves_with_path(params):
+            if leaf.ndim > 1:
+                singular = np.linalg.svd(np.reshape(leaf, (-1, leaf.shape[-1])), compute_uv=False)
+                np.testing.assert_allclose(singular**2, squared_gain, rtol=1e-4)
+            elif "bias" in path[-1].key:
+                assert not leaf.any()
+
+
+def test_encoder_inputs():
+    observation = np.random.default_rng(0).integers(0, 256, (2, 3, 4, 5, 3), np.uint8)
+    old, middle, new = observation.astype(float).swapaxes(0, 1)
+    plain, differences = (Encoder((8,), (3,), (1,), flag).inputs(observation) for flag in (False, True))
+    np.testing.assert_allclose(plain, np.concatenate([old, middle, new], -1) / 255 - 0.5, atol=1e-6)
+    expected = (
+        np.concatenate([new - old, new - middle, new - new.mean((1, 2, 3), keepdims=True)], -1) * 4 / 255
+    )
+    np.testing.assert_allclose(differences, expected, atol=1e-6)
+
+
+@given(st.lists(st.tuples(st.integers(-4, 4), st.integers(-4, 4)), min_size=3, max_size=3))
+def test_shift_is_pad_and_crop(offsets):
+    stacks = np.random.default_rng(0).integers(0, 256, (3, 2, 6, 7, 3), np.uint8)
+    padded = np.pad(stacks, [(0, 0), (0, 0), (4, 4), (4, 4), (0, 0)], mode="edge")
+    expected = [
+        stack[:, 4 + y : 10 + y, 4 + x : 11 + x] for stack, (y, x) in zip(padded, offsets, strict=True)
+    ]
+    np.testing.assert_array_equal(shift(stacks, jnp.array(offsets)), expected)
+
+
+def test_random_shift_reaches_every_offset_and_moves_a_stack_as_one():
+    stacks = np.zeros((500, 2, 9, 9, 1), np.uint8)
+    stacks[:, :, 4, 4] = 1
+    moved = np.asarray(random_shift(jax.random.key(0), stacks, 2, Devices()))
+    np.testing.assert_array_equal(moved[:, 0], moved[:, 1])
+    np.testing.assert_array_equal(moved.any(axis=(0, 1, 4)), np.pad(np.ones((5, 5), bool), 2))

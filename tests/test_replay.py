@@ -1,0 +1,86 @@
+"""Replay against plain Python lists. An image is one pixel that holds its own serial number."""
+
+import functools
+
+import jax
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cail_jax.data.replay import Replay
+from cail_jax.types import Transition
+
+ENVS, GAMMA = 2, 0.9
+SHAPES = [(3, 1, 1), (5, 3, 3), (8, 3, 2), (11, 2, 5), (100, 4, 3)]
+
+
+@functools.cache
+def compiled(rows, stack, n_step):
+    replay = Replay(rows, stack, n_step, GAMMA, (1,))
+    return replay, jax.jit(replay.add), jax.jit(lambda state: replay.sample(state, jax.random.key(0), 2000))
+
+
+def fill(shape, endings):
+    """Returns a sample, and for each environment its images and its steps."""
+    replay, add, sample = compiled(*shape)
+    images = [[100 * env] for env in range(ENVS)]
+    stacks = [seen * replay.frame_stack for seen in images]
+    steps = [[] for _ in range(ENVS)]
+    state = replay.init(np.uint8(images), 1)
+    for truncated in endings:
+        for env, seen in enumerate(images):
+            seen.append(seen[-1] + 1)
+            after = [*stacks[env][1:], seen[-1]]
+            steps[env].append({"id": seen[-1], "before": stacks[env], "after": after, "ends": truncated[env]})
+            if truncated[env]:
+                seen.append(seen[-1] + 1)
+            stacks[env] = [seen[-1]] * replay.frame_stack if truncated[env] else after
+        ids = np.float32([taken[-1]["id"] for taken in steps])
+        following = np.uint8([taken[-1]["after"] for taken in steps])[..., None]
+        first = np.where(truncated, [seen[-1] for seen in images], 255).astype(np.uint8)[:, None]
+        state = add(state, Transition(ids[:, None], -ids, following, np.array(truncated), first))
+    assert state.images.dtype == np.uint8 and state.images.size == ENVS * replay.rows
+    return jax.device_get(sample(state)), images, steps
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(SHAPES),
+    st.lists(st.tuples(*[st.sampled_from([False, False, True])] * ENVS), min_size=1, max_size=40),
+)
+def test_samples_are_what_a_list_gives(shape, endings):
+    rows, stack, n_step = shape
+    batch, images, steps = fill(shape, endings)
+    ids, where = np.unique(batch.action[:, 0], return_index=True)
+    for env in range(ENVS):
+        kept = images[env][-rows:]
+        for index, step in enumerate(steps[env]):
+            if step["id"] not in ids:
+                assert len(images[env]) > rows and step["before"][-1] < kept[stack - 1], (
+                    "a whole step is never drawn"
+                )
+                continue
+            stretch = [step]
+            for later in steps[env][index + 1 : index + n_step]:
+                if stretch[-1]["ends"]:
+                    break
+                stretch.append(later)
+            padded, i = stretch + stretch[-1:] * (n_step - len(stretch)), where[ids == step["id"]][0]
+            assert batch.observation[i, :, 0].tolist() == step["before"]
+            assert [seen[i, :, 0].tolist() for seen in batch.next_observations] == [
+                s["after"] for s in padded
+            ]
+            assert batch.rewards[:, i].tolist() == [-s["id"] for s in padded]
+            np.testing.assert_allclose(
+                batch.weights[:, i], [GAMMA**j * (j < len(stretch)) for j in range(n_step)], 1e-6
+            )
+            np.testing.assert_allclose(batch.discount[i], GAMMA ** len(stretch), 1e-6)
+    assert set(ids) <= {step["id"] for taken in steps for step in taken}
+
+
+def test_steps_are_drawn_evenly_also_around_an_episodes_end():
+    batch, *_ = fill(
+        SHAPES[-1], [(False, True), (True, False), (False, False), (False, True), (False, False)]
+    )
+    _, counts = np.unique(batch.action, return_counts=True)
+    assert len(counts) == 10 and np.all(np.abs(counts - 200) < 50)
