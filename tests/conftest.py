@@ -2,6 +2,7 @@ import ctypes.util
 import os
 
 import hypothesis
+import pytest
 
 # Set before JAX or MuJoCo is imported.
 os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS", "cpu")
@@ -12,3 +13,12 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_compiled_programs(tmp_path_factory):
+    """Compiling is most of the suite's time, and many tests build the same program."""
+    from jax.experimental.compilation_cache import compilation_cache
+
+    compilation_cache.set_cache_dir(str(tmp_path_factory.mktemp("compiled")))
+    compilation_cache.reset_cache()

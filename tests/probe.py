@@ -36,6 +36,11 @@ SETTINGS = {
     "updates_per_agent_step": 0.25,
     "warmup_frames": 400,
     "random_agent_steps": 400,
+    "learning_rate": 5e-4,
+    "final_learning_rate_scale": 0,
+    "reward_standardize": False,
+    "reward_scale": 1,
+    "noise_end": 0.4,
     "noise_agent_steps": 6_000,
     "disc_every_updates": 2,
 }

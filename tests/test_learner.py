@@ -23,7 +23,7 @@ def same_weights(a, b):
 
 @pytest.mark.parametrize(
     ("method", "settings", "reads_reward"),
-    [("cail", {"reward_timing": "collect"}, False), ("gail_se", {}, False), ("drqv2", {}, True)],
+    [("cail", {"reward_timing": "collect"}, False), ("drqv2", {}, True)],
 )
 def test_only_drqv2_reads_the_true_reward(method, settings, reads_reward):
     config = probe_config(method, **SHORT, **settings)

@@ -1,4 +1,4 @@
-"""The real learner learns from pixels. On the probe the expert scores about 19 of 20, and chance about 6."""
+"""The real learner learns from pixels. The probe's return is at most 20; standing still gets 6."""
 
 import pytest
 from probe import probe_config, train_on_probe

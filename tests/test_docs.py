@@ -1,0 +1,62 @@
+"""The manual's code and tables, the benchmark and the experiment script."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import probe
+import pytest
+
+from benchmarks import throughput
+from cail_jax import losses
+from cail_jax.configs.build import checked_value
+from cail_jax.configs.presets import DEFAULTS, PRESETS
+from experiments import seeds
+
+ROOT = Path(__file__).parent.parent
+
+
+def page(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def test_the_readmes_example_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", page("README.md"), re.DOTALL)
+    scope = {}
+    exec(code, scope)
+    assert len(code.splitlines()) <= 10
+    assert scope["value"] > 0 and np.isfinite(scope["grads"]).all() and scope["grads"].any()
+
+
+def test_the_manual_gives_every_field_its_values():
+    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| (\S*) ?\|", page("docs/config.md"), re.MULTILINE)
+    paper = {name: checked_value(name, value) for name, value, _ in rows}
+    flags = {"method", "task", "preset", "seed", "demos"}
+    assert paper == {name: value for name, value in DEFAULTS.items() if name not in flags}
+    assert {name: checked_value(name, value) for name, _, value in rows if value} == PRESETS["quick"]
+
+
+def test_the_manual_lists_every_public_loss():
+    assert sorted(re.findall(r"^\| `(\w+)\(", page("docs/losses.md"), re.MULTILINE)) == losses.__all__
+
+
+def test_the_benchmark_times_every_stage(monkeypatch):
+    monkeypatch.setattr(throughput, "make_simulator", lambda config: probe.Probe())
+    monkeypatch.setattr(throughput, "expert_images", lambda *args: None)
+    stages = throughput.measure(probe.probe_config("drqv2", warmup_frames=0), seconds=0.01)["stages"]
+    frames = {name: stage["frames_per_s"] * stage["ms"] / 1000 for name, stage in stages.items()}
+    assert frames == pytest.approx({"physics": 8, "camera": 8, "collect": 8, "update": 4, "loop": 8})
+
+
+def test_the_seeds_script_skips_finished_runs_and_stops_at_a_mistake(tmp_path, capsys):
+    run = tmp_path / "cail-cartpole_swingup-7"
+    run.mkdir()
+    row = {"env_frames": 10, "eval_return": 712.4, "eval_return_std": 1, "wall_s": 90}
+    (run / "metrics.jsonl").write_text(json.dumps(row))
+    (run / "summary.json").write_text(json.dumps(row | {"expert_return": 860.2, "frames_per_s": 1234}))
+    seeds.main(["--out", str(tmp_path), "--seeds", "7"])
+    assert "| 7 | 712 | 860 | 1.5 | 1,234 |" in capsys.readouterr().out
+    assert (tmp_path / "cail-cartpole_swingup.png").exists()
+    with pytest.raises(SystemExit, match="2"):
+        seeds.main(["--out", str(tmp_path), "--seeds", "8", "--config.nonsense=1"])
