@@ -19,7 +19,7 @@ __all__ = ["main"]
 
 _OWN_FLAGS = ("method", "task", "preset", "seed", "demos")
 _SETTINGS = (
-    "--config.FIELD=VALUE sets any field that `cail-jax list` shows, such as --config.total_frames=100000."
+    "--config.FIELD=VALUE sets any field that `cail-jax list` shows, such as --config.total_frames=1024000."
 )
 _SOURCE = "a .npz file, a folder that holds one, or a task's name for its shipped demonstrations"
 
@@ -115,6 +115,11 @@ def _train(args: argparse.Namespace) -> None:
     from cail_jax.training.run import train
 
     summary = train(config, args.out)
+    if not summary["updates"]:
+        print(
+            "cail-jax: warning: the policy is untrained; total_frames must pass warmup_frames",
+            file=sys.stderr,
+        )
     expert = f"{summary['expert_return']:.1f}" if "expert_return" in summary else "unknown"
     print("{env_frames:,} frames in {wall_s:.0f} s, at {frames_per_s:,.0f} frames/s".format(**summary))
     print(f"learning curve: {args.out / 'learning_curve.png'}\nvideo: {args.out / 'video.mp4'}")
@@ -134,7 +139,7 @@ def _expert(args: argparse.Namespace) -> None:
 
 
 def _eval(args: argparse.Namespace) -> None:
-    episodes = None if args.episodes is None else checked_value("eval_episodes", args.episodes)
+    episodes = None if args.episodes is None else checked_value("eval_episodes", args.episodes, "--episodes")
     from cail_jax.training.run import evaluate
 
     _show(evaluate(args.run, episodes, args.video), args.json)
@@ -170,7 +175,7 @@ def _demos_convert(args: argparse.Namespace) -> None:
         get_task(args.task)
         demos = dataclasses.replace(demos, task=args.task)
     if args.pixels:
-        size = checked_value("image_size", args.size or DEFAULTS["image_size"])
+        size = checked_value("image_size", args.size or DEFAULTS["image_size"], "--size")
         from cail_jax.training.demonstrations import with_frames
 
         demos = with_frames(demos, size)

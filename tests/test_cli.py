@@ -104,6 +104,9 @@ def test_eval_of_a_moved_run_repeats_its_final_return(trained, tmp_path, capsys)
     [
         ("config.json", '"trunk_dim": 50', '"trunk_dim": 51', "does not match config.json"),
         ("config.json", '"version": 1', '"version": 2', "upgrade"),
+        ("config.json", '"version": 1,', "", "no 'version'"),
+        ("config.json", '"version": 1', '"version": 1, "encoder_channel": 3', "Did you mean"),
+        ("config.json", "\n}", ', "encoder_channels": 32}', "one entry a layer"),
         ("config.json", "}", "", "not a JSON object"),
         ("checkpoints/2560/policy", None, None, "damaged"),
         ("checkpoints", None, None, "no checkpoint"),
@@ -176,6 +179,7 @@ def test_list(capsys):
         ("--task pong", TASK),
         ("--preset slow", "quick, paper, fast"),
         ("--seed -1", "seed must be a whole number from 0"),
+        ("--demos ~nobody-here/a.npz", "no demonstrations at"),
         ("--demos nowhere", "no demonstrations at 'nowhere'"),
         (f"--method drqv2 --demos {TASK}", "uses no demonstrations"),
         ("--config.batchsize=8", "Did you mean batch_size?"),

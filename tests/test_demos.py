@@ -11,7 +11,7 @@ from cail_jax.configs.presets import PRESETS
 from cail_jax.data import demos as demos_module
 from cail_jax.data.demos import load_demos, save_demos
 from cail_jax.training.demonstrations import check_fit, expert_images, with_frames
-from cail_jax.training.run import make_simulator
+from cail_jax.training.run import _expert_return, make_simulator
 from cail_jax.types import UserError
 
 
@@ -75,6 +75,11 @@ def test_other_spellings_read_the_same(tmp_path, changes):
 def test_a_wrong_file_is_named_with_its_fault(tmp_path, changes, message):
     with pytest.raises(UserError, match=f"demos.npz: .*{message}"):
         read(tmp_path, **changes)
+
+
+def test_only_whole_episodes_count_toward_the_experts_return(tmp_path):
+    assert _expert_return(read(tmp_path)) == {}
+    assert _expert_return(read(tmp_path, action_repeat=250)) == {"expert_return": 4}
 
 
 def test_the_size_limit(tmp_path, monkeypatch):

@@ -118,7 +118,8 @@ def test_contrastive_losses_stay_finite(loss, count, n):
     one_zero[0, 0] = 0
     for case in (views, 0 * views, one_zero, 1e4 * views, 1e-20 * views, np.ones_like(views)):
         assert_finite(cold, *case)
-    assert_finite(cold, *one_zero.astype(jnp.bfloat16))
+    assert_finite(cold, *one_zero.astype(np.float16))
+    assert not jax.grad(cold)(*one_zero)[0].any()
 
 
 @pytest.mark.parametrize("n", [1, 4])
@@ -162,7 +163,10 @@ def test_a_wrong_shape_is_named(loss, shapes, named):
         loss(*map(np.ones, shapes))
 
 
-@pytest.mark.parametrize(("name", "value"), [("temperature", 0), ("temperature", np.ones(2)), ("alpha", 1.5)])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("temperature", 0), ("temperature", np.ones(2)), ("alpha", 1.5), ("alpha", jnp.array(-1.0))],
+)
 def test_a_wrong_constant_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         calibrated_sup_con(*np.ones((3, 2, 2)), **{name: value})

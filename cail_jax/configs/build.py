@@ -49,9 +49,9 @@ def make_config(*layers: Mapping[str, Any]) -> ConfigDict:
     return config.lock()
 
 
-def checked_value(name: str, value: Any) -> Any:
-    """`value` as the type of the field `name`, if it is within that field's range."""
-    default = lookup("config field", name, DEFAULTS)
+def checked_value(name: str, value: Any, flag: str = "") -> Any:
+    """`value` as the type of the field `name`, if within its range. Errors name `flag` if given."""
+    default, label = lookup("config field", name, DEFAULTS), flag or name
     if isinstance(default, str):
         return (
             lookup(name, value, {choice: choice for choice in CHOICES[name]})
@@ -61,20 +61,20 @@ def checked_value(name: str, value: Any) -> Any:
     if isinstance(default, bool):
         return lookup(f"value for {name}", str(value).lower(), {"true": True, "false": False})
     if isinstance(default, tuple):
-        parts = value.strip("()[], ").split(",") if isinstance(value, str) else value
-        return tuple(_number(name, part, whole=True) for part in parts)
-    return _number(name, value, whole=isinstance(default, int))
+        parts = str(value).strip("()[], ").split(",")
+        return tuple(_number(name, label, part.strip(), whole=True) for part in parts)
+    return _number(name, label, value, whole=isinstance(default, int))
 
 
-def _number(name: str, value: Any, *, whole: bool) -> float:
+def _number(name: str, label: str, value: Any, *, whole: bool) -> float:
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         number = math.nan
     may_be_zero, most = name in _MAY_BE_ZERO, _AT_MOST.get(name, _LARGEST)
     if not (0 < number <= most or (may_be_zero and number == 0)) or (whole and not number.is_integer()):
         kind, least = "a whole number" if whole else "a number", "from 0" if may_be_zero else "above 0"
-        raise UserError(f"{name} must be {kind} {least} and up to {most:,}, not {value!r}")
+        raise UserError(f"{label} must be {kind} {least} and up to {most:,}, not {value!r}")
     return int(number) if whole else number
 
 

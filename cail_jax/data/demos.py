@@ -1,6 +1,7 @@
 """Demonstrations, and the `.npz` file that holds them (docs/formats.md)."""
 
 import dataclasses
+import os
 import zipfile
 import zlib
 from pathlib import Path
@@ -80,7 +81,7 @@ def load_demos(source: str) -> Demos:
 def _locate(source: str) -> Path:
     if source in shipped_tasks():
         return _SHIPPED / f"{source}.npz"
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     if not path.exists():
         raise UserError(
             f"no demonstrations at {source!r}; give a file, a folder or one of: {', '.join(shipped_tasks())}"

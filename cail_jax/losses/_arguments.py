@@ -1,6 +1,10 @@
 """Checks on the losses' arguments."""
 
+from collections.abc import Callable
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from cail_jax.types import Array
@@ -26,6 +30,9 @@ def checked(**arguments: tuple[ArrayLike, str]) -> list[Array]:
     return arrays
 
 
-def check_scalar(name: str, value: ArrayLike) -> None:
+def check_scalar(name: str, value: ArrayLike, wanted: str, holds: Callable[[float], bool]) -> None:
+    """Of a traced value only the shape can be checked."""
     if jnp.ndim(value) != 0:
         raise ValueError(f"{name} must be a scalar, not of shape {jnp.shape(value)}")
+    if not isinstance(value, jax.core.Tracer) and not holds(float(np.asarray(value))):
+        raise ValueError(f"{name} must be {wanted}, not {value}")

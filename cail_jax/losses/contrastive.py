@@ -4,10 +4,8 @@ With sim the cosine similarity, t the temperature and C a set of candidates that
 
     nce(i, j, C) = -log( exp(sim(i, j) / t) / sum over c in C of exp(sim(i, c) / t) ).
 
-A zero vector has similarity 0 to everything.
+A zero vector has similarity 0 to everything, and gets no gradient.
 """
-
-import numbers
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +18,10 @@ from cail_jax.types import Array
 
 def _cross_entropy(views: list[Array], labels: ArrayLike, temperature: ArrayLike) -> Array:
     """Mean over anchors i of sum_j labels[i, j] nce(i, j, all other rows). The anchors are the first rows."""
-    check_scalar("temperature", temperature)
-    if isinstance(temperature, numbers.Real) and not float(temperature) > 0:
-        raise ValueError(f"temperature must be positive, not {temperature}")
+    check_scalar("temperature", temperature, "positive", lambda t: t > 0)
     rows = jnp.concatenate(views)
-    rows = rows * jax.lax.rsqrt(jnp.maximum(jnp.sum(rows**2, axis=1, keepdims=True), 1e-24))
+    squared = jnp.sum(rows**2, axis=1, keepdims=True)
+    rows = jnp.where(squared > 1e-24, rows * jax.lax.rsqrt(jnp.maximum(squared, 1e-24)), 0)
     anchors = jnp.shape(labels)[0]
     # At a low temperature the rounding of TF32 or bfloat16 products would be magnified into the logits.
     logits = jnp.matmul(rows[:anchors], rows.T, precision="highest") / temperature
@@ -90,9 +87,7 @@ def calibrated_sup_con(
     1.6094
     """
     experts, *views = checked(expert=(expert, "N D"), view_a=(view_a, "N D"), view_b=(view_b, "N D"))
-    check_scalar("alpha", alpha)
-    if isinstance(alpha, numbers.Real) and not 0 <= float(alpha) <= 1:
-        raise ValueError(f"alpha must be in [0, 1], not {alpha}")
+    check_scalar("alpha", alpha, "in [0, 1]", lambda a: 0 <= a <= 1)
     n = len(experts)
     sibling = _siblings(n, 3 * n)
     as_expert = (sibling + (np.arange(3 * n) >= 2 * n)) / (n + 1)

@@ -7,7 +7,7 @@ for each channel.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,8 @@ from cail_jax.render.scene import Checker, Light, Pose, Scene
 from cail_jax.render.shapes import MISS, SHAPES, Shape
 from cail_jax.render.vectors import Vec, where
 from cail_jax.types import Array, PyTree
+
+_Pixels = TypeVar("_Pixels", Array, np.ndarray)
 
 
 class Camera(NamedTuple):
@@ -63,7 +65,7 @@ def render(scene: Scene, pose: Pose, camera: Camera) -> Array:
     return to_grey(image) if camera.grey else image
 
 
-def to_grey(image: Array) -> Array:
+def to_grey(image: _Pixels) -> _Pixels:
     """Luma (BT.601) in integers, so that stored frames and fresh ones round alike on any device."""
     luma = (image.astype(np.int32) * np.array([77, 150, 29], np.int32)).sum(axis=-1, keepdims=True)
     return ((luma + 128) >> 8).astype(np.uint8)

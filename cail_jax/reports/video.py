@@ -25,11 +25,10 @@ def check_video_path(path: Path) -> None:
         raise UserError(f"cannot write a video to {path}; end its name in {' or '.join(_OPTIONS)}")
     if path.exists():
         raise UserError(f"{path} already exists; choose another name, or remove it")
-    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def write_video(
-    path: Path, simulator: MjxSimulator, qpos: np.ndarray, action_repeat: int, demos: Demos | None
+    path: Path, simulator: MjxSimulator, qpos: np.ndarray, action_repeat: int, demos: Demos
 ) -> None:
     """Plays an episode's `qpos` and the first demonstration in real time. A short one holds still."""
     frames = (
@@ -38,18 +37,18 @@ def write_video(
         .astype(int)
     )
     states, recorded = [qpos[frames // action_repeat]], []
-    if demos is not None:
-        rows = np.minimum(frames // demos.action_repeat, demos.length[0])
-        if demos.qpos is not None:
-            states.append(demos.qpos[0, rows])
-        elif demos.frames is not None:
-            recorded.append(demos.frames[0, rows])
+    rows = np.minimum(frames // demos.action_repeat, demos.length[0])
+    if demos.qpos is not None:
+        states.append(demos.qpos[0, rows])
+    elif demos.frames is not None:
+        recorded.append(demos.frames[0, rows])
     clips = [*simulator.draw_all(np.stack(states), Camera(_SIZE)), *recorded]
     panels = [
         [_titled(image, title) for image in clip]
-        for clip, title in zip(clips, ("policy", "expert"), strict=False)
+        for clip, title in zip(clips, ("policy", "expert"), strict=True)
     ]
     suffix = path.suffix.lower()
+    path.parent.mkdir(parents=True, exist_ok=True)
     iio.imwrite(path.resolve(), np.concatenate(panels, axis=2), extension=suffix, **_OPTIONS[suffix])
 
 

@@ -57,7 +57,7 @@ def _check_drawable(demos: Demos, simulator: MjxSimulator, size: int) -> None:
 def expert_images(demos: Demos, config: ConfigDict, simulator: MjxSimulator) -> ExpertImages:
     """An observation ending at every stored moment, its images as far apart as the agent's."""
     if demos.qpos is None:
-        images = np.asarray(to_grey(demos.rows("frames"))) if config.grey else demos.rows("frames")
+        images = to_grey(demos.rows("frames")) if config.grey else demos.rows("frames")
     else:
         assert simulator.camera is not None
         images = simulator.draw_all(demos.rows("qpos"), simulator.camera)

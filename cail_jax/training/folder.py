@@ -60,7 +60,9 @@ def read_config(folder: Path) -> ConfigDict:
         stored = dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError) as error:
         raise UserError(f"{path} is not a JSON object ({error}); restore it from a copy") from None
-    if (version := stored.pop("version", None)) != VERSION:
+    if "version" not in stored:
+        raise UserError(f"{path} has no 'version', so it is not a run's; give the --out of `cail-jax train`")
+    if (version := stored.pop("version")) != VERSION:
         raise UserError(
             f"{path} has format version {version}, but this release reads {VERSION}; upgrade cail-jax"
         )

@@ -122,6 +122,6 @@ def _devices(config: ConfigDict, *, halves: bool) -> Devices:
         if config[name] % multiple:
             raise UserError(
                 f"{name} {config[name]} does not divide among {count} device(s){reason}; "
-                f"set --config.{name} to a multiple of {multiple}"
+                f"set --config.{name} to a multiple of {multiple}, or change --config.num_devices"
             )
     return Devices(count)

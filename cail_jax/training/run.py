@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
+from cail_jax.data.demos import Demos, load_demos, save_demos
 from cail_jax.envs.mjx import MjxSimulator
 from cail_jax.envs.tasks import get_task
 from cail_jax.envs.vector import VectorEnv
@@ -94,7 +94,7 @@ def evaluate(run: Path, episodes: int | None, video: Path | None) -> dict[str, A
     policy, env_frames = load_policy(run, like)
     played = Evaluator(env, agent, episodes or config.eval_episodes, policy)(policy, config.seed)
     if video:
-        demos = load_demos(config.task) if config.task in shipped_tasks() else None
+        demos = load_demos(config.task)
         write_video(video, simulator, played.physics.qpos[0], config.action_repeat, demos)
     returns = played.returns
     return {name: config[name] for name in ("method", "task", "backend", "renderer")} | {
@@ -131,5 +131,9 @@ def _summary(config: ConfigDict, report: Report, loop: Loop) -> dict[str, Any]:
 
 
 def _expert_return(demos: Demos) -> dict[str, float]:
-    returns = demos.returns()
-    return {} if returns is None else {"expert_return": returns.mean()}
+    """The mean over whole episodes, which alone compare with a policy's return."""
+    returns, whole = (
+        demos.returns(),
+        demos.length * demos.action_repeat == get_task(demos.task).episode_frames,
+    )
+    return {"expert_return": returns[whole].mean()} if returns is not None and whole.any() else {}
