@@ -30,7 +30,7 @@ def test_the_readmes_example_runs():
 
 
 def test_the_manual_gives_every_field_its_values():
-    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| (\S*) ?\|", page("docs/config.md"), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ([^ |]*) ?\|", page("docs/config.md"), re.MULTILINE)
     paper = {name: checked_value(name, value) for name, value, _ in rows}
     flags = {"method", "task", "preset", "seed", "demos"}
     assert paper == {name: value for name, value in DEFAULTS.items() if name not in flags}
