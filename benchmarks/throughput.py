@@ -1,9 +1,9 @@
 """Frames per second of the physics, the camera, one update and the whole loop, with compile time apart.
 
-    python benchmarks/throughput.py --preset paper [--method cail] [--seconds 10] [FIELD=VALUE ...]
+    python benchmarks/throughput.py --preset paper [--method cail] [--task T] [--seconds 10] [FIELD=VALUE ...]
 
 An update's frames per second are those that it would allow at the preset's update ratio if all else were
-free. Run it on an otherwise idle machine.
+free. With the dm_control backend, OpenGL's time counts as physics. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -17,13 +17,13 @@ import jax
 import numpy as np
 
 from cail_jax.configs.build import make_config
-from cail_jax.configs.presets import DEFAULTS, PRESETS
+from cail_jax.configs.presets import DEFAULTS, PRESETS, task_settings
 from cail_jax.data.demos import load_demos
 from cail_jax.methods import METHODS
 from cail_jax.parallel import compile_for
+from cail_jax.training.assemble import make_learner, make_world
 from cail_jax.training.demonstrations import expert_images
-from cail_jax.training.learner import Learner
-from cail_jax.training.run import make_simulator
+from cail_jax.training.host_learner import HostLearner
 
 ROUNDS = 5
 
@@ -31,9 +31,9 @@ ROUNDS = 5
 class Stage:
     """A compiled function from (state, expert) to (state, anything), and its timings."""
 
-    def __init__(self, program, frames, state, expert):
+    def __init__(self, build, frames):
         started = time.perf_counter()
-        self.program, self.frames, self.seconds = compile_for(program, state, expert), frames, []
+        self.program, self.frames, self.seconds = build(), frames, []
         self.compile_s = time.perf_counter() - started
 
     def time(self, state, expert, seconds):
@@ -50,11 +50,9 @@ class Stage:
         return {"frames_per_s": self.frames / median, **timing, "compile_s": self.compile_s}
 
 
-def measure(config, seconds):
-    simulator = make_simulator(config)
-    learner = Learner(config, simulator)
-    devices, frames = learner.devices, learner.iteration_frames
-    updates = config.updates_per_agent_step * config.num_envs
+def on_device(learner, state, expert):
+    """Builders of the physics, the camera, and the two with the policy and replay."""
+    simulator = learner.env.simulator
 
     def physics(state, _):
         key, action_key = jax.random.split(state.key)
@@ -67,16 +65,40 @@ def measure(config, seconds):
     def camera(state, _):
         return state, jax.vmap(simulator.observe)(state.env.physics)
 
-    state = learner.start()
-    expert = devices.replicate(expert_images(load_demos(config.task), config, simulator))
-    parts = {
-        "physics": (physics, frames),
-        "camera": (camera, frames),
-        "collect": (lambda state, _: learner.collect(state), frames),
-        "update": (learner.update, frames / updates),
+    parts = {"physics": physics, "camera": camera, "collect": lambda state, _: learner.collect(state)}
+    return {name: builder(learner, part, state, expert) for name, part in parts.items()}
+
+
+def on_host(learner, state, expert):
+    rng, shape = np.random.default_rng(0), (learner.config.num_envs, learner.action_dim)
+
+    def physics(state, _):
+        return state, learner.physics.step(rng.uniform(-1, 1, shape)).ended
+
+    def camera(state, _):
+        return state, learner.env.begin(state.env.physics).observation[:, -1]
+
+    return {
+        "physics": lambda: physics,
+        "camera": builder(learner, camera, state, expert),
+        "collect": lambda: learner.compile_collect(state),
     }
-    stages = {name: Stage(devices.map(f, donate=(0,)), n, state, expert) for name, (f, n) in parts.items()}
-    stages["loop"] = Stage(learner.iterate, frames, state, expert)
+
+
+def builder(learner, function, state, expert):
+    return lambda: compile_for(learner.devices.map(function, donate=(0,)), state, expert)
+
+
+def measure(learner, expert, seconds):
+    frames, updates = (
+        learner.iteration_frames,
+        learner.config.updates_per_agent_step * learner.config.num_envs,
+    )
+    state, expert = learner.start(), learner.devices.replicate(expert)
+    parts = (on_host if isinstance(learner, HostLearner) else on_device)(learner, state, expert)
+    stages = {name: Stage(build, frames) for name, build in parts.items()}
+    stages["update"] = Stage(builder(learner, learner.update, state, expert), frames / updates)
+    stages["loop"] = Stage(lambda: learner.compile(state, expert), frames)
     # Stages take turns, so that a machine's drift touches all alike. The first round only warms up.
     for round_ in range(1 + ROUNDS):
         for stage in stages.values():
@@ -92,19 +114,23 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--preset", choices=PRESETS, default="quick")
     parser.add_argument("--method", choices=METHODS, default=DEFAULTS["method"])
+    parser.add_argument("--task", default=DEFAULTS["task"])
     parser.add_argument("--seconds", type=float, default=10, help="least time for each stage")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     parser.add_argument("settings", nargs="*", metavar="FIELD=VALUE", help="config fields")
     args = parser.parse_args(argv)
     settings = dict(setting.partition("=")[::2] for setting in args.settings)
-    layers = PRESETS[args.preset], METHODS[args.method].settings, {"warmup_frames": 0}, settings
+    layers = PRESETS[args.preset], task_settings(args.preset, args.task), METHODS[args.method].settings
+    config = make_config(*layers, {"warmup_frames": 0, "method": args.method, "task": args.task}, settings)
+    world = make_world(config)
+    learner = make_learner(config, world)
     report = {
-        "run": " ".join([args.method, args.preset, *args.settings]),
+        "run": " ".join([args.method, args.task, args.preset, config.backend, *args.settings]),
         "hardware": f"{jax.local_device_count()} x {jax.devices()[0].device_kind}, {os.cpu_count()} cores",
         "software": f"Python {platform.python_version()}, jax {jax.__version__}",
     }
     print(*report.values(), sep="; ")
-    report |= measure(make_config(*layers, {"method": args.method}), args.seconds)
+    report |= measure(learner, expert_images(load_demos(config.task), config, world), args.seconds)
     print("\n| stage | frames/s | ms a call (range) | compile, s |\n|---|--:|--:|--:|")
     for name, stage in report["stages"].items():
         timing = "{ms:,.1f} ({ms_min:,.1f} to {ms_max:,.1f})".format(**stage)

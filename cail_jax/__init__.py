@@ -1,6 +1,7 @@
 """Imitation learning from pixels in JAX.
 
-The public interface is the `cail-jax` command and `cail_jax.losses`. Every other module is internal.
+The public interface is the `cail-jax` command, `cail_jax.losses` and `cail_jax.tasks`. Every other module is
+internal.
 """
 
 __all__: list[str] = []

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from cail_jax.configs.build import CHOICES, checked_value, make_config
-from cail_jax.configs.presets import DEFAULTS, EXPERT, PRESETS
+from cail_jax.configs.presets import DEFAULTS, EXPERT, PRESETS, task_settings
 from cail_jax.data.demos import load_demos, save_demos, shipped_tasks
-from cail_jax.envs.tasks import TASKS, get_task
+from cail_jax.envs.catalog import is_file, locate, open_world, short_name
+from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS, get_method
+from cail_jax.render.camera import Camera
 from cail_jax.types import UserError, lookup
 
 __all__ = ["main"]
@@ -60,13 +62,15 @@ def _parser() -> argparse.ArgumentParser:
         commands, "expert", _expert, "train an expert from states and record demonstrations", _SETTINGS
     )
     for command in (train, expert):
-        command.add_argument("--task", required=True, help=", ".join(TASKS))
+        command.add_argument(
+            "--task", required=True, help=f"{', '.join(TASKS)}; or MODEL.xml, TASK.py or brax:NAME"
+        )
         command.add_argument("--seed", default=DEFAULTS["seed"], metavar="N")
         command.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
 
     evaluate = add(commands, "eval", _eval, "evaluate a run's latest checkpoint")
     evaluate.add_argument("run", type=Path, metavar="RUN")
-    evaluate.add_argument("--backend", choices=CHOICES["backend"])
+    evaluate.add_argument("--backend", choices=CHOICES["backend"], help="default: the run's")
     evaluate.add_argument("--episodes", metavar="N", help="default: the run's eval_episodes")
     evaluate.add_argument(
         "--video", type=Path, metavar="FILE", help="a new .mp4 or .gif of the first episode"
@@ -78,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (info, convert):
         command.add_argument("source", metavar="SRC", help=_SOURCE)
     convert.add_argument("destination", type=Path, metavar="DST.npz")
-    convert.add_argument("--task", help="the task's name to record, if the file's is another")
+    convert.add_argument("--task", help="the task to draw and to name, if not the one that the file names")
     convert.add_argument("--pixels", action="store_true", help="draw the stored states into `frames`")
     convert.add_argument(
         "--size", metavar="N", help=f"side of the images (default: {DEFAULTS['image_size']})"
@@ -107,10 +111,14 @@ def _take_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
 
 
 def _train(args: argparse.Namespace) -> None:
-    get_task(args.task)
+    args.task = locate(args.task)
     preset, method = lookup("preset", args.preset, PRESETS), get_method(args.method)
     config = make_config(
-        preset, method.settings, args.settings, {name: getattr(args, name) for name in _OWN_FLAGS}
+        preset,
+        task_settings(args.preset, args.task),
+        method.settings,
+        args.settings,
+        {name: getattr(args, name) for name in _OWN_FLAGS},
     )
     from cail_jax.training.run import train
 
@@ -120,17 +128,16 @@ def _train(args: argparse.Namespace) -> None:
             "cail-jax: warning: the policy is untrained; total_frames must pass warmup_frames",
             file=sys.stderr,
         )
-    expert = f"{summary['expert_return']:.1f}" if "expert_return" in summary else "unknown"
     print("{env_frames:,} frames in {wall_s:.0f} s, at {frames_per_s:,.0f} frames/s".format(**summary))
-    print(f"learning curve: {args.out / 'learning_curve.png'}\nvideo: {args.out / 'video.mp4'}")
-    print(f"return {summary['eval_return']:.1f}, expert {expert}")
+    for title, name in [("learning curve", "learning_curve.png"), ("video", "video.mp4")]:
+        if (args.out / name).exists():
+            print(f"{title}: {args.out / name}")
+    print(f"return {_text(summary['eval_return'])}, expert {_text(summary.get('expert_return'))}")
 
 
 def _expert(args: argparse.Namespace) -> None:
-    get_task(args.task)
-    config = make_config(
-        EXPERT, args.settings, {"method": "drqv2", "preset": "expert", "task": args.task, "seed": args.seed}
-    )
+    flags = {"method": "drqv2", "preset": "expert", "task": locate(args.task), "seed": args.seed}
+    config = make_config(EXPERT, task_settings("expert", args.task), args.settings, flags)
     from cail_jax.training.run import train_expert
 
     train_expert(config, args.out)
@@ -139,10 +146,12 @@ def _expert(args: argparse.Namespace) -> None:
 
 
 def _eval(args: argparse.Namespace) -> None:
-    episodes = None if args.episodes is None else checked_value("eval_episodes", args.episodes, "--episodes")
+    changes = {name: value for name in ("backend", "renderer") if (value := getattr(args, name))}
+    if args.episodes is not None:
+        changes["eval_episodes"] = checked_value("eval_episodes", args.episodes, "--episodes")
     from cail_jax.training.run import evaluate
 
-    _show(evaluate(args.run, episodes, args.video), args.json)
+    _show(evaluate(args.run, changes, args.video), args.json)
 
 
 def _demos_info(args: argparse.Namespace) -> None:
@@ -171,14 +180,17 @@ def _demos_convert(args: argparse.Namespace) -> None:
     if not args.pixels and (args.size or args.renderer):
         raise UserError("--size and --renderer say how to draw; add --pixels")
     demos = load_demos(args.source)
+    task = locate(args.task) if args.task else demos.task
     if args.task:
-        get_task(args.task)
-        demos = dataclasses.replace(demos, task=args.task)
+        demos = dataclasses.replace(demos, task=short_name(task))
     if args.pixels:
+        # A name inside a file is never followed to a path: a task file is code.
+        if not args.task and (is_file(task) or not (task in TASKS or task.startswith("brax:"))):
+            raise UserError(f"{task!r} is not a built-in task; say what to draw with --task")
         size = checked_value("image_size", args.size or DEFAULTS["image_size"], "--size")
         from cail_jax.training.demonstrations import with_frames
 
-        demos = with_frames(demos, size)
+        demos = with_frames(demos, open_world(task, Camera(size), args.renderer or DEFAULTS["renderer"]))
     save_demos(demos, args.destination)
     print(f"wrote {args.destination}")
 
@@ -201,9 +213,10 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
         return
     for name, value in facts.items():
         if name != "returns":
-            text = (
-                f"{value:.1f}"
-                if isinstance(value, float)
-                else json.dumps(value, ensure_ascii=False).strip('"')
-            )
-            print(f"{name}: {text}")
+            print(f"{name}: {_text(value)}")
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return "unknown"
+    return f"{value:.1f}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False).strip('"')

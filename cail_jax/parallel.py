@@ -40,6 +40,10 @@ class Devices:
         copies = jax.tree.map(lambda x: np.broadcast_to(x, (self.count, *np.shape(x))), tree)
         return self.map(lambda x: x)(copies) if jax.tree.leaves(tree) else tree
 
+    def split(self, tree: PyTree) -> PyTree:
+        """Deals the rows of host arrays out to the devices, as arguments for `map`."""
+        return jax.tree.map(lambda x: x.reshape(self.count, -1, *x.shape[1:]), tree)
+
     def first(self, tree: PyTree) -> PyTree:
         """Fetches the first device's part of a result of `map` to the host."""
         return jax.tree.map(lambda x: np.array(x)[0], tree)

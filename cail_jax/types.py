@@ -35,9 +35,21 @@ class Transition(NamedTuple):
     reward: Array
     next_observation: Array
     """What the action led to, also when that ended the episode."""
-    truncated: Array
+    ended: Array
+    """At the time limit, or for either reason below."""
     first_image: Array
-    """Where `truncated`, the start of the next episode; elsewhere meaningless."""
+    """Where `ended`, the start of the next episode; elsewhere meaningless."""
+    terminated: Array
+    diverged: Array
+
+
+class Ending(NamedTuple):
+    """Why an episode stops before its time limit."""
+
+    terminated: Array
+    """By the task's own rule, after which nothing more is earned."""
+    diverged: Array
+    """The physics blew up, so the step that led here is void."""
 
 
 class Batch(NamedTuple):
@@ -53,6 +65,8 @@ class Batch(NamedTuple):
     """(n, B): gamma^j for step j."""
     discount: Array
     """(B,): gamma^(steps in the stretch), the weight of the value at its end."""
+    terminated: Array
+    """(B,): whether the task ended the episode there."""
 
 
 class ExpertImages(NamedTuple):
@@ -85,6 +99,8 @@ class Simulator(Protocol):
 
     def observe(self, physics: PyTree) -> Array:
         """Returns the image."""
+
+    def ending(self, physics: PyTree) -> Ending: ...
 
 
 class Agent(Protocol):

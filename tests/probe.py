@@ -9,9 +9,9 @@ import numpy as np
 from cail_jax.configs.build import make_config
 from cail_jax.configs.presets import PRESETS
 from cail_jax.methods import get_method
-from cail_jax.training.learner import Learner
+from cail_jax.training.learner import DeviceLearner
 from cail_jax.training.loop import Loop
-from cail_jax.types import ExpertImages
+from cail_jax.types import Ending, ExpertImages
 
 SIZE, GOAL, SPEED, FRAMES = 12, 0.4, 0.25, 20
 SETTINGS = {
@@ -60,6 +60,9 @@ class Probe:
         bar = 255 * jnp.exp(-(((jnp.linspace(-1.3, 1.3, SIZE) - x) / 0.25) ** 2))
         return jnp.broadcast_to(bar[None, :, None], (SIZE, SIZE, 1)).astype(jnp.uint8)
 
+    def ending(self, x):
+        return Ending(terminated=jnp.bool_(False), diverged=jnp.isnan(x))
+
 
 def probe_config(method="cail", preset="quick", **settings):
     return make_config(PRESETS[preset], get_method(method).settings, SETTINGS, {"method": method}, settings)
@@ -77,4 +80,4 @@ def probe_expert():
 
 def train_on_probe(config, simulator=None):
     """Every report of a run of the real learner."""
-    return list(Loop(Learner(config, simulator or Probe()), probe_expert(), time.monotonic()))
+    return list(Loop(DeviceLearner(config, simulator or Probe()), probe_expert(), time.monotonic()))

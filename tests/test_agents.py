@@ -24,6 +24,7 @@ BATCH = Batch(
     rewards=_rng.normal(size=(3, ROWS)).astype(np.float32),
     weights=np.float32([[1], [0.5], [0.25]]).repeat(ROWS, 1),
     discount=np.full(ROWS, 0.125, np.float32),
+    terminated=np.arange(ROWS) % 4 == 0,
 )
 EXPERT = jax.tree.map(jnp.asarray, probe_expert())
 
@@ -57,8 +58,10 @@ def test_the_td_loss_trains_critics_and_encoder_and_the_actor_loss_the_actor_alo
     assert changed(state.ddpg, after) == {"actor", "actor_moments"}
 
 
-def test_an_update_has_the_n_step_target_and_moves_the_target_critics_by_the_ema():
-    agent, state = make_agent("drqv2", shift_pad=0, noise_clip=0, learning_rate=0.1), start("drqv2")
+@pytest.mark.parametrize("pessimism", [1, 0.25])
+def test_an_update_has_the_n_step_target_and_moves_the_target_critics_by_the_ema(pessimism):
+    agent = make_agent("drqv2", shift_pad=0, noise_clip=0, learning_rate=0.1, pessimism=pessimism)
+    state = start("drqv2")
     state = state._replace(target_critics=jax.tree.map(lambda x: 1.5 * x, state.critics))
     after, metrics = jax.jit(agent.update)(state, KEY, BATCH, None, CLOCK)
 
@@ -68,13 +71,25 @@ def test_an_update_has_the_n_step_target_and_moves_the_target_critics_by_the_ema
         )
 
     last = BATCH.next_observations[2]
-    value = q(state.target_critics, last, agent.act(agent.policy(state), last)).min(axis=0)
+    next_q = q(state.target_critics, last, agent.act(agent.policy(state), last))
+    value = (pessimism * next_q.min(axis=0) + (1 - pessimism) * next_q.mean(axis=0)) * ~BATCH.terminated
     target = BATCH.rewards[0] + BATCH.rewards[1] / 2 + BATCH.rewards[2] / 4 + value / 8
     errors = q(state.critics, BATCH.observation, BATCH.action) - target
     assert metrics["critic_loss"] == pytest.approx((errors**2).sum() / ROWS, rel=1e-4)
     trees = state.target_critics, after.critics, after.target_critics
     for old, online, new in zip(*map(jax.tree.leaves, trees), strict=True):
         np.testing.assert_allclose(new, 0.99 * old + 0.01 * online, atol=1e-6)
+
+
+def test_states_are_standardised_by_the_batches_seen_so_far():
+    agent, rng = make_agent("drqv2", observation="state", shift_pad=0), np.random.default_rng(0)
+    seen = np.float32(rng.normal([100, 0], [0.1, 50], (3, ROWS, 1, 2)))
+    state, update = agent.init(KEY, seen[0]), jax.jit(agent.update)
+    for updates, rows in enumerate(seen):
+        batch = BATCH._replace(observation=rows, next_observations=(rows,) * 3)
+        state, _ = update(state, KEY, batch, None, CLOCK._replace(updates=np.int32(updates)))
+    scaled = agent.encoder.features(state.encoder, seen.reshape(-1, 1, 2))
+    np.testing.assert_allclose([scaled.mean(axis=0), scaled.std(axis=0)], [[0, 0], [1, 1]], atol=0.1)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +162,7 @@ def test_reward_switches():
     standard = (logits - np.mean(logits)) / np.std(logits)
     check(standard / 2, reward_form="logit", reward_standardize=True, reward_scale=0.5)
 
-    step = Transition(BATCH.action, np.ones(ROWS), _observations[1], None, None)
+    step = Transition(BATCH.action, np.ones(ROWS), _observations[1], None, None, None, None)
     stored = make_agent(reward_form="logit", reward_timing="collect").reward_to_store(state, step)
     np.testing.assert_allclose(stored, logits[0], atol=1e-5)
     assert not agent.reward_to_store(state, step).any()

@@ -1,22 +1,24 @@
 """The ray caster against MuJoCo's own rays and, where there is OSMesa, against OpenGL."""
 
-import os
-
+import imageio.v3 as iio
 import jax
 import mujoco
 import numpy as np
 import pytest
-from dm_control import suite
+import reference
+from conftest import needs_opengl
 
-from cail_jax.envs.mjx import MjxSimulator, load_model
-from cail_jax.envs.tasks import get_task
-from cail_jax.render.raycast import Camera, render, to_grey
+from benchmarks.cameras import SCENES, body_pixels, mean_psnr, played_states
+from cail_jax.envs.catalog import open_world
+from cail_jax.envs.host import FedEnv, HostPhysics
+from cail_jax.envs.mjx import MjxSimulator
+from cail_jax.envs.studio import Studio
+from cail_jax.render.camera import Camera, to_grey
+from cail_jax.render.raycast import render
 from cail_jax.render.scene import Scene
 from cail_jax.render.shapes import MISS, SHAPES
 from cail_jax.render.vectors import Vec
 from cail_jax.types import UserError
-
-SCENES = ["cartpole_swingup", "finger_spin", "cheetah_run", "hopper_hop", "walker_walk", "quadruped_run"]
 
 
 def draw(model, data, camera, camera_id=0):
@@ -32,8 +34,7 @@ def placed(xml):
 
 
 def played(name):
-    env = suite.load(*name.split("_"), task_kwargs={"random": 0})
-    env.reset()
+    env = reference.load(name)
     for _ in range(40):
         env.step(np.ones(env.action_spec().shape) / 2)
     return env.physics.model.ptr, env.physics.data.ptr, 2 if name.startswith("quadruped") else 0
@@ -66,7 +67,7 @@ def test_the_body_is_where_mujocos_rays_find_it(name):
     moves = model.geom_bodyid > 0
     model.geom_matid[:], model.geom_rgba[:], model.site_rgba[:] = -1, (0, 0, 1, 1), 0
     model.geom_rgba[moves] = 1, 0, 0, 1
-    image = draw(model, data, Camera(64, supersample=1), camera).astype(int)
+    image = draw(model, data, Camera(64, supersample=1, reflections=False), camera).astype(int)
 
     across = np.tan(np.radians(model.cam_fovy[camera]) / 2) * np.linspace(-63 / 64, 63 / 64, 64)
     geom, groups, expected = np.zeros(1, np.int32), np.uint8([1, 1, 1, 0, 0, 0]), np.zeros((64, 64), bool)
@@ -77,16 +78,43 @@ def test_the_body_is_where_mujocos_rays_find_it(name):
     assert expected.sum() > 30 and ((image[..., 0] > image[..., 2] + 30) != expected).sum() <= 2
 
 
-@pytest.mark.skipif(os.environ["MUJOCO_GL"] != "osmesa", reason="needs OSMesa")
-@pytest.mark.parametrize(("name", "least_db"), list(zip(SCENES, [32, 26, 30, 30, 28, 25], strict=True)))
-def test_the_picture_is_close_to_opengls(name, least_db):
-    model, data, camera = played(name)
-    with mujoco.Renderer(model, 84, 84) as opengl:
-        options = mujoco.MjvOption()
-        options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
-        opengl.update_scene(data, camera, options)
-        error = opengl.render().astype(float) - draw(model, data, Camera(84), camera)
-    assert 10 * np.log10(255**2 / np.mean(error**2)) > least_db
+@needs_opengl
+@pytest.mark.parametrize("name", SCENES)
+def test_the_ray_caster_is_close_to_opengl_and_opengl_is_dm_controls(name):
+    worlds = [open_world(name, Camera(84), renderer) for renderer in ("raycast", "opengl")]
+    qpos, env = played_states(name, 16), reference.load(name)
+    ours, theirs = (world.viewer.draw_all(qpos) for world in worlds)
+    assert mean_psnr(ours, theirs) >= 36
+    assert mean_psnr(ours, theirs, body_pixels(worlds[0], qpos)) >= 24
+    with env.physics.reset_context():
+        env.physics.data.qpos[:] = qpos[-1]
+    np.testing.assert_array_equal(theirs[-1], env.physics.render(84, 84, 2 if "quadruped" in name else 0))
+    env.physics.free()
+
+
+@needs_opengl
+@pytest.mark.parametrize(
+    ("camera", "settings"),
+    [
+        ("", {}),
+        ('<camera pos="2 -2 1" mode="targetbody" target="ball"/>', {"shadows": False}),
+        ('<camera pos="-1 2 .2" mode="targetbody" target="ball" fovy="90"/>', {"reflections": False}),
+    ],
+)
+def test_other_cameras_and_the_switches_match_opengl(camera, settings):
+    model, data = placed(f"""<asset>
+        <texture type="skybox" builtin="gradient" rgb1=".8 .6 .4" rgb2="0 0 .3" width="256"/>
+        <texture name="t" type="2d" builtin="checker" rgb1=".2 .3 .4" rgb2=".5 .5 .5" width="64" height="64"/>
+        <material name="floor" texture="t" texrepeat="3 2" reflectance=".5"/></asset>
+        <worldbody>{camera}<light pos="1 0 3"/><geom type="plane" size="2 1.5 .1" material="floor"/>
+        <site type="box" size=".2 .1 .3" pos=".7 0 .3" rgba="0 1 0 1"/>
+        <body name="ball" pos="0 0 .6"><freejoint/><geom size=".4" rgba="1 .2 .2 1"/></body></worldbody>""")
+    ours, theirs, plain = (
+        Studio(model, None, renderer, 1).viewer(Camera(64, **switches)).draw_all(data.qpos[None])
+        for renderer, switches in [("raycast", settings), ("opengl", settings), ("opengl", {})]
+    )
+    assert mean_psnr(ours, theirs) > 32
+    assert not settings or mean_psnr(ours, plain) < mean_psnr(ours, theirs)
 
 
 @pytest.mark.parametrize("mode", ["fixed", "track", "trackcom", "targetbody", "targetbodycom"])
@@ -111,23 +139,36 @@ def test_lighting_and_shadow_match_the_closed_form():
     shaded, plain = (draw(model, data, Camera(9, shadows=shadows)) for shadows in (True, False))
     lit = 255 * np.array([1, 0.5, 0]) * (0.2 + 0.8 * 0.5**0.5)
     np.testing.assert_allclose([shaded[0, 0], plain[4, 4]], [lit, lit], atol=1)
-    np.testing.assert_allclose(shaded[4, 4], 255 * np.array([1, 0.5, 0]) * 0.2, atol=1)
+    assert not shaded[4, 4].any(), "a shadow also takes away its light's ambient part"
     np.testing.assert_allclose(to_grey(shaded)[..., 0], shaded @ (0.299, 0.587, 0.114), atol=1)
 
 
-def test_a_mesh_is_refused_by_name():
-    model, _ = placed("""<asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset>
-        <worldbody><camera/><geom name="rock" type="mesh" mesh="m"/></worldbody>""")
-    with pytest.raises(UserError, match="'rock', a mesh"):
+@pytest.mark.parametrize(
+    ("geom", "message"),
+    [
+        ('type="mesh" mesh="m"', "the mesh 'rock'"),
+        ('type="hfield" hfield="h"', "the height field 'rock'"),
+        ('size="1" material="photo"', "the image texture 'photo' on 'rock'"),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused_by_name(tmp_path, geom, message):
+    iio.imwrite(tmp_path / "a.png", np.zeros((4, 4, 3), np.uint8))
+    model, _ = placed(f"""<asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/>
+        <hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/>
+        <texture name="photo" type="2d" file="{tmp_path}/a.png"/><material name="photo" texture="photo"/></asset>
+        <worldbody><camera/><geom name="rock" {geom}/></worldbody>""")
+    with pytest.raises(UserError, match=f"{message}; use renderer=opengl"):
         Scene(model, 0)
 
 
-def test_the_simulator_shows_its_present_state():
-    simulator, model = MjxSimulator(get_task("cartpole_swingup"), Camera(42)), load_model("cartpole")
-    data = mujoco.MjData(model)
-    data.qpos = 0.7, 1.0
-    mujoco.mj_forward(model, data)
-    physics = simulator.reset(jax.random.key(0))._replace(qpos=np.float32(data.qpos))
-    expected = draw(model, data, Camera(42)).astype(int)
-    for image in (jax.jit(simulator.observe)(physics), simulator.draw_all(data.qpos[None], Camera(42))[0]):
-        assert np.abs(image - expected).max() <= 1
+@pytest.mark.parametrize("renderer", ["raycast", pytest.param("opengl", marks=needs_opengl)])
+def test_both_backends_show_the_present_state_as_demonstrations_are_drawn(renderer):
+    world, key = open_world("walker_walk", Camera(42, grey=True), renderer), jax.random.key(0)
+    physics, env, simulator = HostPhysics(world, 2, key, [0, 499]), FedEnv(world, 2, 1), MjxSimulator(world)
+    state = jax.jit(env.begin)(physics.first)
+    state, _ = jax.jit(env.step)(state, physics.step(np.ones((2, 6), np.float32)))
+    qpos = np.float32([data.qpos for data in physics.datas])
+    on_device = jax.vmap(simulator.reset)(jax.random.split(key))._replace(qpos=qpos)
+    expected = world.viewer.draw_all(qpos).astype(int)
+    for images in (state.observation[:, 0], jax.jit(jax.vmap(simulator.observe))(on_device)):
+        assert images.shape == (2, 42, 42, 1) and np.mean(np.abs(images - expected) > 1) < 0.002

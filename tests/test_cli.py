@@ -68,7 +68,7 @@ def test_train_prints_nothing_but_its_own_words(trained):
         line
         for line in result.stderr.splitlines()
         if line and "frames" not in line and "compiling" not in line
-    ] == []
+    ] == ["backend dm_control, the default on a CPU"]
 
 
 def test_imitation_reads_neither_rewards_nor_the_experts_actions(trained, tmp_path, monkeypatch):
@@ -76,7 +76,7 @@ def test_imitation_reads_neither_rewards_nor_the_experts_actions(trained, tmp_pa
     noise = {name: rng.uniform(-1, 1, getattr(demos, name).shape) for name in ("action", "reward", "qvel")}
     save_demos(dataclasses.replace(demos, **noise), tmp_path / "corrupt.npz")
     monkeypatch.setitem(
-        TASKS, TASK, dataclasses.replace(TASKS[TASK], reward=lambda data: -1 - data.qvel[0] ** 2)
+        TASKS, TASK, dataclasses.replace(TASKS[TASK], reward=lambda model, data: -1 - data.qvel[0] ** 2)
     )
     assert (
         main([*TRAIN, *SHORT, "--demos", str(tmp_path / "corrupt.npz"), "--out", str(tmp_path / "run")]) == 0
@@ -92,7 +92,7 @@ def test_imitation_reads_neither_rewards_nor_the_experts_actions(trained, tmp_pa
 
 def test_eval_of_a_moved_run_repeats_its_final_return(trained, tmp_path, capsys):
     run = shutil.copytree(trained[0], tmp_path / "moved")
-    assert main(["eval", str(run), "--json", "--backend", "mjx", "--video", str(tmp_path / "new/a.GIF")]) == 0
+    assert main(["eval", str(run), "--json", "--video", str(tmp_path / "new/a.GIF")]) == 0
     assert last_json(capsys)["return_mean"] == pytest.approx(
         json.loads((run / "summary.json").read_text())["eval_return"]
     )
@@ -182,6 +182,10 @@ def test_list(capsys):
         ("--demos ~nobody-here/a.npz", "no demonstrations at"),
         ("--demos nowhere", "no demonstrations at 'nowhere'"),
         (f"--method drqv2 --demos {TASK}", "uses no demonstrations"),
+        ("--task nowhere/model.xml", "no task file at nowhere/model.xml"),
+        ("--task brax:hoper", "Did you mean hopper?"),
+        ("--task walker_walk --demos walker_run", "demos convert"),
+        ("--config.backend=brax", "not a Brax environment"),
         ("--config.batchsize=8", "Did you mean batch_size?"),
         ("--config.seed=1", "use --seed"),
         ("--config.batch_size=66 --config.num_devices=4", "multiple of 8"),

@@ -10,8 +10,8 @@ from cail_jax.configs.build import make_config
 from cail_jax.configs.presets import PRESETS
 from cail_jax.data import demos as demos_module
 from cail_jax.data.demos import load_demos, save_demos
-from cail_jax.training.demonstrations import check_fit, expert_images, with_frames
-from cail_jax.training.run import _expert_return, make_simulator
+from cail_jax.training.assemble import make_world
+from cail_jax.training.demonstrations import check_fit, expert_images, expert_return, with_frames
 from cail_jax.types import UserError
 
 
@@ -78,8 +78,9 @@ def test_a_wrong_file_is_named_with_its_fault(tmp_path, changes, message):
 
 
 def test_only_whole_episodes_count_toward_the_experts_return(tmp_path):
-    assert _expert_return(read(tmp_path)) == {}
-    assert _expert_return(read(tmp_path, action_repeat=250)) == {"expert_return": 4}
+    world = make_world(make_config())
+    assert expert_return(read(tmp_path), world) == {}
+    assert expert_return(read(tmp_path, action_repeat=250), world) == {"expert_return": 4}
 
 
 def test_the_size_limit(tmp_path, monkeypatch):
@@ -107,10 +108,10 @@ def test_a_damaged_file_is_refused_or_unharmed(tmp_path_factory, save, place, by
 
 def test_expert_observations_are_spaced_like_the_agents_and_equal_from_states_or_frames(tmp_path):
     config, demos = make_config(PRESETS["quick"], {"action_repeat": 4}), read(tmp_path)
-    simulator, drawn = make_simulator(config), with_frames(demos, config.image_size)
+    world, drawn = make_world(config), with_frames(demos, make_world(make_config({"image_size": 42})))
     pixels_only = dataclasses.replace(drawn, qpos=None)
-    check_fit(pixels_only, config, simulator)
-    from_states, from_frames = (expert_images(source, config, simulator) for source in (demos, pixels_only))
+    check_fit(pixels_only, config, world)
+    from_states, from_frames = (expert_images(source, config, world) for source in (demos, pixels_only))
     np.testing.assert_equal(from_states, from_frames)
     first, second = [[0, 0, 0], [0, 0, 1], [0, 0, 2], [0, 1, 3], [0, 2, 4]], [[5, 5, 5], [5, 5, 6], [5, 5, 7]]
     assert from_states.stacks.tolist() == first + second
@@ -127,7 +128,7 @@ def only_frames(size, renderer):
         ({"task": "walker_walk"}, {}, "walker_walk"),
         ({"action_repeat": 4}, {}, "no multiple"),
         ({"qpos": np.zeros((2, 5, 5))}, {}, "5 columns"),
-        (only_frames(84, "opengl"), {}, "opengl"),
+        (only_frames(84, "opengl"), {}, "convert SRC DST.npz --pixels --renderer raycast"),
         (only_frames(42, "raycast"), {}, "--size 84"),
         (only_frames(84, "raycast"), {"shadows": False}, "shadows"),
     ],
@@ -135,4 +136,4 @@ def only_frames(size, renderer):
 def test_demonstrations_that_do_not_fit_the_run_are_refused(tmp_path, changes, settings, message):
     config = make_config(settings)
     with pytest.raises(UserError, match=message):
-        check_fit(read(tmp_path, **changes), config, make_simulator(config))
+        check_fit(read(tmp_path, **changes), config, make_world(config))

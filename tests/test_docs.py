@@ -12,6 +12,9 @@ from benchmarks import throughput
 from cail_jax import losses
 from cail_jax.configs.build import checked_value
 from cail_jax.configs.presets import DEFAULTS, PRESETS
+from cail_jax.training.assemble import make_world
+from cail_jax.training.host_learner import HostLearner
+from cail_jax.training.learner import DeviceLearner
 from experiments import seeds
 
 ROOT = Path(__file__).parent.parent
@@ -41,10 +44,13 @@ def test_the_manual_lists_every_public_loss():
     assert sorted(re.findall(r"^\| `(\w+)\(", page("docs/losses.md"), re.MULTILINE)) == losses.__all__
 
 
-def test_the_benchmark_times_every_stage(monkeypatch):
-    monkeypatch.setattr(throughput, "make_simulator", lambda config: probe.Probe())
-    monkeypatch.setattr(throughput, "expert_images", lambda *args: None)
-    stages = throughput.measure(probe.probe_config("drqv2", warmup_frames=0), seconds=0.01)["stages"]
+@pytest.mark.parametrize("backend", ["mjx", "dm_control"])
+def test_the_benchmark_times_every_stage(backend):
+    config = probe.probe_config("drqv2", warmup_frames=0)
+    learner = (
+        DeviceLearner(config, probe.Probe()) if backend == "mjx" else HostLearner(config, make_world(config))
+    )
+    stages = throughput.measure(learner, None, seconds=0.01)["stages"]
     frames = {name: stage["frames_per_s"] * stage["ms"] / 1000 for name, stage in stages.items()}
     assert frames == pytest.approx({"physics": 8, "camera": 8, "collect": 8, "update": 4, "loop": 8})
 

@@ -1,72 +1,23 @@
-"""Cartpole against dm_control, and the episode logic on a simulator that only counts."""
+"""Episodes: repeat, stack, time limit, termination and divergence, on the device and on the host."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from dm_control import suite
-from scipy import stats
 
-from cail_jax.data.demos import load_demos
-from cail_jax.envs.mjx import MjxSimulator, Physics
-from cail_jax.envs.tasks import get_task
+from cail_jax.envs import host
+from cail_jax.envs.host import FedEnv, HostPhysics
+from cail_jax.envs.mjx import MjxSimulator
+from cail_jax.envs.tasks import TASKS
 from cail_jax.envs.vector import VectorEnv
+from cail_jax.envs.world import World
+from cail_jax.tasks import Task
+from cail_jax.training.evaluate import Evaluator
+from cail_jax.types import Ending
 
-
-@pytest.fixture(scope="module")
-def cartpole():
-    return MjxSimulator(get_task("cartpole_swingup"), None)
-
-
-@pytest.fixture
-def reference():
-    return suite.load("cartpole", "swingup", task_kwargs={"random": 0})
-
-
-def test_cartpole_steps_rewards_and_observes_like_dm_control(cartpole, reference):
-    rng, before, actions, after = np.random.default_rng(0), [], [], []
-    data = reference.physics.data
-    reference.reset()
-    # Actions are held for long, so that the cart often runs into the ends of its rail.
-    for action in np.repeat(rng.uniform(-1, 1, (20, 1)), 50, axis=0):
-        before.append(Physics(*(np.float32(getattr(data, name)) for name in Physics._fields)))
-        step = reference.step(action)
-        actions.append(action)
-        after.append((data.qpos.copy(), step.reward, np.hstack(list(step.observation.values()))))
-    assert step.last() and len(after) == cartpole.episode_frames
-    qpos, reward, state = map(np.array, zip(*after, strict=True))
-    assert (np.abs(qpos[:, 0]) > 1.8).sum() > 50
-
-    physics, our_reward = jax.jit(jax.vmap(cartpole.step))(
-        jax.tree.map(lambda *x: np.stack(x), *before), np.array(actions)
-    )
-    np.testing.assert_allclose(physics.qpos, qpos, atol=1e-5)
-    np.testing.assert_allclose(our_reward, reward, atol=1e-5)
-    np.testing.assert_allclose(jax.jit(jax.vmap(cartpole.observe))(physics), state, atol=1e-4)
-
-
-def test_cartpole_starts_like_dm_control(cartpole, reference):
-    def theirs():
-        reference.reset()
-        return reference.physics.get_state()
-
-    physics = jax.vmap(cartpole.reset)(jax.random.split(jax.random.key(0), 2000))
-    ours = np.hstack([physics.qpos, physics.qvel])
-    assert stats.ks_2samp(ours, np.array([theirs() for _ in range(2000)])).pvalue.min() > 0.001
-    np.testing.assert_allclose(np.corrcoef(ours.T), np.eye(4), atol=0.1)
-
-
-def test_the_shipped_demonstrations_are_true_to_dm_control(reference):
-    demos, total = load_demos("cartpole_swingup"), 0.0
-    for episode in range(len(demos.length)):
-        reference.reset()
-        for t, action in enumerate(demos.action[episode]):
-            with reference.physics.reset_context():
-                reference.physics.set_state(np.hstack([demos.qpos[episode, t], demos.qvel[episode, t]]))
-            total += sum(reference.step(action).reward for _ in range(demos.action_repeat))
-            assert np.abs(reference.physics.data.qpos - demos.qpos[episode, t + 1]).max() < 1e-4
-    assert demos.length.tolist() == [500] * 10
-    assert total / 10 >= 840 and total / 10 == pytest.approx(demos.returns().mean(), abs=0.1)
+SLIDER = """<mujoco><option gravity="0 0 0" timestep="1"/><worldbody><body>
+    <joint name="x" type="slide" axis="1 0 0"/><geom size=".1" mass="1"/></body></worldbody>
+    <actuator><motor joint="x" gear="{gear}"/></actuator></mujoco>"""
 
 
 class Counter:
@@ -83,6 +34,9 @@ class Counter:
     def observe(self, value):
         return value[None]
 
+    def ending(self, value):
+        return Ending(terminated=value % 100 == 50, diverged=jnp.isnan(value))
+
 
 def test_repeat_stack_truncation_and_fresh_starts():
     env, keys = VectorEnv(Counter(), action_repeat=2, frame_stack=3), jax.random.split(jax.random.key(0), 13)
@@ -96,9 +50,92 @@ def test_repeat_stack_truncation_and_fresh_starts():
             stacks[i] = [*stacks[i][1:], value + 2]
             assert transition.reward[i] == (value + 1) + (value + 2)
             assert transition.next_observation[i, :, 0].tolist() == stacks[i]
-            assert transition.truncated[i] == (elapsed[i] == 0)
+            assert transition.ended[i] == (elapsed[i] == 0)
             if elapsed[i] == 0:
                 starts.append(float(transition.first_image[i, 0]))
                 stacks[i] = starts[-1:] * 3
             assert state.observation[i, :, 0].tolist() == stacks[i]
     assert len(set(starts)) == 10 and all(start % 100 == 0 for start in starts)
+
+
+def test_termination_and_divergence_end_an_episode_early():
+    env, key = VectorEnv(Counter(), action_repeat=2, frame_stack=2), jax.random.key(0)
+    state, transition = env.step(env.reset(key, 3), jax.random.key(1), jnp.array([[1], [25], [jnp.nan]]))
+    assert transition.ended.tolist() == [False, True, True]
+    assert transition.terminated.tolist() == [False, True, False]
+    assert transition.diverged.tolist() == [False, False, True]
+    assert state.elapsed.tolist() == [1, 0, 0] and (state.observation[1:] % 100 == 0).all()
+
+
+@pytest.mark.parametrize(
+    ("actions", "length", "diverged"), [((1, 1), 6, 0), ((25, 25), 2, 0), ((1, np.nan), 1, 1)]
+)
+def test_evaluation_counts_nothing_after_an_episodes_end(actions, length, diverged):
+    class Scripted:
+        def act(self, policy, observation):
+            return jnp.where(observation[:, 0] % 100 == 0, *actions)
+
+    episodes = Evaluator(VectorEnv(Counter(), 1, 1), Scripted(), 1, {})({}, seed=0)
+    start = episodes.reward[0, 0] - actions[0]
+    assert (episodes.length[0], episodes.diverged[0]) == (length, diverged)
+    assert episodes.returns[0] == sum(start + actions[0] * (t + 1) for t in range(length))
+
+
+def slider(tmp_path, gear):
+    (tmp_path / "slider.xml").write_text(SLIDER.format(gear=gear))
+    task = Task(
+        tmp_path / "slider.xml",
+        reward=lambda model, data: data.qpos[0],
+        reset=lambda model, key: (jax.random.uniform(key, (1,)), jnp.zeros(1)),
+        episode_frames=6,
+    )
+    return World(task, None)
+
+
+def stepper(backend, world, elapsed):
+    """The first state, and a function from a state and actions to the next state and the transition."""
+    key = jax.random.key(0)
+    if backend == "dm_control":
+        physics, env = HostPhysics(world, 2, key, elapsed), FedEnv(world, 2, 2)
+        return env.begin(physics.first), lambda state, action: env.step(state, physics.step(action))
+    env, keys = VectorEnv(MjxSimulator(world), 2, 2), iter(jax.random.split(key, 99))
+    step, state = jax.jit(env.step), env.reset(key, len(elapsed))._replace(elapsed=jnp.int32(elapsed))
+    return state, lambda state, action: step(state, next(keys), action)
+
+
+@pytest.mark.parametrize("backend", ["mjx", "dm_control"])
+def test_a_pushed_mass_follows_the_closed_form_through_resets(tmp_path, backend):
+    state, step = stepper(backend, slider(tmp_path, gear=1), [0, 1])
+    starts, frames, ends = np.array(state.observation[:, -1, 0]), np.zeros(2), []
+    seen = {*starts}
+    for _ in range(6):
+        state, transition = step(state, np.ones((2, 1), np.float32))
+        x = [starts + (frames + n) * (frames + n + 1) / 2 for n in range(3)]
+        np.testing.assert_allclose(transition.next_observation[..., 0].T, [x[0], x[2]], atol=1e-5)
+        np.testing.assert_allclose(transition.reward, x[1] + x[2], atol=1e-5)
+        starts = np.where(transition.ended, transition.first_image[:, 0], starts)
+        frames, seen = np.where(transition.ended, 0, frames + 2), seen | {*starts}
+        ends.append(transition.ended.tolist())
+    assert np.argwhere(ends).tolist() == [[1, 1], [2, 0], [4, 1], [5, 0]] and len(seen) == 6
+
+
+@pytest.mark.parametrize("backend", ["mjx", "dm_control"])
+def test_only_the_environment_that_diverges_is_reset(tmp_path, backend, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    state, step = stepper(backend, slider(tmp_path, gear=1e12), [0, 0])
+    state, transition = step(state, np.float32([[0], [1]]))
+    assert transition.diverged.tolist() == transition.ended.tolist() == [False, True]
+    assert (np.abs(state.observation) < 1).all()
+    assert not step(state, np.zeros((2, 1), np.float32))[1].ended.any()
+    assert capfd.readouterr() == ("", "") and not (tmp_path / "MUJOCO_LOG.TXT").exists()
+
+
+def test_threads_do_not_change_the_physics(monkeypatch):
+    world, actions = World(TASKS["hopper_hop"], None), np.random.default_rng(0).uniform(-1, 1, (20, 5, 4))
+
+    def frames(threads):
+        monkeypatch.setattr(host, "_THREADS", threads)
+        physics = HostPhysics(world, 2, jax.random.key(0), [0, 490, 495, 0, 0])
+        return [physics.step(action).frames for action in actions]
+
+    np.testing.assert_array_equal(frames(1), frames(3))

@@ -1,11 +1,18 @@
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from probe import FRAMES, Probe, probe_config, probe_expert, train_on_probe
 
+from cail_jax.configs.build import make_config
+from cail_jax.configs.presets import EXPERT
+from cail_jax.envs.tasks import TASKS
+from cail_jax.envs.world import World
 from cail_jax.parallel import compile_for
-from cail_jax.training.learner import Learner
+from cail_jax.training.host_learner import HostLearner
+from cail_jax.training.learner import DeviceLearner
 from cail_jax.types import UserError
 
 SHORT = {"total_frames": 800, "eval_every_frames": 400, "log_every_frames": 200}
@@ -47,7 +54,7 @@ def test_schedules_count_frames_and_updates_exactly():
     assert [row["updates"] for row in rows] == [0, 10, 25, 30]
 
 
-def test_divergence_stops_the_run():
+def test_a_reward_that_is_not_finite_stops_the_run():
     class Broken(Probe):
         def step(self, x, action):
             return super().step(x, action)[0], jnp.nan
@@ -56,9 +63,56 @@ def test_divergence_stops_the_run():
         train_on_probe(probe_config("drqv2", **SHORT), Broken())
 
 
+class Fragile(Probe):
+    """Blows up whenever it goes left of `edge`."""
+
+    def __init__(self, edge):
+        self.edge = edge
+
+    def step(self, x, action):
+        x, reward = super().step(x, action)
+        return jnp.where(x < self.edge, jnp.nan, x), jnp.where(x < self.edge, jnp.nan, reward)
+
+    def observe(self, x):
+        return x[None]
+
+
+@pytest.mark.parametrize(("edge", "learns"), [(-0.5, True), (2, False)])
+def test_diverged_environments_are_counted_and_reach_no_weight(edge, learns):
+    config = probe_config("drqv2", observation="state", shift_pad=0, num_devices=2, **SHORT)
+    reports = train_on_probe(config, Fragile(edge))
+    diverged = sum(report.row.get("diverged", 0) for report in reports)
+    assert (0 < diverged < 800) if learns else diverged == 800
+    assert (reports[-1].row["updates"] > 0) == learns and reports[-1].row["eval_diverged"] > 0
+    assert all(np.isfinite(weights).all() for weights in jax.tree.leaves(reports[-1].agent))
+
+
+def test_the_host_steps_while_the_devices_update(monkeypatch):
+    """The updates wait here for the next step of the physics, so a host that waited for them would time out."""
+    config = make_config(EXPERT, {"method": "drqv2", "num_devices": 2, "warmup_frames": 0, "hidden_dim": 8})
+    learner, stepped, waits = (
+        HostLearner(config, World(TASKS["cartpole_swingup"], None)),
+        threading.Event(),
+        [],
+    )
+    learn = learner._learn
+
+    def slow_learn(*args):
+        jax.debug.callback(lambda: waits.append(stepped.wait(20)))
+        return learn(*args)
+
+    monkeypatch.setattr(learner, "_learn", slow_learn)
+    state = learner.start()
+    iterate, step = learner.compile(state, None), learner.physics.step
+    state, _ = iterate(state, None)
+    monkeypatch.setattr(learner.physics, "step", lambda action: (step(action), stepped.set())[0])
+    state, _ = jax.block_until_ready(iterate(state, None))
+    assert waits == [True] * 4 and np.ravel(state.updates).tolist() == [16, 16]
+
+
 @pytest.fixture(scope="module")
 def on_four_devices():
-    learner = Learner(probe_config(num_devices=4, warmup_frames=40, total_frames=400_000), Probe())
+    learner = DeviceLearner(probe_config(num_devices=4, warmup_frames=40, total_frames=400_000), Probe())
     return learner, learner.devices.replicate(probe_expert())
 
 

@@ -11,6 +11,7 @@ from cail_jax.data.replay import Replay
 from cail_jax.types import Transition
 
 ENVS, GAMMA = 2, 0.9
+ENDS = ["truncated", "terminated", "diverged"]
 SHAPES = [(3, 1, 1), (5, 3, 3), (8, 3, 2), (11, 2, 5), (100, 4, 3)]
 
 
@@ -27,31 +28,38 @@ def fill(shape, endings):
     stacks = [seen * replay.frame_stack for seen in images]
     steps = [[] for _ in range(ENVS)]
     state = replay.init(np.uint8(images), 1)
-    for truncated in endings:
+    for ending in endings:
+        ended, terminated, diverged = (np.isin(ending, kinds) for kinds in (ENDS, "terminated", "diverged"))
+        following = np.full((ENVS, replay.frame_stack, 1), 255, np.uint8)
         for env, seen in enumerate(images):
-            seen.append(seen[-1] + 1)
-            after = [*stacks[env][1:], seen[-1]]
-            steps[env].append({"id": seen[-1], "before": stacks[env], "after": after, "ends": truncated[env]})
-            if truncated[env]:
+            if not diverged[env]:
                 seen.append(seen[-1] + 1)
-            stacks[env] = [seen[-1]] * replay.frame_stack if truncated[env] else after
-        ids = np.float32([taken[-1]["id"] for taken in steps])
-        following = np.uint8([taken[-1]["after"] for taken in steps])[..., None]
-        first = np.where(truncated, [seen[-1] for seen in images], 255).astype(np.uint8)[:, None]
-        state = add(state, Transition(ids[:, None], -ids, following, np.array(truncated), first))
+                after = following[env, :, 0] = [*stacks[env][1:], seen[-1]]
+                steps[env].append(
+                    {"id": seen[-1], "before": stacks[env], "after": after, "ending": ending[env]}
+                )
+                stacks[env] = after
+            if ended[env]:
+                seen.append(seen[-1] + 1)
+                stacks[env] = [seen[-1]] * replay.frame_stack
+                for step in steps[env][-1:]:
+                    step["ends"] = True
+        ids = np.float32(following[:, -1, 0])
+        first = np.where(ended, [seen[-1] for seen in images], 255).astype(np.uint8)[:, None]
+        state = add(state, Transition(ids[:, None], -ids, following, ended, first, terminated, diverged))
     assert state.images.dtype == np.uint8 and state.images.size == ENVS * replay.rows
-    return jax.device_get(sample(state)), images, steps
+    return None if replay.is_empty(state) else jax.device_get(sample(state)), images, steps
 
 
 @settings(max_examples=150)
 @given(
     st.sampled_from(SHAPES),
-    st.lists(st.tuples(*[st.sampled_from([False, False, True])] * ENVS), min_size=1, max_size=40),
+    st.lists(st.tuples(*[st.sampled_from([""] * 4 + ENDS)] * ENVS), min_size=1, max_size=40),
 )
 def test_samples_are_what_a_list_gives(shape, endings):
     rows, stack, n_step = shape
     batch, images, steps = fill(shape, endings)
-    ids, where = np.unique(batch.action[:, 0], return_index=True)
+    ids, where = np.unique(batch.action[:, 0] if batch else [], return_index=True)
     for env in range(ENVS):
         kept = images[env][-rows:]
         for index, step in enumerate(steps[env]):
@@ -62,7 +70,7 @@ def test_samples_are_what_a_list_gives(shape, endings):
                 continue
             stretch = [step]
             for later in steps[env][index + 1 : index + n_step]:
-                if stretch[-1]["ends"]:
+                if "ends" in stretch[-1]:
                     break
                 stretch.append(later)
             padded, i = stretch + stretch[-1:] * (n_step - len(stretch)), where[ids == step["id"]][0]
@@ -75,12 +83,14 @@ def test_samples_are_what_a_list_gives(shape, endings):
                 batch.weights[:, i], [GAMMA**j * (j < len(stretch)) for j in range(n_step)], 1e-6
             )
             np.testing.assert_allclose(batch.discount[i], GAMMA ** len(stretch), 1e-6)
+            assert batch.terminated[i] == (stretch[-1]["ending"] == "terminated")
     assert set(ids) <= {step["id"] for taken in steps for step in taken}
 
 
 def test_steps_are_drawn_evenly_also_around_an_episodes_end():
     batch, *_ = fill(
-        SHAPES[-1], [(False, True), (True, False), (False, False), (False, True), (False, False)]
+        SHAPES[-1],
+        [("", "truncated"), ("terminated", ""), ("", "diverged"), ("", "diverged"), ("", ""), ("", "")],
     )
     _, counts = np.unique(batch.action, return_counts=True)
     assert len(counts) == 10 and np.all(np.abs(counts - 200) < 50)

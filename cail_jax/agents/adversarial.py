@@ -17,7 +17,7 @@ class AdversarialState(NamedTuple):
 
 
 class Adversarial:
-    """Never reads the task's reward."""
+    """Never reads the task's reward, nor its terminations, which would teach survival by themselves."""
 
     def __init__(self, ddpg: DDPG, reward_model: RewardModel) -> None:
         self.ddpg, self.reward_model = ddpg, reward_model

@@ -15,6 +15,8 @@ from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
 from cail_jax.types import Array, Batch, Clock, ExpertImages, Metrics, PyTree, Transition
 
+_SLOWEST_TRACKING = 1e-4
+
 
 class DDPGState(NamedTuple):
     encoder: PyTree
@@ -67,6 +69,11 @@ class DDPG:
         self, state: DDPGState, key: Array, batch: Batch, expert: ExpertImages | None, clock: Clock
     ) -> tuple[DDPGState, Metrics]:
         view_key, key = jax.random.split(key)
+        rate = jnp.maximum(1 / (clock.updates + 1), _SLOWEST_TRACKING)
+        state = state._replace(
+            encoder=self.encoder.track(state.encoder, batch.observation, rate, self.devices)
+        )
+        batch = batch._replace(discount=batch.discount * ~batch.terminated)
         next_features = self.encode_view(state.encoder, view_key, batch.next_observations[-1])
         return self.learn(state, key, batch, next_features, clock)
 
@@ -91,7 +98,7 @@ class DDPG:
         view_key, noise_key = jax.random.split(key)
         next_mean = jnp.tanh(self._pre_tanh(state.actor, next_features))
         next_action = self._add_noise(noise_key, next_mean, clock, self.config.noise_clip)
-        next_q = self._q(state.target_critics, next_features, next_action)
+        next_q = self._value(state.target_critics, next_features, next_action)
         reward = jnp.sum(batch.weights * batch.rewards, axis=0)
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
@@ -113,7 +120,7 @@ class DDPG:
         def loss(params: PyTree) -> tuple[Array, Metrics]:
             pre_tanh = self._pre_tanh(params, features)
             action = self._add_noise(key, jnp.tanh(pre_tanh), clock, self.config.noise_clip)
-            value = actor_loss(self._q(state.critics, features, action))
+            value = actor_loss(self._value(state.critics, features, action))
             return value + self.config.pre_tanh_penalty * jnp.mean(pre_tanh**2), {"actor_loss": value}
 
         actor, moments, metrics = self._adam.step(loss, state.actor, state.actor_moments, clock.progress)
@@ -130,3 +137,8 @@ class DDPG:
 
     def _q(self, params: PyTree, features: Array, action: Array) -> Array:
         return jnp.asarray(self.critics.apply(params, features, action))
+
+    def _value(self, params: PyTree, features: Array, action: Array) -> Array:
+        """The critics drawn toward their mean, so that their minimum is as pessimistic as configured."""
+        q = self._q(params, features, action)
+        return q + (1 - self.config.pessimism) * (q.mean(axis=0) - q)

@@ -10,8 +10,8 @@ from cail_jax.configs.presets import DEFAULTS
 from cail_jax.types import UserError, lookup
 
 CHOICES = {
-    "backend": ("mjx",),
-    "renderer": ("raycast",),
+    "backend": ("auto", "mjx", "dm_control", "brax"),
+    "renderer": ("raycast", "opengl"),
     "observation": ("pixels", "state"),
     "encoder_input": ("plain", "differences"),
     "penalty_at": ("head", "images"),
@@ -25,12 +25,12 @@ MAX_EPISODES = 1000
 # A number that is not listed here must be positive, and fit the int32 counters of the compiled program.
 _LARGEST = 2**31 - 1
 _MAY_BE_ZERO = {
-    *("seed", "num_devices", "warmup_frames", "random_agent_steps", "shift_pad", "discount"),
+    *("seed", "num_devices", "warmup_frames", "random_agent_steps", "shift_pad", "discount", "pessimism"),
     *("noise_start", "noise_end", "noise_clip", "pre_tanh_penalty", "final_learning_rate_scale"),
     *("penalty_weight", "unsup_weight", "sup_weight", "alpha_start", "alpha_end"),
 }
 _AT_MOST = {
-    **dict.fromkeys(("discount", "target_ema", "alpha_start", "alpha_end"), 1),
+    **dict.fromkeys(("discount", "target_ema", "pessimism", "alpha_start", "alpha_end"), 1),
     "total_frames": 2_000_000_000,
     "image_size": MAX_IMAGE_SIZE,
     "eval_episodes": MAX_EPISODES,

@@ -20,7 +20,7 @@ DEFAULTS: dict[str, Any] = {
     "eval_episodes": 10,
     "log_every_frames": 4_000,
     # Environment and camera
-    "backend": "mjx",
+    "backend": "auto",
     "renderer": "raycast",
     "observation": "pixels",
     "action_repeat": 2,
@@ -28,6 +28,7 @@ DEFAULTS: dict[str, Any] = {
     "image_size": 84,
     "supersample": 2,
     "shadows": True,
+    "reflections": True,
     "grey": False,
     # Networks
     "encoder_input": "plain",
@@ -43,6 +44,7 @@ DEFAULTS: dict[str, Any] = {
     "learning_rate": 1e-4,
     "final_learning_rate_scale": 1.0,
     "target_ema": 0.01,
+    "pessimism": 1.0,
     "updates_per_agent_step": 0.5,
     "warmup_frames": 12_000,
     "random_agent_steps": 2_000,
@@ -117,17 +119,52 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 EXPERT: dict[str, Any] = {
     "total_frames": 480_000,
-    "eval_every_frames": 16_000,
+    "num_envs": 32,
+    "eval_every_frames": 80_000,
+    "log_every_frames": 20_000,
     "observation": "state",
     "frame_stack": 1,
     "shift_pad": 0,
+    "trunk_dim": 128,
     "hidden_dim": 256,
     "batch_size": 128,
     "learning_rate": 1e-3,
     "final_learning_rate_scale": 0.1,
+    "pessimism": 0.3,
+    "discount": 0.98,
     "updates_per_agent_step": 0.25,
-    "noise_agent_steps": 100_000,
+    "noise_start": 0.6,
+    "noise_agent_steps": 200_000,
     "pre_tanh_penalty": 0.001,
     "replay_agent_steps": 1_000_000,
 }
 """What `cail-jax expert` changes: DDPG on the true reward, from states."""
+
+_EXPERT_BY_TASK: dict[str, dict[str, Any]] = {
+    "cartpole_swingup": {"total_frames": 320_000},
+    "cheetah_run": {"total_frames": 960_000},
+    "hopper_hop": {"total_frames": 1_600_000, "noise_agent_steps": 500_000},
+    "hopper_stand": {"total_frames": 640_000},
+    "quadruped_run": {"total_frames": 640_000},
+    "walker_run": {"total_frames": 1_120_000},
+    "walker_stand": {"total_frames": 320_000},
+    "walker_walk": {"total_frames": 320_000},
+}
+
+_QUICK_BEYOND_CARTPOLE: dict[str, Any] = {
+    "total_frames": 256_000,
+    "eval_every_frames": 32_000,
+    "log_every_frames": 4_000,
+    "action_repeat": 2,
+    "discount": 0.98,
+    "warmup_frames": 4_000,
+}
+
+
+def task_settings(preset: str, task: str) -> dict[str, Any]:
+    """What a task changes in a preset, or in `expert`."""
+    if preset == "expert":
+        return _EXPERT_BY_TASK.get(task, {})
+    if preset == "paper":
+        return {"batch_size": 512, "n_step": 1} if task.startswith("walker_") else {}
+    return {} if task == "cartpole_swingup" else _QUICK_BEYOND_CARTPOLE

@@ -24,13 +24,14 @@ class ReplayState(NamedTuple):
     episode_start: Array
     """(E,): the position of the current episode's first image."""
     steps: Array
-    """How many steps each environment has added."""
+    """(E,): how many steps each environment has added."""
     position: Array
     """(E, rows), by step like the fields below: the position of the image that the step started from."""
     start: Array
     """The position of the first image of the step's episode."""
     action: Array
     reward: Array
+    terminated: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,31 +52,39 @@ class Replay:
             step_of_image=per_row,
             newest=per_env,
             episode_start=per_env,
-            steps=jnp.zeros((), jnp.int32),
+            steps=per_env,
             position=per_row,
             start=per_row,
             action=jnp.zeros((envs, self.rows, action_dim), jnp.float32),
             reward=jnp.zeros((envs, self.rows), jnp.float32),
+            terminated=jnp.zeros((envs, self.rows), bool),
         )
 
     def add(self, state: ReplayState, transition: Transition) -> ReplayState:
-        envs = len(state.newest)
-        row, truncated = state.steps % self.rows, transition.truncated
+        """Of a step that diverged, only the next episode's first image is kept."""
+        envs, kept, ended = jnp.arange(len(state.newest)), ~transition.diverged, transition.ended
+        steps, newest = state.steps + kept, state.newest + kept + ended
+
+        def row(count: Array, is_written: Array) -> Array:
+            # What is not to be written is sent out of bounds and dropped.
+            return jnp.where(is_written, count % self.rows, self.rows)
+
+        def with_step(ring: Array, value: Array) -> Array:
+            return ring.at[envs, row(state.steps, kept)].set(value, mode="drop")
+
         images = jnp.stack([transition.next_observation[:, -1], transition.first_image], axis=1)
-        # Where the episode goes on, the second image is sent out of bounds and dropped.
-        second = jnp.where(truncated, (state.newest + 2) % self.rows, self.rows)
-        at = jnp.arange(envs)[:, None], jnp.stack([(state.newest + 1) % self.rows, second], axis=1)
-        newest = state.newest + 1 + truncated
+        at = envs[:, None], jnp.stack([row(state.newest + 1, kept), row(newest, ended)], axis=1)
         return ReplayState(
-            images=state.images.at[at].set(images.reshape(envs, 2, -1), mode="drop"),
-            step_of_image=state.step_of_image.at[at].set(state.steps + 1, mode="drop"),
+            images=state.images.at[at].set(images.reshape(len(envs), 2, -1), mode="drop"),
+            step_of_image=state.step_of_image.at[at].set(steps[:, None], mode="drop"),
             newest=newest,
-            episode_start=jnp.where(truncated, newest, state.episode_start),
-            steps=state.steps + 1,
-            position=state.position.at[:, row].set(state.newest),
-            start=state.start.at[:, row].set(state.episode_start),
-            action=state.action.at[:, row].set(transition.action),
-            reward=state.reward.at[:, row].set(transition.reward),
+            episode_start=jnp.where(ended, newest, state.episode_start),
+            steps=steps,
+            position=with_step(state.position, state.newest),
+            start=with_step(state.start, state.episode_start),
+            action=with_step(state.action, transition.action),
+            reward=with_step(state.reward, transition.reward),
+            terminated=with_step(state.terminated, transition.terminated),
         )
 
     def oldest_step(self, state: ReplayState) -> Array:
@@ -84,19 +93,22 @@ class Replay:
         safe = jnp.where(overwritten > 0, overwritten + self.frame_stack - 1, 0)
         return state.step_of_image[jnp.arange(len(safe)), safe % self.rows]
 
+    def is_empty(self, state: ReplayState) -> Array:
+        return jnp.all(state.steps == self.oldest_step(state))
+
     def sample(self, state: ReplayState, key: Array, batch_size: int) -> Batch:
-        """Draws an environment, then one of its steps, uniformly. Unfinished episodes count."""
-        env_key, step_key = jax.random.split(key)
-        env = jax.random.randint(env_key, (batch_size,), 0, len(state.newest))
-        step = jax.random.randint(step_key, (batch_size,), self.oldest_step(state)[env], state.steps)
-        return self.read(state, env, step)
+        """Draws uniformly from all steps held. Unfinished episodes count."""
+        ends = jnp.cumsum(state.steps - self.oldest_step(state))
+        drawn = jax.random.randint(key, (batch_size,), 0, ends[-1])
+        env = jnp.sum(drawn[:, None] >= ends[:-1], axis=1)
+        return self.read(state, env, state.steps[env] - ends[env] + drawn)
 
     def read(self, state: ReplayState, env: Array, step: Array) -> Batch:
         """The n steps from each given one, cut short at the episode's end and at the newest step."""
         ahead = jnp.arange(self.n_step)[:, None]
         rows = (step + ahead) % self.rows
         position, start = state.position[env, rows[0]], state.start[env, rows[0]]
-        taken = (step + ahead < state.steps) & (state.start[env, rows] == start)
+        taken = (step + ahead < state.steps[env]) & (state.start[env, rows] == start)
         length = taken.sum(axis=0)
 
         def observation(newest: Array) -> Array:
@@ -112,4 +124,5 @@ class Replay:
             rewards=state.reward[env, (step + jnp.minimum(ahead, length - 1)) % self.rows],
             weights=jnp.where(taken, jnp.float32(self.discount) ** ahead, 0),
             discount=jnp.float32(self.discount) ** length,
+            terminated=state.terminated[env, (step + length - 1) % self.rows],
         )

@@ -1,37 +1,34 @@
-"""dm_control's models, simulated by MJX and drawn by the ray caster."""
+"""Physics by MJX, inside the learner's program."""
 
 import contextlib
-import importlib.util
+import copy
+import functools
 import io
-from pathlib import Path
+import itertools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
-from cail_jax.envs.tasks.task import Task
-from cail_jax.render.raycast import Camera, render
-from cail_jax.render.scene import Scene
-from cail_jax.types import Array
+from cail_jax.envs.snapshot import Snapshot
+from cail_jax.envs.world import World
+from cail_jax.types import Array, Ending, PyTree, UserError
 
 # MJX announces on import that Warp, which is not used here, is missing.
 with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
 
+SETTLED_STARTS = 4096
+"""How many starts are made ahead for a task that settles them, which would be slow in a vmapped step."""
+
 # TF32 and bfloat16 products, the defaults of accelerators, would change the physics.
-_FLOAT32 = "highest"
-
-
-def load_model(domain: str) -> mujoco.MjModel:
-    """Reads a model from the installed dm_control without importing it, which would look for OpenGL."""
-    spec = importlib.util.find_spec("dm_control")
-    assert spec is not None and spec.origin is not None
-    model = mujoco.MjModel.from_xml_path(str(Path(spec.origin).parent / "suite" / f"{domain}.xml"))
-    # MJX refuses this flag, which only asks for the energy to be reported.
-    model.opt.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_ENERGY)
-    return model
+_full_precision = functools.partial(jax.default_matmul_precision, "highest")
+_PLACE = (mjx.kinematics, mjx.com_pos, mjx.camlight)
+_SENSE = (mjx.tendon, mjx.transmission, mjx.sensor_pos, mjx.fwd_velocity, mjx.sensor_vel)
 
 
 class Physics(NamedTuple):
@@ -41,51 +38,93 @@ class Physics(NamedTuple):
     qvel: Array
     act: Array
     qacc_warmstart: Array
+    sensordata: Array
+
+
+def is_unstable(*values: PyTree) -> Array:
+    """MuJoCo's own test."""
+    return ~jnp.all(jnp.abs(ravel_pytree(values)[0]) < mujoco.mjMAXVAL)
+
+
+def _put(model: mujoco.MjModel) -> tuple[mjx.Model, mjx.Data]:
+    # MJX refuses this flag, which only asks for the energy to be reported.
+    model.opt.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_ENERGY)
+    return mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
+
+
+def _through(stages: Sequence[Callable[..., mjx.Data]], model: mjx.Model, data: mjx.Data) -> Snapshot:
+    with _full_precision():
+        return Snapshot.of(functools.reduce(lambda data, stage: stage(model, data), stages, data))
+
+
+class Kinematics:
+    """Places the bodies and cameras of a model that something else simulates."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        model = copy.copy(model)
+        model.geom_contype[:] = model.geom_conaffinity[:] = 0
+        self._model, self._blank = _put(model)
+
+    def at(self, qpos: Array) -> Snapshot:
+        return _through(_PLACE, self._model, self._blank.replace(qpos=qpos))
 
 
 class MjxSimulator:
-    """Shows pixels through `camera`, or the task's state vector if there is none."""
-
-    def __init__(self, task: Task, camera: Camera | None) -> None:
-        model = load_model(task.domain)
-        model.opt.ls_iterations = task.line_search_steps or model.opt.ls_iterations
-        self.task, self.camera = task, camera
-        self.action_dim, self.episode_frames, self.qpos_dim = model.nu, task.episode_frames, model.nq
-        self.frame_seconds = float(model.opt.timestep)
-        self._scene = Scene(model, task.camera)
-        self._model = mjx.put_model(model, impl="jax")
-        self._blank = mjx.make_data(model, impl="jax")
-        self._low, self._high = model.actuator_ctrlrange.astype(np.float32).T
+    def __init__(self, world: World) -> None:
+        self.world, self.action_dim, self.episode_frames = world, world.action_dim, world.episode_frames
+        model = copy.copy(world.model)
+        model.opt.ls_iterations = world.task.line_search_steps or model.opt.ls_iterations
+        try:
+            self._model, self._blank = _put(model)
+        except NotImplementedError as error:
+            raise UserError(f"MJX cannot simulate this model ({error}); use backend=dm_control") from None
+        # Jitted, so that each is traced once for all the programs that hold it.
+        self._advance, self.snapshot = jax.jit(self._advanced), jax.jit(self._snapshot)
 
     def reset(self, key: Array) -> Physics:
-        return Physics(*self.task.start(key), self._blank.act, self._blank.qacc_warmstart)
+        if self.world.task.settle:
+            row = jax.random.randint(key, (), 0, SETTLED_STARTS)
+            physics = jax.tree.map(lambda pool: jnp.asarray(pool)[row], self._settled)
+        else:
+            qpos, qvel = self.world.start(key)
+            physics = _carried(self._blank)._replace(qpos=qpos, qvel=qvel)
+        if self.world.viewer or mujoco.mjtStage.mjSTAGE_ACC not in self.world.model.sensor_needstage:
+            return physics
+        with _full_precision():
+            return physics._replace(sensordata=mjx.forward(self._model, self._data(physics)).sensordata)
 
     def step(self, physics: Physics, action: Array) -> tuple[Physics, Array]:
-        ctrl = self._low + (jnp.clip(action, -1, 1) + 1) / 2 * (self._high - self._low)
-        with jax.default_matmul_precision(_FLOAT32):
-            data = mjx.step(self._model, self._blank.replace(ctrl=ctrl, **physics._asdict()))
-            reward = self.task.reward(self._placed(data))
-        return Physics(data.qpos, data.qvel, data.act, data.qacc_warmstart), reward
+        ctrl = self.world.controls(action)
+        physics = self._advance(physics, ctrl)
+        return physics, self.world.reward(self.snapshot(physics)._replace(ctrl=ctrl))
 
     def observe(self, physics: Physics) -> Array:
-        if self.camera is None:
-            return self.task.state(self._placed(self._blank.replace(**physics._asdict())))
-        return self.draw(physics.qpos, self.camera)
+        return self.world.show(self.snapshot(physics))
 
-    def draw(self, qpos: Array, camera: Camera) -> Array:
-        with jax.default_matmul_precision(_FLOAT32):
-            return render(self._scene, self._scene.pose(self._placed(self._blank.replace(qpos=qpos))), camera)
+    def ending(self, physics: Physics) -> Ending:
+        return Ending(jnp.bool_(False), is_unstable(physics.qpos, physics.qvel, physics.qacc_warmstart))
 
-    def draw_all(self, qpos: np.ndarray, camera: Camera) -> np.ndarray:
-        """Draws (..., nq) positions a few at a time, into (..., size, size, 3)."""
-        rows = qpos.reshape(-1, qpos.shape[-1]).astype(np.float32)
-        chunk = 8
-        padded = np.pad(rows, [(0, -len(rows) % chunk), (0, 0)], mode="edge")
-        draw = jax.jit(jax.vmap(lambda qpos: self.draw(qpos, camera)))
-        images = np.concatenate([np.asarray(draw(part)) for part in np.split(padded, len(padded) // chunk)])
-        return images[: len(rows)].reshape(*qpos.shape[:-1], *images.shape[1:])
+    def _advanced(self, physics: Physics, ctrl: Array) -> Physics:
+        def substep(physics: Physics, _: None) -> tuple[Physics, None]:
+            return _carried(mjx.step(self._model, self._data(physics).replace(ctrl=ctrl))), None
 
-    def _placed(self, data: mjx.Data) -> mjx.Data:
-        """Moves bodies and cameras to `qpos`; `mjx.step` leaves them where they were before it."""
-        with jax.default_matmul_precision(_FLOAT32):
-            return mjx.camlight(self._model, mjx.com_pos(self._model, mjx.kinematics(self._model, data)))
+        with _full_precision():
+            return jax.lax.scan(substep, physics, length=self.world.task.substeps)[0]
+
+    def _snapshot(self, physics: Physics) -> Snapshot:
+        """`mjx.step` leaves bodies and sensors as they were before it. What is not read is not compiled."""
+        return _through(_PLACE + _SENSE, self._model, self._data(physics))
+
+    def _data(self, physics: Physics) -> mjx.Data:
+        return self._blank.replace(**physics._asdict())
+
+    @functools.cached_property
+    def _settled(self) -> Physics:
+        with jax.core.eval_context():
+            starts = itertools.islice(self.world.starts(jax.random.PRNGKey(0)), SETTLED_STARTS)
+            rows = [jax.tree.map(lambda field: field.astype(np.float32), _carried(data)) for data in starts]
+        return jax.tree.map(lambda *fields: np.stack(fields), *rows)
+
+
+def _carried(data: mjx.Data | mujoco.MjData) -> Physics:
+    return Physics(*(getattr(data, name) for name in Physics._fields))

@@ -1,6 +1,7 @@
-"""Many episodes of one simulator in lockstep: action repeat, image stack, time limit and reset."""
+"""Many episodes in lockstep: action repeat, image stack, time limit and reset."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,44 +18,64 @@ class EnvState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class VectorEnv:
-    simulator: Simulator
-    action_repeat: int
+class Stacker:
+    """Turns the physics of E environments, wherever it was computed, into observations and transitions."""
+
+    observe: Callable[[PyTree], Array]
     frame_stack: int
 
-    @property
-    def episode_steps(self) -> int:
-        return self.simulator.episode_frames // self.action_repeat
+    def begin(self, physics: PyTree) -> EnvState:
+        image = jax.vmap(self.observe)(physics)
+        observation = jnp.repeat(image[:, None], self.frame_stack, axis=1)
+        return EnvState(physics, observation, jnp.zeros(len(image), jnp.int32))
+
+    def follow(self, state: EnvState, physics: PyTree) -> EnvState:
+        image = jax.vmap(self.observe)(physics)
+        observation = jnp.concatenate([state.observation[:, 1:], image[:, None]], axis=1)
+        return EnvState(physics, observation, state.elapsed + 1)
+
+    def restart(self, state: EnvState, ended: Array, starts: Callable[[], PyTree]) -> EnvState:
+        def choose() -> EnvState:
+            fresh = self.begin(starts())
+            return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(ended, new, old), fresh, state)
+
+        # Most steps end no episode, and skip the reset and its drawing.
+        return jax.lax.cond(ended.any(), choose, lambda: state)
+
+
+class VectorEnv:
+    """Environments that live on the device."""
+
+    def __init__(self, simulator: Simulator, action_repeat: int, frame_stack: int) -> None:
+        self.simulator, self.action_repeat = simulator, action_repeat
+        self.episode_steps = simulator.episode_frames // action_repeat
+        self._stacker = Stacker(simulator.observe, frame_stack)
 
     def reset(self, key: Array, count: int) -> EnvState:
-        physics = jax.vmap(self.simulator.reset)(jax.random.split(key, count))
-        image = jax.vmap(self.simulator.observe)(physics)
-        return EnvState(
-            physics, jnp.repeat(image[:, None], self.frame_stack, axis=1), jnp.zeros(count, jnp.int32)
-        )
+        return self._stacker.begin(self._starts(key, count))
 
     def advance(self, state: EnvState, action: Array) -> tuple[EnvState, Array]:
-        """One agent step that ignores the time limit. The reward is the sum over its frames."""
+        """One agent step that ends no episode. The reward is the sum over its frames."""
         physics, rewards = jax.lax.scan(
             lambda physics, _: jax.vmap(self.simulator.step)(physics, action),
             state.physics,
             length=self.action_repeat,
         )
-        image = jax.vmap(self.simulator.observe)(physics)
-        observation = jnp.concatenate([state.observation[:, 1:], image[:, None]], axis=1)
-        return EnvState(physics, observation, state.elapsed + 1), rewards.sum(axis=0)
+        return self._stacker.follow(state, physics), rewards.sum(axis=0)
 
     def step(self, state: EnvState, key: Array, action: Array) -> tuple[EnvState, Transition]:
-        """One agent step, after which episodes at their time limit start afresh from `key`."""
+        """One agent step, after which the episodes that it ended start afresh from `key`."""
         after, reward = self.advance(state, action)
-        truncated = after.elapsed >= self.episode_steps
+        terminated, diverged = jax.vmap(self.simulator.ending)(after.physics)
+        ended = (after.elapsed >= self.episode_steps) | terminated | diverged
+        state = self._stacker.restart(after, ended, lambda: self._starts(key, len(action)))
+        first_image = state.observation[:, -1]
+        return state, Transition(action, reward, after.observation, ended, first_image, terminated, diverged)
 
-        def restart() -> EnvState:
-            def choose(new: Array, old: Array) -> Array:
-                return jax.vmap(jnp.where)(truncated, new, old)
+    def _starts(self, key: Array, count: int) -> PyTree:
+        return jax.vmap(self.simulator.reset)(jax.random.split(key, count))
 
-            return jax.tree.map(choose, self.reset(key, len(action)), after)
 
-        # Most steps end no episode, and skip the reset and its drawing.
-        state = jax.lax.cond(truncated.any(), restart, lambda: after)
-        return state, Transition(action, reward, after.observation, truncated, state.observation[:, -1])
+def head_starts(num_envs: int, episode_steps: int) -> list[int]:
+    """How much each first episode is cut short, so that replay sees every phase of an episode."""
+    return [rank * episode_steps // num_envs for rank in range(num_envs)]

@@ -3,16 +3,19 @@
 import math
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from ml_collections import ConfigDict
 
 from cail_jax.networks.convolution import convolve
+from cail_jax.parallel import Devices
 from cail_jax.types import Array, PyTree
 
 
 class Encoder(nn.Module):
-    """Unpadded convolutions with ReLU. With no layers it passes state vectors through."""
+    """Unpadded convolutions with ReLU. With no layers it standardises state vectors instead."""
 
     channels: tuple[int, ...]
     kernels: tuple[int, ...]
@@ -48,8 +51,21 @@ class Encoder(nn.Module):
     def features(self, params: PyTree, observation: Array) -> Array:
         return jnp.asarray(self.apply(params, self.inputs(observation)))
 
+    @nn.nowrap
+    def track(self, params: PyTree, observation: Array, rate: Array, devices: Devices) -> PyTree:
+        """Moves the mean and variance of states toward a batch's."""
+        if self.channels:
+            return params
+        old, mean = params["params"], devices.mean(observation.mean(axis=(0, 1)))
+        new = {"mean": mean, "variance": devices.mean(jnp.mean((observation - mean) ** 2, axis=(0, 1)))}
+        return {"params": optax.incremental_update(new, old, rate)}
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
+        if not self.channels:
+            mean = self.param("mean", nn.initializers.zeros, x.shape[-1:])
+            variance = self.param("variance", nn.initializers.ones, x.shape[-1:])
+            x = (x - jax.lax.stop_gradient(mean)) * jax.lax.rsqrt(jax.lax.stop_gradient(variance) + 1e-4)
         init = nn.initializers.orthogonal(math.sqrt(2))
         for i, (channels, size, stride) in enumerate(
             zip(self.channels, self.kernels, self.strides, strict=True)

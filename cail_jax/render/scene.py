@@ -7,18 +7,22 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from cail_jax.render.shapes import SHAPES
+from cail_jax.render.shapes import MISS, SHAPES
+from cail_jax.render.textures import Checker, Sky, texels
 from cail_jax.types import Array, UserError
+
+FREE_CAMERA = -1
+"""Stands for MuJoCo's default view of a model."""
 
 _VISIBLE_GROUPS = (0, 1, 2)
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)
 
 
-class Checker(NamedTuple):
-    even: np.ndarray
-    odd: np.ndarray
-    corner: np.ndarray
-    cells_per_metre: np.ndarray
+class Plane(NamedTuple):
+    cell: np.ndarray
+    """The sides of the cells that OpenGL divides it into."""
+    checker: Checker | None
+    reflectance: float
 
 
 class Light(NamedTuple):
@@ -41,18 +45,35 @@ class Pose(NamedTuple):
     light_directions: Array
 
 
-def _texture(model: mujoco.MjModel, index: int) -> np.ndarray:
-    shape = model.tex_height[index], model.tex_width[index], model.tex_nchannel[index]
-    return model.tex_data[model.tex_adr[index] :][: math.prod(shape)].reshape(shape)[..., :3] / np.float32(
-        255
-    )
-
-
 def _shape(solid: Any) -> str:
-    shape = mujoco.mjtGeom(int(solid.type[0])).name.removeprefix("mjGEOM_").lower()
-    if shape not in SHAPES:
-        raise UserError(f"the ray caster cannot draw {solid.name!r}, a {shape}; it draws {', '.join(SHAPES)}")
-    return shape
+    return mujoco.mjtGeom(int(solid.type[0])).name.removeprefix("mjGEOM_").lower()
+
+
+def _texture(model: mujoco.MjModel, solid: Any) -> int:
+    """Its number, or -1."""
+    material = solid.matid[0]
+    return model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB] if material >= 0 else -1
+
+
+def _check_drawable(model: mujoco.MjModel, camera: int, solids: list[Any]) -> None:
+    faults = []
+    for solid in solids:
+        name, texture = repr(solid.name) if solid.name else f"number {solid.id}", _texture(model, solid)
+        if _shape(solid) not in SHAPES:
+            faults.append(f"the {_shape(solid).replace('hfield', 'height field')} {name}")
+        elif texture >= 0 and model.tex_pathadr[texture] >= 0:
+            faults.append(f"the image texture {model.texture(texture).name!r} on {name}")
+    faults += ["a flex"] * bool(model.nflex) + ["a skin"] * bool(model.nskin)
+    drawn = np.isin(model.tendon_group, _VISIBLE_GROUPS) & (model.tendon_rgba[:, 3] > 0)
+    spatial = model.wrap_type[model.tendon_adr] != mujoco.mjtWrap.mjWRAP_JOINT
+    faults += [f"the tendon {model.tendon(index).name!r}" for index in np.flatnonzero(drawn & spatial)]
+    if camera != FREE_CAMERA and model.cam_projection[camera] != mujoco.mjtProjection.mjPROJ_PERSPECTIVE:
+        faults.append(f"the orthographic camera {model.camera(camera).name!r}")
+    if faults:
+        listed = ", ".join(faults[:5]) + f" and {len(faults) - 5} more" * (len(faults) > 5)
+        raise UserError(f"the ray caster cannot draw {listed}; use renderer=opengl")
+    if not solids:
+        raise UserError("the model shows nothing; give it a geom in group 0, 1 or 2")
 
 
 def _rgba(model: mujoco.MjModel, solid: Any) -> np.ndarray:
@@ -66,19 +87,18 @@ def _material(model: mujoco.MjModel, solid: Any) -> list[float]:
     specular, shininess = (
         (model.mat_specular[material], model.mat_shininess[material]) if material >= 0 else (0.5, 0.5)
     )
-    return [*_rgba(model, solid)[:3], specular, 128 * shininess]
+    colour, texture = _rgba(model, solid)[:3], _texture(model, solid)
+    if texture >= 0 and _shape(solid) != "plane":
+        colour = colour * texels(model, texture).mean(axis=(0, 1))
+    return [*colour, specular, 128 * shininess]
 
 
-def _checker(model: mujoco.MjModel, solid: Any) -> Checker | None:
-    """Reads a plane's texture as the two-by-two checker that the suite's floors are."""
-    material, half = solid.matid[0], solid.size[:2]
-    index = model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB] if material >= 0 else -1
-    if index < 0 or _shape(solid) != "plane":
-        return None
-    texels = _texture(model, index)
-    row, column = texels.shape[0] // 4, texels.shape[1] // 4
-    cells_per_metre = model.mat_texrepeat[material] / (1 if model.mat_texuniform[material] else half)
-    return Checker(texels[row, column], texels[row, 3 * column], half * (-1, 1), cells_per_metre)
+def _plane(model: mujoco.MjModel, solid: Any) -> Plane:
+    material, texture, half = solid.matid[0], _texture(model, solid), solid.size[:2]
+    endless = model.vis.map.zfar * model.stat.extent / (mujoco.mjMAXPLANEGRID / 2)
+    cell = np.where(half > 0, 2 * np.maximum(solid.size[2], half / (mujoco.mjMAXPLANEGRID - 2)), endless)
+    checker = Checker.on_plane(model, material, texture, half) if texture >= 0 else None
+    return Plane(cell, checker, model.mat_reflectance[material] if material >= 0 else 0)
 
 
 def _light(model: mujoco.MjModel, index: int) -> Light:
@@ -90,19 +110,23 @@ def _light(model: mujoco.MjModel, index: int) -> Light:
     )
 
 
-def _sky(model: mujoco.MjModel) -> np.ndarray:
-    """The skybox's mean colour as a polynomial in a direction's z: (terms, 3), highest power first."""
-    boxes = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
-    if not boxes.size:
-        return np.zeros((1, 3), np.float32)
-    texels = _texture(model, boxes[0])
-    width = texels.shape[1]
-    side, _, top, bottom = texels.reshape(6, width, width, 3)[:4, ::4, ::4]
-    v, u = np.meshgrid(*[np.linspace(1, -1, width)[::4]] * 2, indexing="ij")
-    z = np.stack([v, np.ones_like(v), -np.ones_like(v)]) / np.sqrt(1 + u**2 + v**2)
-    return np.polyfit(z.ravel(), np.stack([side, top, bottom]).reshape(-1, 3).astype(float), 5).astype(
-        np.float32
-    )
+def _free_view(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray]:
+    """The position and axes of `FREE_CAMERA`."""
+    view = mujoco.MjvCamera()
+    mujoco.mjv_defaultFreeCamera(model, view)
+    turn, tilt = np.radians([view.azimuth, view.elevation])
+    back = -np.array([np.cos(tilt) * np.cos(turn), np.cos(tilt) * np.sin(turn), np.sin(tilt)])
+    right = np.array([np.sin(turn), -np.cos(turn), 0])
+    return view.lookat + view.distance * back, np.stack([right, np.cross(back, right), back], 1, dtype="f4")
+
+
+def _fixed_rotation(model: mujoco.MjModel, camera: int) -> np.ndarray | None:
+    if camera == FREE_CAMERA:
+        return _free_view(model)[1]
+    mode, modes = model.cam_mode[camera], mujoco.mjtCamLight
+    is_bolted = mode == modes.mjCAMLIGHT_FIXED and model.cam_bodyid[camera] == 0
+    is_tracking = mode in (modes.mjCAMLIGHT_TRACK, modes.mjCAMLIGHT_TRACKCOM)
+    return model.cam_mat0[camera].reshape(3, 3).astype(np.float32) if is_bolted or is_tracking else None
 
 
 class Scene:
@@ -115,23 +139,30 @@ class Scene:
             [s.group[0] in _VISIBLE_GROUPS and _rgba(model, s)[3] > 0 for s in everything]
         )
         solids = [everything[index] for index in self._visible]
+        _check_drawable(model, camera, solids)
         self.shapes = [_shape(solid) for solid in solids]
         self.sizes = np.array([solid.size for solid in solids], np.float32)
         self.materials = np.array([_material(model, solid) for solid in solids], np.float32)
         """Red, green, blue, specular strength and specular exponent."""
-        self.checkers = {
-            index: checker for index, solid in enumerate(solids) if (checker := _checker(model, solid))
-        }
+        self.planes = {index: _plane(model, s) for index, s in enumerate(solids) if _shape(s) == "plane"}
+        self.mirror = next((index for index, plane in self.planes.items() if plane.reflectance), None)
+        """MuJoCo lets one plane reflect."""
         head, on = model.vis.headlight, bool(model.vis.headlight.active)
         headlight = Light(on * head.ambient, on * head.diffuse, on * head.specular)
         self.lights = [*(_light(model, index) for index in self._lit), headlight]
-        self.sky = _sky(model)
-        self.half_height = math.tan(math.radians(model.cam_fovy[camera]) / 2)
+        self.sky, self.sky_distance = Sky(model), min(0.7 * model.vis.map.zfar * model.stat.extent, MISS / 2)
+        self.fixed_rotation = _fixed_rotation(model, camera)
+        """The camera's axes if it never turns, which makes its rays and its sky constants."""
+        degrees = model.vis.global_.fovy if camera == FREE_CAMERA else model.cam_fovy[camera]
+        self.half_height = math.tan(math.radians(degrees) / 2)
 
     def pose(self, data: Any) -> Pose:
-        """Reads an `MjData` or `mjx.Data` whose bodies and cameras are placed."""
-        eye, axes = data.cam_xpos[self._camera], data.cam_xmat[self._camera].reshape(3, 3)
-        lights = [*(self._place_light(data, index) for index in self._lit), (eye, -axes[:, 2])]
+        """Reads MuJoCo's data, or a snapshot of it, whose bodies and cameras are placed."""
+        if self._camera == FREE_CAMERA:
+            eye, axes = _free_view(self._model)
+        else:
+            eye, axes = data.cam_xpos[self._camera], data.cam_xmat[self._camera].reshape(3, 3)
+        lights: list[Any] = [*(self._place_light(data, index) for index in self._lit), (eye, -axes[:, 2])]
         rotations = [matrices.reshape(-1, 3, 3) for matrices in (data.geom_xmat, data.site_xmat)]
         return Pose(
             positions=jnp.concatenate([data.geom_xpos, data.site_xpos])[self._visible],

@@ -8,12 +8,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cail_jax.data.demos import Demos
-from cail_jax.envs.mjx import MjxSimulator
-from cail_jax.render.raycast import Camera
+from cail_jax.envs.studio import Studio
+from cail_jax.render.camera import Camera
 from cail_jax.types import UserError
 
 _SIZE = 192
 _FPS = 10
+_MOST_SECONDS = 60
 _OPTIONS: dict[str, dict[str, Any]] = {
     ".mp4": {"plugin": "pyav", "codec": "libx264", "fps": _FPS},
     ".gif": {"plugin": "pillow", "duration": 1000 / _FPS, "loop": 0},
@@ -27,29 +28,27 @@ def check_video_path(path: Path) -> None:
         raise UserError(f"{path} already exists; choose another name, or remove it")
 
 
-def write_video(
-    path: Path, simulator: MjxSimulator, qpos: np.ndarray, action_repeat: int, demos: Demos
-) -> None:
-    """Plays an episode's `qpos` and the first demonstration in real time. A short one holds still."""
-    frames = (
-        np.arange(0, (len(qpos) - 1) * action_repeat + 1, 1 / (_FPS * simulator.frame_seconds))
-        .round()
-        .astype(int)
-    )
-    states, recorded = [qpos[frames // action_repeat]], []
-    rows = np.minimum(frames // demos.action_repeat, demos.length[0])
-    if demos.qpos is not None:
-        states.append(demos.qpos[0, rows])
-    elif demos.frames is not None:
-        recorded.append(demos.frames[0, rows])
-    clips = [*simulator.draw_all(np.stack(states), Camera(_SIZE)), *recorded]
-    panels = [
-        [_titled(image, title) for image in clip]
-        for clip, title in zip(clips, ("policy", "expert"), strict=True)
-    ]
-    suffix = path.suffix.lower()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    iio.imwrite(path.resolve(), np.concatenate(panels, axis=2), extension=suffix, **_OPTIONS[suffix])
+class Projector:
+    """Is made before a run, so that a scene which cannot be drawn is refused early."""
+
+    def __init__(self, studio: Studio) -> None:
+        self._viewer, self._frame_seconds = studio.viewer(Camera(_SIZE)), studio.frame_seconds
+
+    def write(self, path: Path, qpos: np.ndarray, action_repeat: int, demos: Demos | None) -> None:
+        """Plays an episode's `qpos` and the first demonstration in real time. A short one holds still."""
+        ticks = np.arange(0, (len(qpos) - 1) * action_repeat + 1, 1 / (_FPS * self._frame_seconds))
+        frames = ticks[: _MOST_SECONDS * _FPS + 1].round().astype(int)
+        clips = {"policy": self._viewer.draw_all(qpos[np.minimum(frames // action_repeat, len(qpos) - 1)])}
+        if demos:
+            rows = np.minimum(frames // demos.action_repeat, demos.length[0])
+            if demos.qpos is not None:
+                clips["expert"] = self._viewer.draw_all(demos.qpos[0, rows])
+            elif demos.frames is not None:
+                clips["expert"] = demos.frames[0, rows]
+        panels = [[_titled(image, title) for image in clip] for title, clip in clips.items()]
+        suffix = path.suffix.lower()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        iio.imwrite(path.resolve(), np.concatenate(panels, axis=2), extension=suffix, **_OPTIONS[suffix])
 
 
 def _titled(pixels: np.ndarray, title: str) -> np.ndarray:

@@ -6,61 +6,66 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax.data.demos import MAX_BYTES, Demos
-from cail_jax.envs.mjx import MjxSimulator
-from cail_jax.envs.tasks import get_task
-from cail_jax.render.raycast import Camera, to_grey
+from cail_jax.envs.catalog import AnyWorld, short_name
+from cail_jax.render.camera import Camera, to_grey
 from cail_jax.types import ExpertImages, UserError
 
 
-def check_fit(demos: Demos, config: ConfigDict, simulator: MjxSimulator) -> None:
+def check_fit(demos: Demos, config: ConfigDict, world: AnyWorld) -> None:
     """Refuses demonstrations that a discriminator could tell from the agent by anything but behaviour."""
-    if demos.task != config.task:
+    if demos.task != short_name(config.task):
         raise UserError(
-            f"the demonstrations are of {demos.task!r}, not {config.task!r}; change --task or --demos"
+            f"the demonstrations are of {demos.task!r}, not {short_name(config.task)!r}; change --task or "
+            "--demos, or if only the name is wrong, run `cail-jax demos convert SRC DST.npz --task TASK`"
         )
     if config.action_repeat % demos.action_repeat:
         raise UserError(
-            f"action_repeat {config.action_repeat} is no multiple of the file's {demos.action_repeat}; "
-            "change it, or record demonstrations with `cail-jax expert --config.action_repeat=N`"
+            f"action_repeat {config.action_repeat} is no multiple of the file's {demos.action_repeat}; set "
+            f"--config.action_repeat={demos.action_repeat}, or record demonstrations with "
+            f"`cail-jax expert --config.action_repeat={config.action_repeat}`"
         )
     if demos.qpos is not None:
-        _check_drawable(demos, simulator, config.image_size)
+        _check_drawable(demos, world)
         return
-    assert demos.frames is not None
-    height, width = demos.frames.shape[2:4]
-    if (demos.renderer, height, width) != (config.renderer, config.image_size, config.image_size):
+    assert demos.frames is not None and world.viewer
+    height, width, size = *demos.frames.shape[2:4], config.image_size
+    if (demos.renderer, height, width) != (config.renderer, size, size):
         raise UserError(
             f"the demonstrations are {height}x{width} frames from {demos.renderer!r}, but the agent sees "
-            f"{config.image_size}x{config.image_size} from {config.renderer!r}; use a file with states, "
-            f"or draw one with `cail-jax demos convert SRC DST.npz --pixels --size {config.image_size}`"
+            f"{size}x{size} from {config.renderer!r}; set --config.renderer and --config.image_size to "
+            "match, or draw a file that has states with "
+            f"`cail-jax demos convert SRC DST.npz --pixels --renderer {config.renderer} --size {size}`"
         )
-    if simulator.camera != Camera(config.image_size, grey=config.grey):
+    if world.viewer.camera != Camera(size, grey=config.grey):
         raise UserError(
-            "frames are drawn at the default supersample and shadows; keep those, or use a file with states"
+            "frames are drawn at the default supersample, shadows and reflections; keep those, "
+            "or use a file with states"
         )
 
 
-def _check_drawable(demos: Demos, simulator: MjxSimulator, size: int) -> None:
+def _check_drawable(demos: Demos, world: AnyWorld) -> None:
+    assert world.studio and world.viewer
     if demos.qpos is None:
         raise UserError("these demonstrations have no states to draw; start from a file with 'qpos'")
-    if demos.qpos.shape[-1] != simulator.qpos_dim:
+    if demos.qpos.shape[-1] != world.studio.model.nq:
         raise UserError(
-            f"'qpos' has {demos.qpos.shape[-1]} columns but {demos.task} has {simulator.qpos_dim}; "
+            f"'qpos' has {demos.qpos.shape[-1]} columns but {demos.task} has {world.studio.model.nq}; "
             "store MuJoCo's qpos, not the task's observation"
         )
+    size = world.viewer.camera.size
     if demos.qpos[..., 0].size * size**2 * 3 > MAX_BYTES:
         raise UserError(
             f"at size {size} the frames would pass the limit of {MAX_BYTES >> 30} GiB; use a smaller size"
         )
 
 
-def expert_images(demos: Demos, config: ConfigDict, simulator: MjxSimulator) -> ExpertImages:
+def expert_images(demos: Demos, config: ConfigDict, world: AnyWorld) -> ExpertImages:
     """An observation ending at every stored moment, its images as far apart as the agent's."""
     if demos.qpos is None:
         images = to_grey(demos.rows("frames")) if config.grey else demos.rows("frames")
     else:
-        assert simulator.camera is not None
-        images = simulator.draw_all(demos.rows("qpos"), simulator.camera)
+        assert world.viewer
+        images = world.viewer.draw_all(demos.rows("qpos"))
     rows = demos.length + 1
     episode_start = np.repeat(np.cumsum(rows) - rows, rows)
     lags = config.action_repeat // demos.action_repeat * np.arange(config.frame_stack)[::-1]
@@ -68,11 +73,18 @@ def expert_images(demos: Demos, config: ConfigDict, simulator: MjxSimulator) -> 
     return ExpertImages(images, stacks.astype(np.int32))
 
 
-def with_frames(demos: Demos, size: int) -> Demos:
+def with_frames(demos: Demos, world: AnyWorld) -> Demos:
     """The same demonstrations with their states drawn too. Padding is black."""
-    simulator = MjxSimulator(get_task(demos.task), None)
-    _check_drawable(demos, simulator, size)
-    assert demos.qpos is not None
-    frames = np.zeros((*demos.qpos.shape[:2], size, size, 3), np.uint8)
-    frames[demos.is_real("qpos")] = simulator.draw_all(demos.rows("qpos"), Camera(size))
-    return dataclasses.replace(demos, frames=frames, renderer="raycast")
+    _check_drawable(demos, world)
+    assert demos.qpos is not None and world.studio and world.viewer
+    frames = np.zeros((*demos.qpos.shape[:2], *world.viewer.camera.shape), np.uint8)
+    frames[demos.is_real("qpos")] = world.viewer.draw_all(demos.rows("qpos"))
+    return dataclasses.replace(demos, frames=frames, renderer=world.studio.renderer)
+
+
+def expert_return(demos: Demos | None, world: AnyWorld) -> dict[str, float]:
+    """The mean over whole episodes, which alone compare with a policy's return."""
+    if demos is None or (returns := demos.returns()) is None:
+        return {}
+    whole = world.terminates | (demos.length * demos.action_repeat == world.episode_frames)
+    return {"expert_return": returns[whole].mean()} if whole.any() else {}

@@ -1,11 +1,12 @@
 """Whole episodes of a policy without noise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cail_jax.envs.host import FedEnv, Feed, HostPhysics, Moment
 from cail_jax.envs.vector import EnvState, VectorEnv
 from cail_jax.parallel import compile_for
 from cail_jax.types import Agent, Array, PyTree
@@ -15,35 +16,94 @@ _EVALUATION = 1 << 20
 
 
 class Episodes(NamedTuple):
-    physics: PyTree
-    """Arrays of (E, T+1, ...)."""
+    """E episodes. Rows past an episode's `length` are padding."""
+
+    states: dict[str, Any]
+    """Those of `qpos`, `qvel` and `act` that the physics has, each (E, T+1, n)."""
     action: np.ndarray
     reward: np.ndarray
+    length: np.ndarray
+    diverged: np.ndarray
 
     @property
     def returns(self) -> np.ndarray:
         return self.reward.sum(axis=1, dtype=float)
+
+    @property
+    def first_qpos(self) -> np.ndarray:
+        """The first episode's positions, without padding."""
+        return self.states["qpos"][0, : self.length[0] + 1]
+
+
+def _key(seed: Any, stream: Any) -> Array:
+    return jax.random.fold_in(jax.random.PRNGKey(seed), _EVALUATION + stream)
+
+
+def _states(physics: PyTree) -> dict[str, Any]:
+    found = {name: getattr(physics, name, np.empty(0)) for name in ("qpos", "qvel", "act")}
+    return {name: value for name, value in found.items() if value.size}
+
+
+def _episodes(first: PyTree, steps: PyTree) -> Episodes:
+    """Ends each episode at the step that terminates it, or before the one that diverges."""
+    later, action, reward, (terminated, diverged) = jax.tree.map(lambda x: np.swapaxes(x, 0, 1), steps)
+    alive = np.cumsum(terminated | diverged, axis=1) == (terminated | diverged)
+    real = alive & ~diverged
+    states = jax.tree.map(lambda start, rest: np.hstack([start[:, None], rest]), first, later)
+    return Episodes(
+        states, action, np.where(real, reward, 0), real.sum(axis=1), (alive & diverged).any(axis=1)
+    )
 
 
 class Evaluator:
     """Compiles once, for weights shaped like `policy`, and runs on the first device."""
 
     def __init__(self, env: VectorEnv, agent: Agent, episodes: int, policy: PyTree) -> None:
-        def rollout(policy: PyTree, seed: Array, stream: Array) -> Episodes:
+        def rollout(policy: PyTree, seed: Array, stream: Array) -> PyTree:
             def step(state: EnvState, _: None) -> tuple[EnvState, PyTree]:
                 action = agent.act(policy, state.observation)
                 state, reward = env.advance(state, action)
-                return state, (state.physics, action, reward)
+                ending = jax.vmap(env.simulator.ending)(state.physics)
+                return state, (_states(state.physics), action, reward, ending)
 
-            start = env.reset(jax.random.fold_in(jax.random.PRNGKey(seed), _EVALUATION + stream), episodes)
-            _, (later, action, reward) = jax.lax.scan(step, start, length=env.episode_steps)
-            physics = jax.tree.map(
-                lambda first, rest: jnp.concatenate([first[None], rest]), start.physics, later
-            )
-            return Episodes(*jax.tree.map(lambda x: x.swapaxes(0, 1), (physics, action, reward)))
+            start = env.reset(_key(seed, stream), episodes)
+            return _states(start.physics), jax.lax.scan(step, start, length=env.episode_steps)[1]
 
         self._rollout = compile_for(jax.jit(rollout), policy, np.int32(0), np.int32(0))
 
     def __call__(self, policy: PyTree, seed: int, stream: int = 0) -> Episodes:
         """The same `seed` and `stream` give the same start states."""
-        return jax.device_get(self._rollout(policy, np.int32(seed), np.int32(stream)))
+        return _episodes(*jax.device_get(self._rollout(policy, np.int32(seed), np.int32(stream))))
+
+
+class HostEvaluator:
+    """The same with the physics on the host."""
+
+    def __init__(self, env: FedEnv, agent: Agent, episodes: int, policy: PyTree) -> None:
+        def begin(policy: PyTree, first: Moment) -> tuple[EnvState, Array]:
+            state = env.begin(first)
+            return state, agent.act(policy, state.observation)
+
+        def step(policy: PyTree, state: EnvState, feed: Feed) -> tuple[EnvState, Array, Array]:
+            state, reward = env.advance(state, feed)
+            return state, agent.act(policy, state.observation), reward
+
+        self._env, self._episodes = env, episodes
+        physics = self._physics(0, 0)
+        self._begin = compile_for(jax.jit(begin), policy, physics.first)
+        state, action = self._begin(policy, physics.first)
+        self._step = compile_for(jax.jit(step), policy, state, physics.step(np.asarray(action)))
+
+    def __call__(self, policy: PyTree, seed: int, stream: int = 0) -> Episodes:
+        physics, unpack, steps = self._physics(seed, stream), self._env.packer.unpack, []
+        policy = jax.tree.map(jnp.asarray, policy)
+        state, action = self._begin(policy, physics.first)
+        for _ in range(self._env.episode_steps):
+            feed = physics.step(np.asarray(action))
+            state, action, reward = self._step(policy, state, feed)
+            ending = np.zeros_like(feed.diverged), feed.diverged
+            steps.append((_states(unpack(feed.frames[:, -1])), feed.action, reward, ending))
+        return _episodes(_states(unpack(physics.first.rows)), jax.tree.map(lambda *x: np.stack(x), *steps))
+
+    def _physics(self, seed: int, stream: int) -> HostPhysics:
+        return HostPhysics(self._env.world, self._env.action_repeat, _key(seed, stream), [0] * self._episodes)

@@ -25,12 +25,13 @@ class RunWriter:
         self.rows: list[dict[str, float]] = []
         self._board = SummaryWriter(str(folder.resolve() / "tensorboard"), flush_secs=10)
 
-    def log(self, row: dict[str, float]) -> None:
+    def log(self, row: dict[str, Any]) -> None:
         self.rows.append(row)
         with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
             print(json.dumps(row), file=file)
-        for name in row.keys() - {"env_frames"}:
-            self._board.add_scalar(name, row[name], row["env_frames"])
+        for name, value in row.items():
+            if name != "env_frames" and value is not None:
+                self._board.add_scalar(name, value, row["env_frames"])
 
     def close(self) -> None:
         self._board.close()

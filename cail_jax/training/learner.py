@@ -1,7 +1,9 @@
-"""One iteration of training as one program on every device: act, step, draw, store and update."""
+"""One iteration of training on every device: act, step, draw, store and update."""
 
+import abc
 import fractions
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -9,14 +11,15 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from cail_jax.data.replay import Replay, ReplayState
-from cail_jax.envs.vector import EnvState, VectorEnv
+from cail_jax.envs.vector import EnvState, VectorEnv, head_starts
 from cail_jax.methods import get_method
-from cail_jax.parallel import Devices
-from cail_jax.types import Array, Clock, ExpertImages, PyTree, Simulator, UserError
+from cail_jax.parallel import Devices, compile_for
+from cail_jax.training.evaluate import Episodes, Evaluator
+from cail_jax.types import Array, Clock, ExpertImages, PyTree, Simulator, Transition, UserError
 
 
 class LearnerState(NamedTuple):
-    """All that changes during a run. `env` and `replay` differ between devices; the rest does not."""
+    """All that changes on the devices. `env` and `replay` differ between them; the rest does not."""
 
     key: Array
     agent: PyTree
@@ -28,62 +31,35 @@ class LearnerState(NamedTuple):
     """The fraction of an update that is owed, in units of the update ratio's denominator."""
 
 
-class Learner:
-    """`init` and `iterate` are pmapped. Nothing compiles until they are called."""
+Iterate = Callable[[LearnerState, ExpertImages | None], tuple[LearnerState, Array]]
+"""One agent step of every environment and the updates that it earns. Also returns `Learner.total_names`."""
 
-    def __init__(self, config: ConfigDict, simulator: Simulator) -> None:
+
+class Learner(abc.ABC):
+    """The parts of an iteration that do not depend on where the physics runs. Making one compiles nothing."""
+
+    def __init__(self, config: ConfigDict, action_dim: int, episode_frames: int) -> None:
         method = get_method(config.method)
         self.config, self.devices = config, _devices(config, halves=method.imitates)
-        if simulator.episode_frames % config.action_repeat:
-            raise UserError(f"action_repeat must divide an episode's {simulator.episode_frames} frames")
-        self.env = VectorEnv(simulator, config.action_repeat, config.frame_stack)
-        self.agent = method.agent(config, simulator.action_dim, self.devices)
+        if episode_frames % config.action_repeat:
+            raise UserError(f"action_repeat must divide an episode's {episode_frames} frames")
+        self.action_dim, self.episode_steps = action_dim, episode_frames // config.action_repeat
+        self.agent = method.agent(config, action_dim, self.devices)
         self.iteration_frames = config.num_envs * config.action_repeat
         self.iterations = math.ceil(config.total_frames / self.iteration_frames)
-        self.total_names = ("updates", "task_reward", *self.agent.metric_names)
-        """What the second result of `iterate` sums."""
-        self.init = self.devices.map(self._init)
-        self.iterate = self.devices.map(self._iterate, donate=(0,))
+        self.total_names = ("task_reward", "diverged", "updates", *self.agent.metric_names)
 
-    def start(self) -> LearnerState:
-        return self.init(self.devices.replicate(jax.random.PRNGKey(self.config.seed)))
+    @abc.abstractmethod
+    def start(self) -> LearnerState: ...
 
-    def _replay(self, env: EnvState) -> Replay:
-        config = self.config
-        images_drawn = self.iterations + self.iterations // self.env.episode_steps + config.frame_stack + 2
-        rows = min(config.replay_agent_steps // config.num_envs, images_drawn)
-        return Replay(rows, config.frame_stack, config.n_step, config.discount, env.observation.shape[2:])
+    @abc.abstractmethod
+    def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate: ...
 
-    def _own(self, key: Array) -> Array:
-        return jax.random.fold_in(key, self.devices.index())
+    @abc.abstractmethod
+    def evaluator(self, episodes: int, policy: PyTree) -> Callable[..., Episodes]: ...
 
-    def _init(self, key: Array) -> LearnerState:
-        key, agent_key, env_key = jax.random.split(key, 3)
-        envs = self.config.num_envs // self.devices.count
-        env = self.env.reset(self._own(env_key), envs)
-        # First episodes are cut short by different amounts, so that replay sees every phase of an episode.
-        rank = self.devices.index() * envs + jnp.arange(envs)
-        env = env._replace(elapsed=rank * self.env.episode_steps // self.config.num_envs)
-        replay = self._replay(env).init(env.observation[:, -1], self.env.simulator.action_dim)
-        zero = jnp.zeros((), jnp.int32)
-        return LearnerState(key, self.agent.init(agent_key, env.observation), env, replay, zero, zero, zero)
-
-    def _clock(self, state: LearnerState) -> Clock:
-        return Clock(
-            state.agent_steps, state.updates, state.agent_steps / (self.iterations * self.config.num_envs)
-        )
-
-    def collect(self, state: LearnerState) -> tuple[LearnerState, Array]:
-        """One agent step of every environment. Also returns the task's mean reward, for the log alone."""
-        key, action_key, env_key = jax.random.split(state.key, 3)
-        action = self.agent.explore(state.agent, action_key, state.env.observation, self._clock(state))
-        env, transition = self.env.step(state.env, self._own(env_key), action)
-        stored = transition._replace(reward=self.agent.reward_to_store(state.agent, transition))
-        replay = self._replay(env).add(state.replay, stored)
-        agent_steps = state.agent_steps + self.config.num_envs
-        return state._replace(
-            key=key, env=env, replay=replay, agent_steps=agent_steps
-        ), transition.reward.mean()
+    @abc.abstractmethod
+    def observation_spec(self) -> jax.ShapeDtypeStruct: ...
 
     def update(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
         """One update on a fresh batch. Also returns the agent's metrics."""
@@ -94,10 +70,31 @@ class Learner:
         values = jnp.stack([metrics[name] for name in self.agent.metric_names])
         return state._replace(key=key, agent=agent, updates=state.updates + 1), values
 
-    def _iterate(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
+    def _first_state(self, key: Array, env: EnvState) -> LearnerState:
+        key, agent_key = jax.random.split(key)
+        replay = self._replay(env).init(env.observation[:, -1], self.action_dim)
+        zero = jnp.zeros((), jnp.int32)
+        return LearnerState(key, self.agent.init(agent_key, env.observation), env, replay, zero, zero, zero)
+
+    def _explore(self, state: LearnerState) -> tuple[LearnerState, Array]:
+        key, action_key = jax.random.split(state.key)
+        action = self.agent.explore(state.agent, action_key, state.env.observation, self._clock(state))
+        return state._replace(key=key), action
+
+    def _store(self, state: LearnerState, env: EnvState, step: Transition) -> tuple[LearnerState, Array]:
+        """Also returns, for the log alone, the task's mean reward and how many environments diverged."""
+        stored = step._replace(reward=self.agent.reward_to_store(state.agent, step))
+        replay = self._replay(env).add(state.replay, stored)
+        state = state._replace(env=env, replay=replay, agent_steps=state.agent_steps + self.config.num_envs)
+        reward = jnp.where(step.diverged, 0, step.reward).mean()
+        return state, jnp.stack([reward, step.diverged.sum() * self.devices.count])
+
+    def _learn(
+        self, state: LearnerState, expert: ExpertImages | None, collected: Array
+    ) -> tuple[LearnerState, Array]:
         config = self.config
-        is_warm = state.agent_steps * config.action_repeat >= config.warmup_frames
-        state, task_reward = self.collect(state)
+        is_warm = (state.agent_steps - config.num_envs) * config.action_repeat >= config.warmup_frames
+        is_warm &= self.devices.mean(jnp.float32(self._replay(state.env).is_empty(state.replay))) == 0
         ratio = fractions.Fraction(config.updates_per_agent_step * config.num_envs).limit_denominator(10_000)
         due, credit = jnp.divmod(state.credit + is_warm * ratio.numerator, ratio.denominator)
 
@@ -107,7 +104,56 @@ class Learner:
 
         # The count is a run-time value, so the warm-up needs no program of its own.
         state, totals = jax.lax.fori_loop(0, due, update, (state, jnp.zeros(len(self.agent.metric_names))))
-        return state._replace(credit=credit), self.devices.mean(jnp.hstack([due, task_reward, totals]))
+        return state._replace(credit=credit), self.devices.mean(jnp.hstack([collected, due, totals]))
+
+    def _replay(self, env: EnvState) -> Replay:
+        config = self.config
+        # Every step may also start an episode.
+        rows = min(config.replay_agent_steps // config.num_envs, 2 * self.iterations + config.frame_stack + 2)
+        return Replay(rows, config.frame_stack, config.n_step, config.discount, env.observation.shape[2:])
+
+    def _own(self, key: Array) -> Array:
+        return jax.random.fold_in(key, self.devices.index())
+
+    def _clock(self, state: LearnerState) -> Clock:
+        progress = state.agent_steps / (self.iterations * self.config.num_envs)
+        return Clock(state.agent_steps, state.updates, progress)
+
+
+class DeviceLearner(Learner):
+    """With the simulator on the device too, an iteration is one program and the host only queues it."""
+
+    def __init__(self, config: ConfigDict, simulator: Simulator) -> None:
+        super().__init__(config, simulator.action_dim, simulator.episode_frames)
+        self.env = VectorEnv(simulator, config.action_repeat, config.frame_stack)
+        self.iterate = self.devices.map(self._iterate, donate=(0,))
+
+    def start(self) -> LearnerState:
+        return self.devices.map(self._init)(self.devices.replicate(jax.random.PRNGKey(self.config.seed)))
+
+    def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate:
+        return compile_for(self.iterate, state, expert)
+
+    def evaluator(self, episodes: int, policy: PyTree) -> Evaluator:
+        return Evaluator(self.env, self.agent, episodes, policy)
+
+    def observation_spec(self) -> jax.ShapeDtypeStruct:
+        return jax.eval_shape(lambda: self.env.reset(jax.random.PRNGKey(0), 1).observation)
+
+    def collect(self, state: LearnerState) -> tuple[LearnerState, Array]:
+        state, action = self._explore(state)
+        key, env_key = jax.random.split(state.key)
+        return self._store(state._replace(key=key), *self.env.step(state.env, self._own(env_key), action))
+
+    def _init(self, key: Array) -> LearnerState:
+        key, env_key = jax.random.split(key)
+        elapsed = jnp.int32(head_starts(self.config.num_envs, self.episode_steps))
+        own = elapsed.reshape(self.devices.count, -1)[self.devices.index()]
+        return self._first_state(key, self.env.reset(self._own(env_key), len(own))._replace(elapsed=own))
+
+    def _iterate(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
+        state, collected = self.collect(state)
+        return self._learn(state, expert, collected)
 
 
 def _devices(config: ConfigDict, *, halves: bool) -> Devices:

@@ -4,14 +4,13 @@ import collections
 import sys
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
-from cail_jax.parallel import compile_for
-from cail_jax.training.evaluate import Episodes, Evaluator
+from cail_jax.training.evaluate import Episodes
 from cail_jax.training.learner import Learner
 from cail_jax.types import Array, ExpertImages, PyTree, UserError
 
@@ -22,7 +21,7 @@ _IN_FLIGHT = 3
 class Report(NamedTuple):
     """A row of metrics. An evaluation's also has the agent's state and the episodes."""
 
-    row: dict[str, float]
+    row: dict[str, Any]
     agent: PyTree = None
     episodes: Episodes | None = None
 
@@ -30,13 +29,15 @@ class Report(NamedTuple):
 class Loop:
     """Compiles when it is made, and trains as it is iterated. The last report evaluates the final policy."""
 
-    def __init__(self, learner: Learner, expert: ExpertImages | None, started: float) -> None:
+    def __init__(
+        self, learner: Learner, expert: ExpertImages | None, started: float, *, has_reward: bool = True
+    ) -> None:
         print(f"compiling for {learner.devices.count} {jax.default_backend()} device(s)...", file=sys.stderr)
-        self._learner, self._started = learner, started
+        self._learner, self._started, self._has_reward = learner, started, has_reward
         self._state, self._expert = learner.start(), learner.devices.replicate(expert)
-        self._iterate = compile_for(learner.iterate, self._state, self._expert)
+        self._iterate = learner.compile(self._state, self._expert)
         policy = learner.devices.first(learner.agent.policy(self._state.agent))
-        self.evaluate = Evaluator(learner.env, learner.agent, learner.config.eval_episodes, policy)
+        self.evaluate = learner.evaluator(learner.config.eval_episodes, policy)
         self.compile_s = time.monotonic() - started
 
     def __iter__(self) -> Iterator[Report]:
@@ -59,12 +60,14 @@ class Loop:
                 if evaluates:
                     agent = learner.devices.first(self._state.agent)
                     episodes = self.evaluate(learner.agent.policy(agent), config.seed)
-                    returns = {
-                        "eval_return": episodes.returns.mean(),
-                        "eval_return_std": episodes.returns.std(),
-                    }
-                    bar.set_postfix_str(f"return {returns['eval_return']:.0f}", refresh=False)
-                    yield Report(self._when(frames) | returns, agent, episodes)
+                    mean, std = episodes.returns.mean(), episodes.returns.std()
+                    returns = self._if_rewarded(eval_return=mean, eval_return_std=std)
+                    bar.set_postfix_str(f"return {mean:.0f}" * self._has_reward, refresh=False)
+                    diverged = {"eval_diverged": int(episodes.diverged.sum())}
+                    yield Report(self._when(frames) | returns | diverged, agent, episodes)
+
+    def _if_rewarded(self, **returns: float) -> dict[str, float | None]:
+        return {name: value if self._has_reward else None for name, value in returns.items()}
 
     def _when(self, frames: int) -> dict[str, float]:
         updates = int(self._learner.devices.first(self._state.updates))
@@ -74,13 +77,15 @@ class Loop:
             "wall_s": round(time.monotonic() - self._started, 3),
         }
 
-    def _means(self, totals: list[np.ndarray], frames: int) -> dict[str, float]:
+    def _means(self, totals: list[np.ndarray], frames: int) -> dict[str, Any]:
         sums = dict(zip(self._learner.total_names, np.sum(totals, axis=0, dtype=float), strict=True))
         if broken := [name for name, value in sums.items() if not np.isfinite(value)]:
             raise UserError(
                 f"training diverged by frame {frames}: {', '.join(broken)} not finite; "
-                "lower the learning rates. Any checkpoint written so far is intact"
+                "lower the learning rates, or mend a reward that is not finite. "
+                "Any checkpoint written so far is intact"
             )
-        updates, reward = sums.pop("updates"), sums.pop("task_reward")
+        updates, reward, diverged = (sums.pop(name) for name in ("updates", "task_reward", "diverged"))
         means = {name: value / updates for name, value in sums.items() if updates}
-        return {"train_return": reward / len(totals) * self._learner.env.episode_steps} | means
+        returns = self._if_rewarded(train_return=reward / len(totals) * self._learner.episode_steps)
+        return returns | {"diverged": round(diverged)} | means

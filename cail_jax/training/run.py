@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +10,18 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from cail_jax.data.demos import Demos, load_demos, save_demos
-from cail_jax.envs.mjx import MjxSimulator
-from cail_jax.envs.tasks import get_task
-from cail_jax.envs.vector import VectorEnv
+from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
+from cail_jax.envs.catalog import AnyWorld, short_name
 from cail_jax.methods import get_method
-from cail_jax.parallel import Devices
-from cail_jax.render.raycast import Camera
 from cail_jax.reports.curves import plot_returns
-from cail_jax.reports.video import check_video_path, write_video
+from cail_jax.reports.video import Projector, check_video_path
+from cail_jax.training.assemble import make_learner, make_world
 from cail_jax.training.checkpoint import Checkpoints, load_policy
-from cail_jax.training.demonstrations import check_fit, expert_images
-from cail_jax.training.evaluate import Evaluator
+from cail_jax.training.demonstrations import check_fit, expert_images, expert_return
 from cail_jax.training.folder import RunWriter, check_unused, read_config
 from cail_jax.training.learner import Learner
 from cail_jax.training.loop import Loop, Report
 from cail_jax.types import UserError
-
-
-def make_simulator(config: ConfigDict) -> MjxSimulator:
-    camera = Camera(config.image_size, config.supersample, config.shadows, config.grey)
-    return MjxSimulator(get_task(config.task), camera if config.observation == "pixels" else None)
 
 
 def train(config: ConfigDict, out: Path) -> dict[str, Any]:
@@ -41,22 +32,30 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any]:
     if config.demos and not imitates:
         raise UserError(f"{config.method} uses no demonstrations; leave out --demos")
     check_unused(out)
-    simulator = make_simulator(config)
-    learner = Learner(config, simulator)
-    demos = load_demos(config.demos or config.task)
-    if imitates:
-        check_fit(demos, config, simulator)
+    world, demos = make_world(config), load_demos(config.demos) if config.demos else _shipped(config)
+    if not imitates:
+        _check_rewarded(config, world)
+    elif demos is None:
+        raise UserError(
+            f"{short_name(config.task)} comes with no demonstrations; give --demos, which "
+            "`cail-jax expert` can record"
+        )
+    else:
+        check_fit(demos, config, world)
+    learner, projector = make_learner(config, world), world.studio and Projector(world.studio)
     with contextlib.closing(RunWriter(out, config)) as writer:
-        loop = Loop(learner, expert_images(demos, config, simulator) if imitates else None, started)
+        expert = expert_images(demos, config, world) if imitates and demos else None
+        loop = Loop(learner, expert, started, has_reward=world.has_reward)
         for report in _evaluations(loop, learner, writer):
             final = report
         assert final.episodes is not None
-        summary = _summary(config, final, loop) | _expert_return(demos)
-        title = f"{config.task}, {config.preset} preset, seed {config.seed}"
-        plot_returns(
-            out / "learning_curve.png", {config.method: writer.rows}, title, summary.get("expert_return")
-        )
-        write_video(out / "video.mp4", simulator, final.episodes.physics.qpos[0], config.action_repeat, demos)
+        summary = _summary(config, final, loop) | expert_return(demos, world)
+        if world.has_reward:
+            title = f"{short_name(config.task)}, {config.preset} preset, seed {config.seed}"
+            curves = {config.method: writer.rows}
+            plot_returns(out / "learning_curve.png", curves, title, summary.get("expert_return"))
+        if projector:
+            projector.write(out / "video.mp4", final.episodes.first_qpos, config.action_repeat, demos)
         writer.finish(summary)
     return summary
 
@@ -65,45 +64,69 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
     """Trains from states, then records the best policy from starts that played no part in choosing it."""
     started = time.monotonic()
     check_unused(out)
-    learner = Learner(config, make_simulator(config))
+    world = make_world(config)
+    _check_rewarded(config, world)
+    if not world.studio:
+        raise UserError(
+            f"{config.task} has no MuJoCo model, so it has no states to record; choose another task"
+        )
+    learner = make_learner(config, world)
     with contextlib.closing(RunWriter(out, config)) as writer:
         loop = Loop(learner, None, started)
-        best = max(
-            _evaluations(loop, learner, writer, best_only=True), key=lambda report: report.row["eval_return"]
+        *_, best = _evaluations(loop, learner, writer, best_only=True)
+        states, action, reward, length, diverged = loop.evaluate(
+            learner.agent.policy(best.agent), config.seed, 1
         )
-        physics, action, reward = loop.evaluate(learner.agent.policy(best.agent), config.seed, stream=1)
-        states = {name: value for name in ("qpos", "qvel", "act") if (value := getattr(physics, name)).size}
-        length = np.full(len(reward), reward.shape[1])
-        demos = Demos(config.task, config.action_repeat, length, action=action, reward=reward, **states)
+        if diverged.any():
+            raise UserError(
+                f"the physics diverged in {diverged.sum()} of the expert's episodes; shorten the model's "
+                f"timestep or weaken its actuators. The policy is kept in {out}"
+            )
+        demos = Demos(
+            short_name(config.task), config.action_repeat, length, action=action, reward=reward, **states
+        )
         save_demos(demos, out / "demos.npz")
-        writer.finish(_summary(config, best, loop) | _expert_return(demos))
+        writer.finish(_summary(config, best, loop) | expert_return(demos, world))
     return demos
 
 
-def evaluate(run: Path, episodes: int | None, video: Path | None) -> dict[str, Any]:
-    """Runs the latest checkpoint from the start states that the run itself evaluated on."""
+def evaluate(run: Path, changes: Mapping[str, Any], video: Path | None) -> dict[str, Any]:
+    """Plays the latest checkpoint under the run's config with `changes`."""
     config = read_config(run)
+    config.update(changes, num_devices=1)
     if video:
         check_video_path(video)
-    simulator = make_simulator(config)
-    env = VectorEnv(simulator, config.action_repeat, config.frame_stack)
-    agent = get_method(config.method).agent(config, simulator.action_dim, Devices())
-    like = jax.eval_shape(
-        lambda key: agent.policy(agent.init(key, env.reset(key, 1).observation)), jax.random.key(0)
-    )
-    policy, env_frames = load_policy(run, like)
-    played = Evaluator(env, agent, episodes or config.eval_episodes, policy)(policy, config.seed)
-    if video:
-        demos = load_demos(config.task)
-        write_video(video, simulator, played.physics.qpos[0], config.action_repeat, demos)
+    world = make_world(config)
+    if video and not world.studio:
+        raise UserError(f"{config.task} has no MuJoCo model to draw; leave out --video")
+    learner = make_learner(config, world)
+    projector = Projector(world.studio) if video and world.studio else None
+    state = jax.eval_shape(learner.agent.init, jax.random.key(0), learner.observation_spec())
+    policy, env_frames = load_policy(run, learner.agent.policy(state))
+    played = learner.evaluator(config.eval_episodes, policy)(policy, config.seed)
+    if video and projector:
+        projector.write(video, played.first_qpos, config.action_repeat, _shipped(config))
     returns = played.returns
-    return {name: config[name] for name in ("method", "task", "backend", "renderer")} | {
+    scores = {"return_mean": returns.mean(), "return_std": returns.std(), "returns": returns.tolist()}
+    return {
+        **{name: config[name] for name in ("method", "task", "backend", "renderer")},
         "env_frames": env_frames,
         "episodes": len(returns),
-        "return_mean": returns.mean(),
-        "return_std": returns.std(),
-        "returns": returns.tolist(),
+        "diverged": int(played.diverged.sum()),
+        **(scores if world.has_reward else dict.fromkeys(scores)),
     }
+
+
+def _shipped(config: ConfigDict) -> Demos | None:
+    return load_demos(config.task) if config.task in shipped_tasks() else None
+
+
+def _check_rewarded(config: ConfigDict, world: AnyWorld) -> None:
+    if not world.has_reward:
+        raise UserError(
+            f"{short_name(config.task)} has no reward to learn from; give it one in a task file "
+            "(docs/tasks.md), or imitate demonstrations"
+        )
 
 
 def _evaluations(
@@ -114,26 +137,17 @@ def _evaluations(
     with contextlib.closing(Checkpoints(writer.folder)) as checkpoints:
         for report in loop:
             writer.log(report.row)
-            if report.episodes is None or (best_only and report.row["eval_return"] <= best):
+            if report.episodes is None or (best_only and report.episodes.returns.mean() <= best):
                 continue
-            best = report.row["eval_return"]
+            best = report.episodes.returns.mean()
             checkpoints.save(int(report.row["env_frames"]), learner.agent.policy(report.agent), report.agent)
             yield report
 
 
 def _summary(config: ConfigDict, report: Report, loop: Loop) -> dict[str, Any]:
     return {
-        **{name: config[name] for name in ("method", "task", "preset", "seed")},
+        **{name: config[name] for name in ("method", "task", "preset", "seed", "backend", "renderer")},
         **report.row,
         "compile_s": round(loop.compile_s, 3),
         "frames_per_s": report.row["env_frames"] / (report.row["wall_s"] - loop.compile_s),
     }
-
-
-def _expert_return(demos: Demos) -> dict[str, float]:
-    """The mean over whole episodes, which alone compare with a policy's return."""
-    returns, whole = (
-        demos.returns(),
-        demos.length * demos.action_repeat == get_task(demos.task).episode_frames,
-    )
-    return {"expert_return": returns[whole].mean()} if returns is not None and whole.any() else {}

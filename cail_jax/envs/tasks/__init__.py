@@ -1,11 +1,15 @@
-"""The tasks, a file per domain."""
+"""The suite's tasks, a file per domain."""
 
-from cail_jax.envs.tasks import cartpole
-from cail_jax.envs.tasks.task import Task
-from cail_jax.types import lookup
+from cail_jax.envs.tasks import cartpole, cheetah, finger, hopper, quadruped, walker
 
-TASKS = {"cartpole_swingup": cartpole.SWINGUP}
-
-
-def get_task(name: str) -> Task:
-    return lookup("task", name, TASKS)
+TASKS = {
+    "cartpole_swingup": cartpole.SWINGUP,
+    "finger_spin": finger.SPIN,
+    "cheetah_run": cheetah.RUN,
+    "hopper_hop": hopper.HOP,
+    "hopper_stand": hopper.STAND,
+    "walker_stand": walker.STAND,
+    "walker_walk": walker.WALK,
+    "walker_run": walker.RUN,
+    "quadruped_run": quadruped.RUN,
+}

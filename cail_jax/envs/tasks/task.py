@@ -1,25 +1,71 @@
-"""What a task adds to one of dm_control's models."""
+"""What a task adds to a MuJoCo model."""
 
 import dataclasses
+import importlib.util
+import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from cail_jax.types import Array
+import jax.numpy as jnp
+import mujoco
+
+from cail_jax.envs.snapshot import Snapshot
+from cail_jax.types import Array, UserError
+
+
+def _at_rest(model: mujoco.MjModel, key: Array) -> tuple[Array, Array]:
+    return jnp.asarray(model.qpos0), jnp.zeros(model.nv)
+
+
+def _joint_state(model: mujoco.MjModel, data: Snapshot) -> Array:
+    return jnp.hstack([data.qpos, data.qvel, data.act])
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """`reward` and `state` read an `mjx.Data` whose positions are up to date."""
+    """A model, and how to start, score and film it. `reward`, `reset` and `state` are traced by JAX."""
 
-    domain: str
-    """The name of the suite's XML file."""
-    start: Callable[[Array], tuple[Array, Array]]
+    xml: str | Path
+    """The MJCF file."""
+    _: dataclasses.KW_ONLY
+    reward: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
+    """Of one frame. Evaluation and experts read it; imitation never does."""
+    reset: Callable[[mujoco.MjModel, Array], tuple[Array, Array]] = _at_rest
     """Draws (qpos, qvel) from a key."""
-    reward: Callable[[Any], Array]
-    state: Callable[[Any], Array]
-    """dm_control's observation, flattened. Only experts learn from it."""
-    camera: int = 0
+    state: Callable[[mujoco.MjModel, Snapshot], Array] = _joint_state
+    """The vector that an expert learns from."""
+    camera: int | str | None = None
+    """By default the model's first, or else MuJoCo's default view."""
+    substeps: int = 1
+    """Physics steps in a frame."""
     episode_frames: int = 1000
+    edit: Callable[[mujoco.MjSpec], None] | None = None
+    """Changes the model before it is compiled."""
+    settle: Callable[[mujoco.MjModel, mujoco.MjData], bool] | None = None
+    """Finishes a drawn start in C MuJoCo, or returns False to have another drawn."""
     line_search_steps: int | None = None
-    """A lower cap than the model's, where tests show that the solver converges within it. MuJoCo stops a line
-    search once it has converged, but MJX always pays for the whole cap."""
+    """A lower cap than the model's, for MJX. MuJoCo stops a line search once it has converged, but MJX always
+    pays for the whole cap."""
+
+    def __post_init__(self) -> None:
+        for name in ("substeps", "episode_frames"):
+            if not isinstance(value := getattr(self, name), int) or value < 1:
+                raise UserError(f"a task's {name} must be a whole number above 0, not {value!r}")
+
+    def load_model(self) -> mujoco.MjModel:
+        try:
+            spec = mujoco.MjSpec.from_file(str(self.xml))
+            if self.edit:
+                self.edit(spec)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*settotalmass")  # The suite's cheetah uses it.
+                return spec.compile()
+        except ValueError as error:
+            raise UserError(f"MuJoCo cannot load {self.xml}: {' '.join(str(error).split())}") from None
+
+
+def suite_file(domain: str) -> Path:
+    """Finds a model in the installed dm_control without importing it, which would look for OpenGL."""
+    package: Any = importlib.util.find_spec("dm_control")
+    return Path(package.origin).parent / "suite" / f"{domain}.xml"

@@ -1,0 +1,63 @@
+"""Any Brax environment as a simulator."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import mujoco
+from jax.flatten_util import ravel_pytree
+
+from cail_jax.envs.mjx import Kinematics, is_unstable
+from cail_jax.envs.studio import Studio
+from cail_jax.render.camera import Camera
+from cail_jax.types import Array, Ending, UserError
+
+_EPISODE_FRAMES = 1000
+
+
+class BraxPhysics(NamedTuple):
+    state: Any
+    qpos: Array
+    qvel: Array
+
+
+class BraxSimulator:
+    """Takes one environment without Brax's training wrappers. Shows pixels through `camera`, or its `obs`."""
+
+    episode_frames, has_reward, terminates = _EPISODE_FRAMES, True, True
+
+    def __init__(self, env: Any, camera: Camera | None, renderer: str) -> None:
+        self._env, self.action_dim = env, env.action_size
+        self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+        model: mujoco.MjModel | None = getattr(getattr(env, "sys", None), "mj_model", None)
+        self.studio = Studio(model, None, renderer, float(env.dt)) if model else None
+        if camera and not self.studio:
+            raise UserError(
+                "this Brax environment has no MuJoCo model to draw; learn from its observations with "
+                "--method drqv2 --config.observation=state --config.shift_pad=0"
+            )
+        self.viewer = self.studio.viewer(camera) if self.studio and camera else None
+        self._kinematics = Kinematics(model) if model and camera else None
+
+    def reset(self, key: Array) -> BraxPhysics:
+        return self._physics(self._reset(key))
+
+    def step(self, physics: BraxPhysics, action: Array) -> tuple[BraxPhysics, Array]:
+        """An episode that is done stands still and earns nothing."""
+        before, is_done = physics.state, physics.state.done > 0
+        after = self._step(before, action)
+        state = jax.tree.map(lambda old, new: jnp.where(is_done, old, new).astype(old.dtype), before, after)
+        return self._physics(state), jnp.float32(jnp.where(is_done, 0, after.reward))
+
+    def observe(self, physics: BraxPhysics) -> Array:
+        if self.viewer and self._kinematics:
+            return self.viewer.draw(self._kinematics.at(physics.qpos))
+        return jnp.float32(ravel_pytree(physics.state.obs)[0])
+
+    def ending(self, physics: BraxPhysics) -> Ending:
+        return Ending(physics.state.done > 0, is_unstable(physics.qpos, physics.qvel, physics.state.obs))
+
+    def _physics(self, state: Any) -> BraxPhysics:
+        if not self.studio:
+            return BraxPhysics(state, jnp.zeros(0), jnp.zeros(0))
+        return BraxPhysics(state, state.pipeline_state.q, state.pipeline_state.qd)

@@ -1,0 +1,75 @@
+"""From what a user gives as `--task` to a world that can be simulated."""
+
+import contextlib
+import io
+import runpy
+import traceback
+from pathlib import Path
+from typing import Any
+
+from cail_jax.envs.brax import BraxSimulator
+from cail_jax.envs.tasks import TASKS
+from cail_jax.envs.tasks.task import Task
+from cail_jax.envs.world import World
+from cail_jax.render.camera import Camera
+from cail_jax.types import UserError, lookup
+
+AnyWorld = World | BraxSimulator
+
+_BRAX = "brax:"
+_SUFFIXES = (".xml", ".py")
+
+
+def is_file(task: str) -> bool:
+    return task.lower().endswith(_SUFFIXES)
+
+
+def locate(task: str) -> str:
+    """Checks that a task exists. A file's path is made absolute, so that a run finds it from anywhere."""
+    if is_file(task):
+        path = Path(task).expanduser().resolve()
+        if not path.is_file():
+            raise UserError(f"no task file at {task}; check the path")
+        return str(path)
+    if not task.startswith(_BRAX):
+        try:
+            lookup("task", task, TASKS)
+        except UserError as error:
+            raise UserError(f"{error}; or give MODEL.xml, TASK.py or brax:NAME") from None
+    return task
+
+
+def short_name(task: str) -> str:
+    """What demonstrations call the task: for a file, its name without folder or suffix."""
+    return Path(task).stem if is_file(task) else task
+
+
+def open_world(task: str, camera: Camera | None, renderer: str) -> AnyWorld:
+    found = _find(locate(task))
+    return (
+        World(found, camera, renderer) if isinstance(found, Task) else BraxSimulator(found, camera, renderer)
+    )
+
+
+def _find(task: str) -> Any:
+    if task.startswith(_BRAX):
+        with contextlib.redirect_stdout(io.StringIO()):
+            from brax import envs
+        return lookup("Brax environment", task.removeprefix(_BRAX), envs._envs)()
+    if not is_file(task):
+        return TASKS[task]
+    return Task(task) if task.lower().endswith(".xml") else _run_script(task)
+
+
+def _run_script(path: str) -> Any:
+    try:
+        found = runpy.run_path(path).get("task")
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
+        ]
+        place = f", line {lines[-1]}" if lines else ""
+        raise UserError(f"{path}{place}: {type(error).__name__}: {error}") from None
+    if not isinstance(found, Task) and not hasattr(found, "action_size"):
+        raise UserError(f"{path} must set `task` to a cail_jax.tasks.Task or to a Brax environment")
+    return found

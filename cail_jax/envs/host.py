@@ -1,0 +1,132 @@
+"""Physics by C MuJoCo on the host, stepped exactly as dm_control steps it.
+
+`HostPhysics` runs on threads and hands out a `Feed`. `FedEnv` is the device's side: it scores, draws and
+stacks what it is fed.
+"""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from cail_jax.envs.snapshot import Packer
+from cail_jax.envs.vector import EnvState, Stacker
+from cail_jax.envs.world import World
+from cail_jax.types import Array, Transition
+
+# One core is left to the learner.
+_THREADS = max(1, (os.cpu_count() or 1) - 1)
+_UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
+
+
+class Moment(NamedTuple):
+    """E environments at one time."""
+
+    rows: np.ndarray
+    """Packed snapshots."""
+    images: np.ndarray | None
+    """Only from a renderer that runs on the host."""
+
+
+class Feed(NamedTuple):
+    """One agent step of E environments."""
+
+    action: np.ndarray
+    frames: np.ndarray
+    """(E, action_repeat, row): a packed snapshot after each frame."""
+    images: np.ndarray | None
+    ended: np.ndarray
+    diverged: np.ndarray
+    start: Moment
+    """Where `ended`, the start of the next episode; elsewhere meaningless."""
+
+
+class HostPhysics:
+    """An environment for each entry of `elapsed`, the agent steps already counted toward its time limit."""
+
+    def __init__(self, world: World, action_repeat: int, key: Array, elapsed: Sequence[int]) -> None:
+        # A diverged environment is counted in the metrics. MuJoCo would also print it and write a log file.
+        mujoco.set_mju_user_warning(lambda message: None)
+        self._world, self._repeat, self._starts = world, action_repeat, world.starts(key)
+        self.datas = [mujoco.MjData(world.model) for _ in elapsed]
+        self._views = [Packer.views(data) for data in self.datas]
+        self._warnings = [data.warning.number for data in self.datas]
+        self._shares = np.array_split(np.arange(len(elapsed)), min(_THREADS, len(elapsed)))
+        self._pool = ThreadPoolExecutor(len(self._shares))
+        self._size, self._elapsed = Packer(world.model).size, np.zeros(len(elapsed), int)
+        self.first = self._restart(np.ones(len(elapsed), bool))
+        self._elapsed += elapsed
+
+    def step(self, action: np.ndarray) -> Feed:
+        ctrl = self._world.controls(action.astype(float))
+        frames = np.empty((len(action), self._repeat, self._size), np.float32)
+        run = self._pool.map if len(self._shares) > 1 else map
+        list(run(lambda share: self._advance(share, ctrl, frames), self._shares))
+        # MuJoCo resets an unstable simulation by itself, and leaves a warning.
+        diverged = np.array(self._warnings)[:, _UNSTABLE].any(axis=1)
+        diverged |= ~(np.abs(frames) < mujoco.mjMAXVAL).all(axis=(1, 2))
+        self._elapsed += 1
+        ended = diverged | (self._elapsed * self._repeat >= self._world.episode_frames)
+        images = self._images(~diverged)
+        return Feed(action, frames, images, ended, diverged, self._restart(ended))
+
+    def _advance(self, envs: np.ndarray, ctrl: np.ndarray, frames: np.ndarray) -> None:
+        model, substeps = self._world.model, self._world.task.substeps
+        # The first half of a step is already done, except for Runge-Kutta, which cannot be split.
+        halved = model.opt.integrator != mujoco.mjtIntegrator.mjINT_RK4
+        for env in envs:
+            data = self.datas[env]
+            data.ctrl = ctrl[env]
+            for row in frames[env]:
+                if halved:
+                    mujoco.mj_step2(model, data)
+                mujoco.mj_step(model, data, substeps - halved)
+                mujoco.mj_step1(model, data)
+                np.concatenate(self._views[env], out=row)
+
+    def _restart(self, ended: np.ndarray) -> Moment:
+        rows = np.zeros((len(ended), self._size), np.float32)
+        for env in np.flatnonzero(ended):
+            mujoco.mj_copyData(self.datas[env], self._world.model, next(self._starts))
+            mujoco.mj_forward(self._world.model, self.datas[env])
+            np.concatenate(self._views[env], out=rows[env])
+        self._elapsed[ended] = 0
+        return Moment(rows, self._images(ended))
+
+    def _images(self, wanted: np.ndarray) -> np.ndarray | None:
+        viewer = self._world.viewer
+        if not (viewer and viewer.on_host):
+            return None
+        images = np.zeros((len(wanted), *viewer.camera.shape), np.uint8)
+        images[wanted] = viewer.draw_all(np.array([data.qpos for data in self.datas])[wanted])
+        return images
+
+
+class FedEnv:
+    def __init__(self, world: World, action_repeat: int, frame_stack: int) -> None:
+        self.world, self.action_repeat, self.packer = world, action_repeat, Packer(world.model)
+        self.episode_steps = world.episode_frames // action_repeat
+        self._stacker = Stacker(self._observe, frame_stack)
+        self.begin = self._stacker.begin
+
+    def advance(self, state: EnvState, feed: Feed) -> tuple[EnvState, Array]:
+        """One agent step that ends no episode. The reward is the sum over its frames."""
+        rewards = jax.vmap(jax.vmap(self.world.reward))(self.packer.unpack(feed.frames))
+        return self._stacker.follow(state, Moment(feed.frames[:, -1], feed.images)), rewards.sum(axis=1)
+
+    def step(self, state: EnvState, feed: Feed) -> tuple[EnvState, Transition]:
+        after, reward = self.advance(state, feed)
+        action, ended, diverged = map(jnp.asarray, (feed.action, feed.ended, feed.diverged))
+        state = self._stacker.restart(after, ended, lambda: feed.start)
+        first_image, never = state.observation[:, -1], jnp.zeros_like(ended)
+        return state, Transition(action, reward, after.observation, ended, first_image, never, diverged)
+
+    def _observe(self, moment: Moment) -> Array:
+        if moment.images is None:
+            return self.world.show(self.packer.unpack(moment.rows))
+        return jnp.asarray(moment.images)

@@ -1,0 +1,81 @@
+"""MuJoCo's own renderer, set up as dm_control sets it up."""
+
+import copy
+import importlib
+import os
+import sys
+import threading
+import weakref
+from typing import Any
+
+import jax
+import mujoco
+import numpy as np
+
+from cail_jax.envs.snapshot import Snapshot
+from cail_jax.envs.viewers import place
+from cail_jax.render.camera import Camera, to_grey
+from cail_jax.render.scene import FREE_CAMERA
+from cail_jax.types import Array, UserError
+
+_PACKAGES = {"osmesa": "libosmesa6", "egl": "libegl1", "glfw": "libgl1"}
+_MOST_GEOMS = 10_000
+
+
+def _new_context(size: int) -> Any:
+    platform = os.environ.get("MUJOCO_GL", "").lower() or ("osmesa" if sys.platform == "linux" else "glfw")
+    try:
+        return importlib.import_module(f"mujoco.{platform}").GLContext(size, size)
+    except Exception as error:  # PyOpenGL reports a missing library as whatever breaks first.
+        platform = platform if platform in _PACKAGES else "osmesa"
+        raise UserError(
+            f"the opengl renderer cannot start ({error}); install {_PACKAGES[platform]} with apt-get and set "
+            f"MUJOCO_GL={platform}, or use the raycast renderer"
+        ) from None
+
+
+def _free(context: Any, resources: mujoco.MjrContext) -> None:
+    with context.as_current():
+        resources.free()
+    context.free()
+
+
+class OpenGlViewer:
+    """Anti-aliases as the model says, whatever the camera's `supersample`."""
+
+    on_host = True
+
+    def __init__(self, model: mujoco.MjModel, camera_id: int, camera: Camera) -> None:
+        self.camera, self._model, self._data = camera, copy.copy(model), mujoco.MjData(model)
+        self._model.vis.global_.offwidth = self._model.vis.global_.offheight = camera.size
+        self._context, self._lock = _new_context(camera.size), threading.Lock()
+        with self._context.as_current():
+            self._resources = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_100)
+            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
+        weakref.finalize(self, _free, self._context, self._resources)
+        self._eye, self._options = mujoco.MjvCamera(), mujoco.MjvOption()
+        mujoco.mjv_defaultFreeCamera(model, self._eye)
+        if camera_id != FREE_CAMERA:
+            self._eye.type, self._eye.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, camera_id
+        self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
+        self._scene = mujoco.MjvScene(self._model, _MOST_GEOMS)
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = camera.shadows
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = camera.reflections
+
+    def draw(self, data: Snapshot) -> Array:
+        image = jax.ShapeDtypeStruct(self.camera.shape, np.uint8)
+        return jax.pure_callback(
+            lambda qpos: self.draw_all(np.asarray(qpos)[None])[0], image, data.qpos, vmap_method="sequential"
+        )
+
+    def draw_all(self, qpos: np.ndarray) -> np.ndarray:
+        model, data, size = self._model, self._data, self.camera.size
+        images, viewport = np.zeros((len(qpos), size, size, 3), np.uint8), mujoco.MjrRect(0, 0, size, size)
+        with self._lock, self._context.as_current():
+            for image, position in zip(images, qpos, strict=True):
+                place(model, data, position)
+                everything = mujoco.mjtCatBit.mjCAT_ALL
+                mujoco.mjv_updateScene(model, data, self._options, None, self._eye, everything, self._scene)
+                mujoco.mjr_render(viewport, self._scene, self._resources)
+                mujoco.mjr_readPixels(image, None, viewport, self._resources)
+        return to_grey(images[:, ::-1]) if self.camera.grey else images[:, ::-1]

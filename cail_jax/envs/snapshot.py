@@ -1,0 +1,53 @@
+"""What tasks and cameras read of the physics, whichever backend computed it."""
+
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+
+class Snapshot(NamedTuple):
+    """MuJoCo's fields of these names, up to date with `qpos` and `qvel`. Rotations are (n, 3, 3).
+
+    Touch, force and acceleration sensors are those of the last physics step, as in dm_control.
+    """
+
+    qpos: Any
+    qvel: Any
+    act: Any
+    ctrl: Any
+    sensordata: Any
+    xpos: Any
+    xmat: Any
+    xipos: Any
+    subtree_com: Any
+    geom_xpos: Any
+    geom_xmat: Any
+    site_xpos: Any
+    site_xmat: Any
+    cam_xpos: Any
+    cam_xmat: Any
+
+    @classmethod
+    def of(cls, data: Any) -> "Snapshot":
+        """Views of an `MjData` or `mjx.Data`."""
+        fields = {name: getattr(data, name) for name in cls._fields}
+        return cls(**{name: x.reshape(-1, 3, 3) if name.endswith("mat") else x for name, x in fields.items()})
+
+
+class Packer:
+    """Lays a model's snapshot out as one row of floats, which crosses to a device in one transfer."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        blank = Snapshot.of(mujoco.MjData(model))
+        self._shapes, self._ends = [x.shape for x in blank], np.cumsum([0, *(x.size for x in blank)])
+        self.size = int(self._ends[-1])
+
+    @staticmethod
+    def views(data: mujoco.MjData) -> list[np.ndarray]:
+        """Arrays that follow `data`, and whose concatenation is its row."""
+        return [x.reshape(-1) for x in Snapshot.of(data)]
+
+    def unpack(self, rows: Any) -> Snapshot:
+        spans = zip(self._ends[:-1], self._ends[1:], self._shapes, strict=True)
+        return Snapshot(*(rows[..., a:b].reshape(*rows.shape[:-1], *shape) for a, b, shape in spans))

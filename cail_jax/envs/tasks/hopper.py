@@ -1,0 +1,34 @@
+"""Hopper: one planar leg."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from mujoco import MjModel
+
+from cail_jax.envs.snapshot import Snapshot
+from cail_jax.envs.tasks.task import Task, suite_file
+from cail_jax.envs.tasks.terms import forward_speed, ramp, random_joints, sensors
+from cail_jax.types import Array
+
+_STAND_HEIGHT = 0.6
+_HOP_SPEED = 2
+
+
+def _standing(model: MjModel, data: Snapshot) -> Array:
+    return data.xipos[model.body("torso").id, 2] - data.xipos[model.body("foot").id, 2] >= _STAND_HEIGHT
+
+
+def _stand(model: MjModel, data: Snapshot) -> Array:
+    return _standing(model, data) * (1 - jnp.mean(data.ctrl**2) / 5)
+
+
+def _hop(model: MjModel, data: Snapshot) -> Array:
+    return _standing(model, data) * ramp(forward_speed(model, data), _HOP_SPEED)
+
+
+def _state(model: MjModel, data: Snapshot) -> Array:
+    return jnp.hstack([data.qpos[1:], data.qvel, jnp.log1p(sensors(model, data, "touch_toe", "touch_heel"))])
+
+
+STAND = Task(suite_file("hopper"), reward=_stand, reset=random_joints, state=_state, substeps=4)
+HOP = dataclasses.replace(STAND, reward=_hop)

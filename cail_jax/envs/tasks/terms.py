@@ -1,0 +1,43 @@
+"""What several of the suite's tasks share."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from cail_jax.envs.snapshot import Snapshot
+from cail_jax.types import Array
+
+
+def sensors(model: mujoco.MjModel, data: Snapshot, *names: str) -> Array:
+    """The readings of the named sensors, end to end."""
+    found = map(model.sensor, names)
+    return data.sensordata[np.hstack([sensor.adr[0] + np.arange(sensor.dim[0]) for sensor in found])]
+
+
+def forward_speed(model: mujoco.MjModel, data: Snapshot) -> Array:
+    """Of a planar body's centre of mass."""
+    return sensors(model, data, "torso_subtreelinvel")[0]
+
+
+def bell(x: Array, margin: float) -> Array:
+    """A Gaussian that is 1 at 0 and 0.1 at the margin."""
+    return 0.1 ** ((x / margin) ** 2)
+
+
+def ramp(x: Array, full: float) -> Array:
+    """Rises in a line from 0 at 0 to 1 at `full`, and is flat outside."""
+    return jnp.clip(x / full, 0, 1)
+
+
+def random_joints(model: mujoco.MjModel, key: Array, *, turn: float = np.pi) -> tuple[Array, Array]:
+    """At rest, with limited joints anywhere in range and other hinges within `turn`. For 1-DOF joints."""
+    free = turn * (model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE)
+    low, high = np.where(model.jnt_limited, model.jnt_range.T, [-free, free])
+    return jax.random.uniform(key, (model.nq,), minval=low, maxval=high), jnp.zeros(model.nv)
+
+
+def in_contact(model: mujoco.MjModel, data: mujoco.MjData) -> bool:
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_collision(model, data)
+    return data.ncon > 0

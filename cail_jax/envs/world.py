@@ -1,0 +1,96 @@
+"""A task with its model loaded and its camera mounted: what every backend shares."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from cail_jax.envs.snapshot import Snapshot
+from cail_jax.envs.studio import Studio
+from cail_jax.envs.tasks.task import Task
+from cail_jax.render.camera import Camera
+from cail_jax.types import Array, UserError
+
+_DRAWN_AT_ONCE = 64
+_MOST_REFUSALS = 1000
+
+
+class World:
+    """Shows pixels through `camera`, or the task's state vector if there is none."""
+
+    terminates = False
+
+    def __init__(self, task: Task, camera: Camera | None, renderer: str = "raycast") -> None:
+        self.task, self.model, self.has_reward = task, task.load_model(), task.reward is not None
+        self.action_dim, self.episode_frames = self.model.nu, task.episode_frames
+        if not self.action_dim:
+            raise UserError(f"{task.xml} has no actuator, so there is nothing to control; add one")
+        self.studio = Studio(self.model, task.camera, renderer, self.model.opt.timestep * task.substeps)
+        self.viewer = self.studio.viewer(camera) if camera else None
+        limits = np.where(self.model.actuator_ctrllimited, self.model.actuator_ctrlrange.T, [[-1], [1]])
+        self._middle, self._reach = (limits[1] + limits[0]) / 2, (limits[1] - limits[0]) / 2
+        self._draw_starts = jax.jit(self._drawn_starts)
+        self._check_functions()
+
+    def controls(self, action: Any) -> Any:
+        """From [-1, 1] to the actuators' ranges."""
+        return self._middle + self._reach * action.clip(-1, 1)
+
+    def reward(self, data: Snapshot) -> Array:
+        with jax.default_matmul_precision("highest"):
+            reward = jnp.asarray(self.task.reward(self.model, data) if self.task.reward else 0, jnp.float32)
+        if reward.size != 1:
+            raise ValueError(f"it must be one number, not an array of shape {reward.shape}")
+        return reward.reshape(())
+
+    def show(self, data: Snapshot) -> Array:
+        return self.viewer.draw(data) if self.viewer else self._state(data)
+
+    def start(self, key: Array) -> tuple[Array, Array]:
+        """A start before the task has settled it."""
+        qpos, qvel = (jnp.asarray(part, jnp.float32) for part in self.task.reset(self.model, key))
+        if (qpos.shape, qvel.shape) != (wanted := ((self.model.nq,), (self.model.nv,))):
+            raise ValueError(f"(qpos, qvel) must have shapes {wanted}, not {qpos.shape, qvel.shape}")
+        return qpos, qvel
+
+    def starts(self, key: Array) -> Iterator[mujoco.MjData]:
+        """Settled starts without end, each written over the last."""
+        data, refusals = mujoco.MjData(self.model), 0
+        while True:
+            key, drawn = jax.device_get(self._draw_starts(key))
+            for qpos, qvel in zip(*drawn, strict=True):
+                mujoco.mj_resetData(self.model, data)
+                data.qpos, data.qvel = qpos, qvel
+                refusals = 0 if not self.task.settle or self.task.settle(self.model, data) else refusals + 1
+                if not refusals:
+                    yield data
+                elif refusals == _MOST_REFUSALS:
+                    raise UserError(f"the task's settle refused {refusals} starts in a row; return True")
+
+    def _state(self, data: Snapshot) -> Array:
+        with jax.default_matmul_precision("highest"):
+            return jnp.asarray(self.task.state(self.model, data), jnp.float32).ravel()
+
+    def _check_functions(self) -> None:
+        """Traces the task's functions, so that a mistake in one is named before anything compiles."""
+        data = jax.tree.map(np.float32, Snapshot.of(mujoco.MjData(self.model)))
+        calls: dict[str, tuple[Any, Any]] = {
+            "reset": (self.start, jax.random.PRNGKey(0)),
+            "reward": (self.reward, data),
+            "state": (self._state, data),
+        }
+        for name, (function, argument) in calls.items():
+            try:
+                jax.eval_shape(function, argument)
+            except Exception as error:
+                cause = str(error).partition("\n")[0]
+                raise UserError(
+                    f"the task's {name} fails under JAX ({type(error).__name__}: {cause}); see docs/tasks.md"
+                ) from None
+
+    def _drawn_starts(self, key: Array) -> tuple[Array, tuple[Array, Array]]:
+        keys = jax.random.split(key, 1 + _DRAWN_AT_ONCE)
+        return keys[0], jax.vmap(self.start)(keys[1:])

@@ -1,0 +1,88 @@
+"""OpenGL's fixed-function lighting, in the passes that MuJoCo makes."""
+
+import jax.numpy as jnp
+from jax import lax
+
+from cail_jax.render.scene import Light, Pose, Scene
+from cail_jax.render.shapes import MISS
+from cail_jax.render.solids import Placed, Solids, Surface
+from cail_jax.render.vectors import Vec
+from cail_jax.types import Array
+
+_LIFT = 1e-3
+"""How far above a surface its shadow rays start, in metres."""
+
+
+def light_up(scene: Scene, pose: Pose, surface: Surface, ray: Vec) -> Array:
+    """What each of L lights adds to a surface seen along unit rays, (L, 3, R)."""
+    point, normal, material = surface
+    colour, specular, shininess = material[:3], material[3], material[4]
+
+    def add(light: Light, position: Array, direction: Array) -> Array:
+        to_light, _, strength = _incoming(light, Vec(*position), Vec(*direction), point)
+        facing = jnp.maximum(normal.dot(to_light), 0)
+        highlight = (facing > 0) * specular * _power(normal.dot((to_light - ray).unit()), shininess)
+        matt = colour * (facing * light.diffuse[:, None] + light.ambient[:, None])
+        return strength * (matt + highlight * light.specular[:, None])
+
+    return jnp.stack(list(map(add, scene.lights, pose.light_positions, pose.light_directions)))
+
+
+def light_up_plane(scene: Scene, pose: Pose, index: int, plane: Placed, at: Vec) -> Array:
+    """The same for points in a plane's own frame. OpenGL lights its grid's corners and blends between."""
+
+    def sides(position: Array, half: float, cell: float) -> tuple[Array, Array, Array]:
+        low, edge = jnp.floor(position / cell) * cell, half or MISS
+        low, high = jnp.maximum(low, -edge), jnp.minimum(low + cell, edge)
+        return low, high, jnp.clip((position - low) / jnp.maximum(high - low, 1e-6), 0, 1)
+
+    cells = scene.planes[index].cell
+    (left, right, u), (near, far, v) = map(sides, (at.x, at.y), scene.sizes[index], cells)
+    # The cell's triangle that holds the point has the two ends of a diagonal, and one more corner.
+    is_beyond = u + v > 1
+    xs = jnp.stack([left, right, jnp.where(is_beyond, right, left)])
+    ys = jnp.stack([far, near, jnp.where(is_beyond, far, near)])
+    weights = jnp.stack([jnp.minimum(1 - u, v), jnp.minimum(u, 1 - v), jnp.abs(u + v - 1)])
+
+    def add_corner(total: Array, corner: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        x, y, weight = corner
+        point = plane.position + plane.turn_back(Vec(x, y, 0))
+        surface = Surface(point, plane.axes[2], scene.materials[index][:, None])
+        return total + weight * light_up(
+            scene, pose, surface, (point - Vec(*pose.camera_position)).unit()
+        ), None
+
+    return lax.scan(add_corner, jnp.zeros((len(scene.lights), 3, len(u))), (xs, ys, weights))[0]
+
+
+def mix(scene: Scene, pose: Pose, lit: Array, surface: Surface, blockers: Solids | None) -> Array:
+    """Sums the lights, (3, R). Each that `blockers` can shadow is a pass of its own, and passes clip at 1."""
+    shared = passes = jnp.zeros_like(lit[0])
+    for light, position, direction, colour in zip(
+        scene.lights, pose.light_positions, pose.light_directions, lit, strict=True
+    ):
+        if blockers and light.casts_shadow:
+            to_light, reach, _ = _incoming(light, Vec(*position), Vec(*direction), surface.point)
+            blocker = blockers.cast(surface.point + surface.normal * _LIFT, to_light, planes=False)
+            passes += jnp.where(blockers.distance(blocker) > reach, jnp.minimum(colour, 1), 0)
+        else:
+            shared += colour
+    return jnp.minimum(shared, 1) + passes
+
+
+def _incoming(
+    light: Light, position: Vec, direction: Vec, point: Vec
+) -> tuple[Vec, Array | float, Array | float]:
+    """The direction to a light, its distance and its strength."""
+    if light.spot is None:
+        return direction * -1, MISS / 2, 1.0
+    offset = position - point
+    to_light = offset.unit()
+    cutoff, exponent = light.spot
+    aim = -to_light.dot(direction)
+    return to_light, offset.dot(to_light), jnp.where(aim > cutoff, _power(aim, exponent), 0)
+
+
+def _power(cosine: Array, exponent: Array | float) -> Array:
+    """max(cosine, 0) ** exponent through exp and log, which a CPU vectorises and `pow` not."""
+    return jnp.exp(exponent * jnp.log(jnp.maximum(cosine, 1e-6)))

@@ -1,0 +1,95 @@
+"""Rays against all of a scene's solids.
+
+The solids are visited by a compiled loop rather than unrolled. That keeps compile time independent of their
+number, and it stops XLA from fusing the picture into one kernel that recomputes every intersection.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from cail_jax.render.scene import Pose, Scene
+from cail_jax.render.shapes import MISS, SHAPES, Shape
+from cail_jax.render.vectors import Vec, where
+from cail_jax.types import Array
+
+
+class Placed(NamedTuple):
+    """One solid at one moment, or one for each entry of its parts."""
+
+    size: Vec
+    position: Vec
+    axes: tuple[Vec, ...]
+
+    def turn(self, direction: Vec) -> Vec:
+        """From the world's frame to the solid's."""
+        return Vec(*(direction.dot(axis) for axis in self.axes))
+
+    def turn_back(self, direction: Vec) -> Vec:
+        return self.axes[0] * direction.x + self.axes[1] * direction.y + self.axes[2] * direction.z
+
+
+class Surface(NamedTuple):
+    """A point on a solid for each ray."""
+
+    point: Vec
+    normal: Vec
+    material: Array
+    """(5, R): red, green, blue, specular strength and specular exponent."""
+
+
+class Solids:
+    """A *hit* is an int32: the bits of a distance, with the solid's number in the lowest.
+
+    Positive floats sort like their bits, so one minimum finds both the nearest distance and its solid.
+    """
+
+    def __init__(self, scene: Scene, pose: Pose) -> None:
+        self._scene, self._mask = scene, 2 ** (len(scene.shapes) - 1).bit_length() - 1
+        self._names, self._kinds = np.unique(scene.shapes, return_inverse=True)
+        axes = pose.rotations.swapaxes(1, 2).reshape(-1, 9)
+        self._table = jnp.hstack([scene.sizes, pose.positions, axes]).T
+
+    def placed(self, index: int) -> Placed:
+        return _placed(self._table[:, index])
+
+    def cast(self, origin: Vec, direction: Vec, *, planes: bool = True) -> Array:
+        """The nearest hit along each ray, at a distance of about `MISS` if there is none."""
+
+        def closer(shape: Shape, solid: Placed, index: Array, best: Array) -> Array:
+            t = shape.enter(solid.size, solid.turn(origin - solid.position), solid.turn(direction))
+            return jnp.minimum(best, jnp.where(t > 0, t, MISS).view(jnp.int32) & ~self._mask | index)
+
+        def visit(best: Array, solid: tuple[Any, Placed, Any]) -> tuple[Array, None]:
+            return lax.switch(solid[0], branches, *solid[1:], best), None
+
+        chosen = np.flatnonzero(planes | (self._names[self._kinds] != "plane")).astype(np.int32)
+        branches = [functools.partial(closer, SHAPES[name]) for name in self._names]
+        none = jnp.full(jnp.broadcast_shapes(jnp.shape(origin.x), jnp.shape(direction.x)), MISS, jnp.float32)
+        solids = self._kinds[chosen], _placed(self._table[:, chosen]), chosen
+        return lax.scan(visit, none.view(jnp.int32), solids)[0]
+
+    def distance(self, hit: Array) -> Array:
+        return hit.view(jnp.float32)
+
+    def index(self, hit: Array) -> Array:
+        return hit & self._mask
+
+    def surface(self, index: Array, point: Vec) -> Surface:
+        """Of solid `index` at or near `point`, for each of R rays."""
+        table = jnp.vstack([self._table, self._scene.materials.T, self._kinds])
+        # A product with one-hot columns is a gather that is fast on every platform.
+        rows = table @ jnp.float32(jnp.arange(len(self._kinds))[:, None] == index)
+        solid, normal = _placed(rows), Vec(0.0, 0.0, 0.0)
+        local = solid.turn(point - solid.position)
+        for kind, name in enumerate(self._names):
+            normal = where(rows[-1] == kind, SHAPES[name].normal(solid.size, local), normal)
+        return Surface(point, solid.turn_back(normal).unit(), rows[15:20])
+
+
+def _placed(rows: Array) -> Placed:
+    size, position, *axes = (Vec(*rows[start : start + 3]) for start in range(0, 15, 3))
+    return Placed(size, position, tuple(axes))

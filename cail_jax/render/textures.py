@@ -1,0 +1,88 @@
+"""The floor's checker and the sky, filtered as OpenGL's mipmaps filter them."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import lax
+
+from cail_jax.render.vectors import Vec
+from cail_jax.types import Array
+
+_MIPMAP_BLUR = 1.25
+"""The width, in pixels, of the box filter that comes closest to a mipmap."""
+
+
+def texels(model: mujoco.MjModel, index: int) -> np.ndarray:
+    """(rows, columns, 3) in [0, 1]."""
+    shape = model.tex_height[index], model.tex_width[index], model.tex_nchannel[index]
+    stored = model.tex_data[model.tex_adr[index] :][: math.prod(shape)].reshape(shape)
+    return np.broadcast_to(stored[..., :3], (*shape[:2], 3)) / np.float32(255)
+
+
+class Checker(NamedTuple):
+    even: np.ndarray
+    odd: np.ndarray
+    corner: np.ndarray
+    cells_per_metre: np.ndarray
+
+    @staticmethod
+    def on_plane(model: mujoco.MjModel, material: int, texture: int, half: np.ndarray) -> "Checker":
+        """Reads a built-in texture as two by two cells."""
+        image = texels(model, texture)
+        rows, columns = image.shape[0] // 2 or 1, image.shape[1] // 2 or 1
+        even, odd = image[:rows, :columns].mean(axis=(0, 1)), image[:rows, -columns:].mean(axis=(0, 1))
+        span = np.where(model.mat_texuniform[material] | (half == 0), 1, half)
+        return Checker(even, odd, half * (-1, 1), model.mat_texrepeat[material] / span)
+
+    def colour(self, point: Vec, across: Vec, down: Vec) -> Array:
+        """The mean over a pixel, (3, R). `across` and `down` lead to the next pixels' points on the plane."""
+        u, v = self.cells_per_metre
+        steps = [(step.x * u) ** 2 + (step.y * v) ** 2 for step in (across, down)]
+        sharpness = lax.rsqrt(jnp.maximum(*steps) + 1e-12) / _MIPMAP_BLUR
+
+        def wave(position: Array, axis: int) -> Array:
+            # A square wave of period 2, box-filtered: a triangle wave, steepened and clipped.
+            phase = ((position - self.corner[axis]) * self.cells_per_metre[axis] + 0.5) / 2
+            triangle = 0.5 - 2 * jnp.abs(phase - jnp.floor(phase) - 0.5)
+            return jnp.clip(2 * triangle * sharpness, -1, 1) * jnp.clip(2 * sharpness - 1, 0, 1)
+
+        odd = (1 + wave(point.x, 0) * wave(point.y, 1)) / 2
+        return odd * (self.odd - self.even)[:, None] + self.even[:, None]
+
+
+class Sky:
+    """A model's skybox, or black."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        boxes = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
+        image = texels(model, boxes[0]) if boxes.size else np.zeros((1, 1, 3), np.float32)
+        width = image.shape[1]
+        self._faces = np.broadcast_to(image.reshape(-1, width, width, 3), (6, width, width, 3))
+
+    def colour(self, ray: Vec, spacing: float, xp: Any = jnp) -> Array:
+        """(3, R), for rays that are `spacing` radians apart. `xp` is the array module to compute with."""
+        width = self._faces.shape[1]
+        shrink = min(width, 2 ** round(math.log2(max(1, width * spacing / 2))))
+        width //= shrink
+        blocks = self._faces[:, : width * shrink, : width * shrink].reshape(
+            6, width, shrink, width, shrink, 3
+        )
+        faces = xp.asarray(blocks.mean(axis=(2, 4)))
+        # A cube map's y is the world's z.
+        x, y, z = ray.x, ray.z, -ray.y
+        major = xp.maximum(xp.maximum(abs(x), abs(y)), abs(z))
+        on_x, on_y = abs(x) == major, (abs(y) == major) & (abs(x) < major)
+        face = xp.where(on_x, x < 0, xp.where(on_y, 2 + (y < 0), 4 + (z < 0)))
+        right = xp.where(on_x, -z * xp.sign(x), xp.where(on_y, x, x * xp.sign(z)))
+        down = xp.where(on_y, z * xp.sign(y), -y)
+
+        def neighbours(along: Array) -> list[tuple[Array, Array]]:
+            position = xp.clip((along / major + 1) / 2 * width - 0.5, 0, width - 1)
+            low = position.astype(np.int32)
+            return [(low, 1 - position + low), (xp.minimum(low + 1, width - 1), position - low)]
+
+        corners = [(row, column, a * b) for row, a in neighbours(down) for column, b in neighbours(right)]
+        return xp.stack([faces[face, row, column].T * weight for row, column, weight in corners]).sum(axis=0)

@@ -1,0 +1,39 @@
+"""From a config to its world and its learner."""
+
+import sys
+
+import jax
+from ml_collections import ConfigDict
+
+from cail_jax.envs.catalog import AnyWorld, open_world
+from cail_jax.envs.mjx import MjxSimulator
+from cail_jax.envs.world import World
+from cail_jax.render.camera import Camera
+from cail_jax.training.host_learner import HostLearner
+from cail_jax.training.learner import DeviceLearner, Learner
+from cail_jax.types import UserError
+
+
+def make_world(config: ConfigDict) -> AnyWorld:
+    camera = Camera(config.image_size, config.supersample, config.shadows, config.reflections, config.grey)
+    return open_world(config.task, camera if config.observation == "pixels" else None, config.renderer)
+
+
+def make_learner(config: ConfigDict, world: AnyWorld) -> Learner:
+    """Also replaces the backend `auto` in `config` by the one chosen, and says which that is."""
+    if not isinstance(world, World):
+        if config.backend not in ("auto", "brax"):
+            raise UserError(
+                f"a Brax environment brings its own physics; leave out the backend {config.backend}"
+            )
+        config.backend = "brax"
+        return DeviceLearner(config, world)
+    if config.backend == "brax":
+        raise UserError(f"{config.task} is not a Brax environment; use the backend mjx or dm_control")
+    if config.backend == "auto":
+        platform = jax.default_backend()
+        config.backend = "dm_control" if platform == "cpu" else "mjx"
+        print(f"backend {config.backend}, the default on a {platform.upper()}", file=sys.stderr)
+    return (
+        DeviceLearner(config, MjxSimulator(world)) if config.backend == "mjx" else HostLearner(config, world)
+    )

@@ -1,0 +1,72 @@
+"""The learner fed by C MuJoCo on the host."""
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from cail_jax.envs.host import FedEnv, Feed, HostPhysics, Moment
+from cail_jax.envs.vector import head_starts
+from cail_jax.envs.world import World
+from cail_jax.parallel import compile_for
+from cail_jax.training.evaluate import HostEvaluator
+from cail_jax.training.learner import Iterate, Learner, LearnerState
+from cail_jax.types import Array, ExpertImages, PyTree
+
+
+class HostLearner(Learner):
+    """The devices choose the next actions before they update, so the host steps the physics meanwhile.
+
+    Actions therefore come from weights that are one iteration old. The order is fixed, and so is the run.
+    """
+
+    def __init__(self, config: ConfigDict, world: World) -> None:
+        super().__init__(config, world.action_dim, world.episode_frames)
+        self.env = FedEnv(world, config.action_repeat, config.frame_stack)
+
+    def start(self) -> LearnerState:
+        def init(key: Array, first: Moment) -> tuple[LearnerState, Array]:
+            return self._explore(self._first_state(key, self.env.begin(first)))
+
+        config, devices = self.config, self.devices
+        key, env_key = jax.random.split(jax.random.PRNGKey(config.seed))
+        elapsed = head_starts(config.num_envs, self.episode_steps)
+        self.physics = HostPhysics(self.env.world, config.action_repeat, env_key, elapsed)
+        state, self._action = devices.map(init)(devices.replicate(key), devices.split(self.physics.first))
+        return state
+
+    def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate:
+        collect, blank = self.compile_collect(state), np.zeros((self.devices.count, 2), np.float32)
+        learn = compile_for(self.devices.map(self._learn, donate=(0,)), state, expert, blank)
+
+        def iterate(state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
+            state, collected = collect(state, None)
+            return learn(state, expert, collected)
+
+        return iterate
+
+    def compile_collect(self, state: LearnerState) -> Iterate:
+        """The part of an iteration before its updates."""
+
+        def take(state: LearnerState, feed: Feed) -> tuple[LearnerState, Array, Array]:
+            state, collected = self._store(state, *self.env.step(state.env, feed))
+            return *self._explore(state), collected
+
+        def collect(state: LearnerState, _: object) -> tuple[LearnerState, Array]:
+            feed = self.physics.step(np.asarray(self._action).reshape(-1, self.action_dim))
+            state, self._action, collected = program(state, self.devices.split(feed))
+            return state, collected
+
+        feed = self.devices.split(self._spare_feed(self.config.num_envs))
+        program = compile_for(self.devices.map(take, donate=(0,)), state, feed)
+        return collect
+
+    def evaluator(self, episodes: int, policy: PyTree) -> HostEvaluator:
+        return HostEvaluator(self.env, self.agent, episodes, policy)
+
+    def observation_spec(self) -> jax.ShapeDtypeStruct:
+        return jax.eval_shape(self.env.begin, self._spare_feed(1).start).observation
+
+    def _spare_feed(self, envs: int) -> Feed:
+        """For its shapes, from environments that are thrown away."""
+        physics = HostPhysics(self.env.world, self.config.action_repeat, jax.random.PRNGKey(0), [0] * envs)
+        return physics.step(np.zeros((envs, self.action_dim), np.float32))

@@ -1,0 +1,78 @@
+"""dm_control itself, playing each task."""
+
+import functools
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from dm_control import suite
+
+from cail_jax.data.demos import load_demos
+
+DOMAINS = {
+    "cartpole": ["cartpole_swingup"],
+    "finger": ["finger_spin"],
+    "cheetah": ["cheetah_run"],
+    "hopper": ["hopper_hop", "hopper_stand"],
+    "walker": ["walker_stand", "walker_walk", "walker_run"],
+    "quadruped": ["quadruped_run"],
+}
+CARRIED = ("qpos", "qvel", "act", "qacc_warmstart", "sensordata")
+
+
+class Steps(NamedTuple):
+    before: dict
+    action: np.ndarray
+    qpos: np.ndarray
+    reward: np.ndarray
+    state: np.ndarray
+    contacts: np.ndarray
+
+
+def load(task):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        env = suite.load(*task.split("_"), task_kwargs={"random": 0})
+    env.reset()
+    return env
+
+
+def flat(observation):
+    return np.hstack([np.ravel(part) for part in observation.values()])
+
+
+def step(env, action):
+    """Takes an action in [-1, 1]."""
+    spec = env.action_spec()
+    return env.step(spec.minimum + (np.float64(action) + 1) / 2 * (spec.maximum - spec.minimum))
+
+
+def restore(env, demos, episode, row):
+    with env.physics.reset_context():
+        for name in ("qpos", "qvel", "act"):
+            if (stored := getattr(demos, name)) is not None:
+                getattr(env.physics.data, name)[:] = stored[episode, row]
+
+
+@functools.cache
+def played(task):
+    """500 steps of random play, then 500 from the expert's states and actions."""
+    env, rng, demos, rows = load(task), np.random.default_rng(0), load_demos(task), []
+    data, width = env.physics.data, env.action_spec().shape
+
+    def record(action):
+        before = [np.copy(getattr(data, name)) for name in CARRIED]
+        result = step(env, action)
+        rows.append((*before, action, data.qpos.copy(), result.reward, flat(result.observation), data.ncon))
+
+    # Actions that are held for long drive joints into their limits.
+    for hold in (1, 2, 5, 25, 100):
+        env.reset()
+        for action in np.repeat(rng.uniform(-1, 1, (100 // hold, *width)), hold, axis=0):
+            record(action)
+    env.reset()
+    for episode, row in zip(rng.integers(10, size=500), rng.integers(500, size=500), strict=True):
+        restore(env, demos, episode, row)
+        record(demos.action[episode, row])
+    columns = [np.array(column) for column in zip(*rows, strict=True)]
+    return Steps(dict(zip(CARRIED, columns, strict=False)), *columns[len(CARRIED) :])
