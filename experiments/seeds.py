@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from cail_jax.envs.catalog import short_name
 from cail_jax.reports.curves import plot_returns
 
 
@@ -24,9 +25,11 @@ def main(argv=None):
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args, train_flags = parser.parse_known_args(argv)
 
+    task = short_name(args.task)
+    name = f"{args.method}-{task}".replace(":", "-")
     table, curves = ["| seed | return | expert | minutes | frames/s |", "|--:|--:|--:|--:|--:|"], {}
     for seed in args.seeds:
-        run = args.out / f"{args.method}-{args.task}-{seed}"
+        run = args.out / f"{name}-{seed}"
         if not (run / "summary.json").exists():
             flags = ["--method", args.method, "--task", args.task, "--seed", str(seed), "--out", str(run)]
             if status := subprocess.call([sys.executable, "-m", "cail_jax", "train", *flags, *train_flags]):
@@ -38,8 +41,7 @@ def main(argv=None):
             f"| {seed} | {returns} | {summary['wall_s'] / 60:.1f} | {summary['frames_per_s']:,.0f} |"
         )
         curves[f"seed {seed}"] = [json.loads(row) for row in (run / "metrics.jsonl").read_text().splitlines()]
-    name = f"{args.method}-{args.task}"
-    plot_returns(args.out / f"{name}.png", curves, f"{args.method} on {args.task}", expert)
+    plot_returns(args.out / f"{name}.png", curves, f"{args.method} on {task}", expert)
     print(*table, sep="\n")
 
 

@@ -155,7 +155,8 @@ def test_what_cannot_be_drawn_is_refused_by_name(tmp_path, geom, message):
     iio.imwrite(tmp_path / "a.png", np.zeros((4, 4, 3), np.uint8))
     model, _ = placed(f"""<asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/>
         <hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/>
-        <texture name="photo" type="2d" file="{tmp_path}/a.png"/><material name="photo" texture="photo"/></asset>
+        <texture name="photo" type="2d" file="{tmp_path}/a.png"/>
+        <material name="photo" texture="photo"/></asset>
         <worldbody><camera/><geom name="rock" {geom}/></worldbody>""")
     with pytest.raises(UserError, match=f"{message}; use renderer=opengl"):
         Scene(model, 0)

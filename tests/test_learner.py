@@ -88,7 +88,7 @@ def test_diverged_environments_are_counted_and_reach_no_weight(edge, learns):
 
 
 def test_the_host_steps_while_the_devices_update(monkeypatch):
-    """The updates wait here for the next step of the physics, so a host that waited for them would time out."""
+    """The updates wait for the next step of the physics, so a host that waited for them would time out."""
     config = make_config(EXPERT, {"method": "drqv2", "num_devices": 2, "warmup_frames": 0, "hidden_dim": 8})
     learner, stepped, waits = (
         HostLearner(config, World(TASKS["cartpole_swingup"], None)),
