@@ -140,3 +140,8 @@ class RewardModel(Protocol):
         self, state: PyTree, encoder_params: PyTree, key: Array, expert: Array, agent: Array, clock: Clock
     ) -> tuple[PyTree, PyTree, Metrics]:
         """Returns its own new state, the encoder's new weights and metrics."""
+
+
+def one_line(error: Exception) -> str:
+    """An error from a user's code, short enough to quote."""
+    return f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -156,6 +156,27 @@ def test_demos_convert_adds_frames_and_loses_nothing(tmp_path, capsys):
     assert main(["demos", "convert", TASK, path]) == 2
 
 
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("--task walker_run --preset paper", (512, 1, 2)),
+        ("--task walker_run --preset paper --config.n_step=2", (512, 2, 2)),
+        ("--task cheetah_run --preset paper", (256, 3, 2)),
+        ("--task walker_run", (64, 3, 2)),
+        ("--task cartpole_swingup", (64, 3, 8)),
+    ],
+)
+def test_a_task_changes_its_preset_and_the_user_has_the_last_word(monkeypatch, words, expected):
+    seen = []
+
+    def train(config, out):
+        seen.append((config.batch_size, config.n_step, config.action_repeat))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("cail_jax.training.run.train", train)
+    assert main([*TRAIN, "--out", "unused", *words.split()]) == 130 and seen == [expected]
+
+
 def test_list(capsys):
     assert main(["list"]) == 0
     words = set(capsys.readouterr().out.split())

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import mujoco
+import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from cail_jax.envs.mjx import Kinematics, is_unstable
 from cail_jax.envs.studio import Studio
 from cail_jax.render.camera import Camera
-from cail_jax.types import Array, Ending, UserError
+from cail_jax.types import Array, Ending, UserError, one_line
 
 _EPISODE_FRAMES = 1000
 
@@ -27,8 +28,10 @@ class BraxSimulator:
     episode_frames, has_reward, terminates = _EPISODE_FRAMES, True, True
 
     def __init__(self, env: Any, camera: Camera | None, renderer: str) -> None:
-        self._env, self.action_dim = env, env.action_size
-        self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+        # Brax's pipelines check that this field is uniform. MuJoCo 4 has dropped it, so it always is.
+        mujoco.MjModel.geom_solmix = property(lambda model: np.ones(model.ngeom))
+        self.action_dim, self._reset, self._step = env.action_size, jax.jit(env.reset), jax.jit(env.step)
+        self._check_traces()
         model: mujoco.MjModel | None = getattr(getattr(env, "sys", None), "mj_model", None)
         self.studio = Studio(model, None, renderer, float(env.dt)) if model else None
         if camera and not self.studio:
@@ -56,6 +59,16 @@ class BraxSimulator:
 
     def ending(self, physics: BraxPhysics) -> Ending:
         return Ending(physics.state.done > 0, is_unstable(physics.qpos, physics.qvel, physics.state.obs))
+
+    def _check_traces(self) -> None:
+        try:
+            state = jax.eval_shape(self._reset, jax.random.PRNGKey(0))
+            jax.eval_shape(self._step, state, jnp.zeros(self.action_dim))
+        except Exception as error:
+            raise UserError(
+                f"this Brax environment fails under JAX {jax.__version__} ({one_line(error)}); "
+                "choose another, or another of its backends"
+            ) from None
 
     def _physics(self, state: Any) -> BraxPhysics:
         if not self.studio:

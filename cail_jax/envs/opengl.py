@@ -25,7 +25,9 @@ _MOST_GEOMS = 10_000
 def _new_context(size: int) -> Any:
     platform = os.environ.get("MUJOCO_GL", "").lower() or ("osmesa" if sys.platform == "linux" else "glfw")
     try:
-        return importlib.import_module(f"mujoco.{platform}").GLContext(size, size)
+        kind = importlib.import_module(f"mujoco.{platform}").GLContext
+        kind._context = None  # Or else one that fails to start prints a traceback as it is deleted.
+        return kind(size, size)
     except Exception as error:  # PyOpenGL reports a missing library as whatever breaks first.
         platform = platform if platform in _PACKAGES else "osmesa"
         raise UserError(

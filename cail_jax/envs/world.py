@@ -1,6 +1,7 @@
 """A task with its model loaded and its camera mounted: what every backend shares."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from cail_jax.envs.snapshot import Snapshot
 from cail_jax.envs.studio import Studio
 from cail_jax.envs.tasks.task import Task
 from cail_jax.render.camera import Camera
-from cail_jax.types import Array, UserError
+from cail_jax.types import Array, UserError, one_line
 
 _DRAWN_AT_ONCE = 64
 _MOST_REFUSALS = 1000
@@ -35,16 +36,19 @@ class World:
         self._draw_starts = jax.jit(self._drawn_starts)
         self._check_functions()
 
+    def with_hint(self) -> "World":
+        """The world that an expert trains in."""
+        if not self.task.hint:
+            return self
+        task = dataclasses.replace(self.task, reward=lambda _, data: self.reward(data) + self._hint(data))
+        return World(task, self.viewer and self.viewer.camera, self.studio.renderer)
+
     def controls(self, action: Any) -> Any:
         """From [-1, 1] to the actuators' ranges."""
         return self._middle + self._reach * action.clip(-1, 1)
 
     def reward(self, data: Snapshot) -> Array:
-        with jax.default_matmul_precision("highest"):
-            reward = jnp.asarray(self.task.reward(self.model, data) if self.task.reward else 0, jnp.float32)
-        if reward.size != 1:
-            raise ValueError(f"it must be one number, not an array of shape {reward.shape}")
-        return reward.reshape(())
+        return self._score(self.task.reward, data)
 
     def show(self, data: Snapshot) -> Array:
         return self.viewer.draw(data) if self.viewer else self._state(data)
@@ -70,6 +74,16 @@ class World:
                 elif refusals == _MOST_REFUSALS:
                     raise UserError(f"the task's settle refused {refusals} starts in a row; return True")
 
+    def _hint(self, data: Snapshot) -> Array:
+        return self._score(self.task.hint, data)
+
+    def _score(self, function: Callable[[mujoco.MjModel, Snapshot], Array] | None, data: Snapshot) -> Array:
+        with jax.default_matmul_precision("highest"):
+            score = jnp.asarray(function(self.model, data) if function else 0, jnp.float32)
+        if score.size != 1:
+            raise ValueError(f"it must be one number, not an array of shape {score.shape}")
+        return score.reshape(())
+
     def _state(self, data: Snapshot) -> Array:
         with jax.default_matmul_precision("highest"):
             return jnp.asarray(self.task.state(self.model, data), jnp.float32).ravel()
@@ -80,15 +94,15 @@ class World:
         calls: dict[str, tuple[Any, Any]] = {
             "reset": (self.start, jax.random.PRNGKey(0)),
             "reward": (self.reward, data),
+            "hint": (self._hint, data),
             "state": (self._state, data),
         }
         for name, (function, argument) in calls.items():
             try:
                 jax.eval_shape(function, argument)
             except Exception as error:
-                cause = str(error).partition("\n")[0]
                 raise UserError(
-                    f"the task's {name} fails under JAX ({type(error).__name__}: {cause}); see docs/tasks.md"
+                    f"the task's {name} fails under JAX ({one_line(error)}); see docs/tasks.md"
                 ) from None
 
     def _drawn_starts(self, key: Array) -> tuple[Array, tuple[Array, Array]]:

@@ -27,17 +27,26 @@ class Report(NamedTuple):
 
 
 class Loop:
-    """Compiles when it is made, and trains as it is iterated. The last report evaluates the final policy."""
+    """Compiles when it is made, and trains as it is iterated. The last report evaluates the final policy.
+
+    Evaluations are played in the world of `judge`, which is by default the learner's own.
+    """
 
     def __init__(
-        self, learner: Learner, expert: ExpertImages | None, started: float, *, has_reward: bool = True
+        self,
+        learner: Learner,
+        expert: ExpertImages | None,
+        started: float,
+        *,
+        has_reward: bool = True,
+        judge: Learner | None = None,
     ) -> None:
         print(f"compiling for {learner.devices.count} {jax.default_backend()} device(s)...", file=sys.stderr)
         self._learner, self._started, self._has_reward = learner, started, has_reward
         self._state, self._expert = learner.start(), learner.devices.replicate(expert)
         self._iterate = learner.compile(self._state, self._expert)
         policy = learner.devices.first(learner.agent.policy(self._state.agent))
-        self.evaluate = learner.evaluator(learner.config.eval_episodes, policy)
+        self.evaluate = (judge or learner).evaluator(learner.config.eval_episodes, policy)
         self.compile_s = time.monotonic() - started
 
     def __iter__(self) -> Iterator[Report]:

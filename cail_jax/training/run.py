@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
 from cail_jax.envs.catalog import AnyWorld, short_name
+from cail_jax.envs.world import World
 from cail_jax.methods import get_method
 from cail_jax.reports.curves import plot_returns
 from cail_jax.reports.video import Projector, check_video_path
@@ -70,9 +71,10 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
         raise UserError(
             f"{config.task} has no MuJoCo model, so it has no states to record; choose another task"
         )
-    learner = make_learner(config, world)
+    judge = make_learner(config, world)
+    learner = make_learner(config, world.with_hint()) if isinstance(world, World) else judge
     with contextlib.closing(RunWriter(out, config)) as writer:
-        loop = Loop(learner, None, started)
+        loop = Loop(learner, None, started, judge=judge)
         *_, best = _evaluations(loop, learner, writer, best_only=True)
         states, action, reward, length, diverged = loop.evaluate(
             learner.agent.policy(best.agent), config.seed, 1

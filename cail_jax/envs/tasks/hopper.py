@@ -14,8 +14,17 @@ _STAND_HEIGHT = 0.6
 _HOP_SPEED = 2
 
 
+def _height(model: MjModel, data: Snapshot) -> Array:
+    return data.xipos[model.body("torso").id, 2] - data.xipos[model.body("foot").id, 2]
+
+
 def _standing(model: MjModel, data: Snapshot) -> Array:
-    return data.xipos[model.body("torso").id, 2] - data.xipos[model.body("foot").id, 2] >= _STAND_HEIGHT
+    return _height(model, data) >= _STAND_HEIGHT
+
+
+def _rising(model: MjModel, data: Snapshot) -> Array:
+    """Random play almost never stands, and so earns nothing to learn from."""
+    return 0.2 * jnp.minimum(_height(model, data) / _STAND_HEIGHT, 1)
 
 
 def _stand(model: MjModel, data: Snapshot) -> Array:
@@ -30,5 +39,5 @@ def _state(model: MjModel, data: Snapshot) -> Array:
     return jnp.hstack([data.qpos[1:], data.qvel, jnp.log1p(sensors(model, data, "touch_toe", "touch_heel"))])
 
 
-STAND = Task(suite_file("hopper"), reward=_stand, reset=random_joints, state=_state, substeps=4)
+STAND = Task(suite_file("hopper"), reward=_stand, hint=_rising, reset=random_joints, state=_state, substeps=4)
 HOP = dataclasses.replace(STAND, reward=_hop)

@@ -24,13 +24,15 @@ def _joint_state(model: mujoco.MjModel, data: Snapshot) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """A model, and how to start, score and film it. `reward`, `reset` and `state` are traced by JAX."""
+    """A model, and how to start and score it. JAX traces all its functions but `edit` and `settle`."""
 
     xml: str | Path
     """The MJCF file."""
     _: dataclasses.KW_ONLY
     reward: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
     """Of one frame. Evaluation and experts read it; imitation never does."""
+    hint: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
+    """Added to a sparse reward while an expert trains. Nothing else reads it, and no evaluation counts it."""
     reset: Callable[[mujoco.MjModel, Array], tuple[Array, Array]] = _at_rest
     """Draws (qpos, qvel) from a key."""
     state: Callable[[mujoco.MjModel, Snapshot], Array] = _joint_state
