@@ -143,6 +143,7 @@ EXPERT: dict[str, Any] = {
 _EXPERT_BY_TASK: dict[str, dict[str, Any]] = {
     "cartpole_swingup": {"total_frames": 320_000},
     "cheetah_run": {"total_frames": 960_000},
+    "finger_spin": {"n_step": 1, "noise_agent_steps": 100_000},
     "hopper_hop": {"total_frames": 1_600_000, "noise_agent_steps": 500_000},
     "hopper_stand": {"total_frames": 640_000},
     "quadruped_run": {"total_frames": 640_000},
