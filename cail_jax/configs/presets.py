@@ -145,7 +145,11 @@ _EXPERT_BY_TASK: dict[str, dict[str, Any]] = {
     "cheetah_run": {"total_frames": 960_000},
     "finger_spin": {"n_step": 1, "noise_agent_steps": 100_000},
     "hopper_hop": {"total_frames": 1_600_000, "noise_agent_steps": 500_000},
-    "hopper_stand": {"total_frames": 640_000},
+    "hopper_stand": {
+        "total_frames": 2_560_000,
+        "updates_per_agent_step": 0.125,
+        "noise_agent_steps": 400_000,
+    },
     "quadruped_run": {"total_frames": 640_000},
     "walker_run": {"total_frames": 1_120_000},
     "walker_stand": {"total_frames": 320_000},

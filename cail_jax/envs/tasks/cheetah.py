@@ -22,4 +22,5 @@ RUN = Task(
     reset=functools.partial(random_joints, turn=0),
     state=lambda model, data: jnp.hstack([data.qpos[1:], data.qvel]),
     settle=_settle,
+    line_search_steps=8,
 )

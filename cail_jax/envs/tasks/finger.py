@@ -35,4 +35,5 @@ SPIN = Task(
     substeps=2,
     edit=_edit,
     settle=lambda model, data: not in_contact(model, data),
+    line_search_steps=8,
 )

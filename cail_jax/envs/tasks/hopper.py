@@ -7,11 +7,13 @@ from mujoco import MjModel
 
 from cail_jax.envs.snapshot import Snapshot
 from cail_jax.envs.tasks.task import Task, suite_file
-from cail_jax.envs.tasks.terms import forward_speed, ramp, random_joints, sensors
+from cail_jax.envs.tasks.terms import bell, forward_speed, ramp, random_joints, sensors
 from cail_jax.types import Array
 
 _STAND_HEIGHT = 0.6
 _HOP_SPEED = 2
+_FALL_SECONDS = 0.27
+"""The root of the standing centre of mass's height over gravity."""
 
 
 def _height(model: MjModel, data: Snapshot) -> Array:
@@ -27,6 +29,13 @@ def _rising(model: MjModel, data: Snapshot) -> Array:
     return 0.2 * jnp.minimum(_height(model, data) / _STAND_HEIGHT, 1)
 
 
+def _balancing(model: MjModel, data: Snapshot) -> Array:
+    """Also pays for a foot under the point where the falling body could be brought to rest."""
+    capture_point = data.subtree_com[model.body("torso").id, 0] + _FALL_SECONDS * forward_speed(model, data)
+    miss = capture_point - data.xipos[model.body("foot").id, 0]
+    return _rising(model, data) + _standing(model, data) * bell(miss, 0.3)
+
+
 def _stand(model: MjModel, data: Snapshot) -> Array:
     return _standing(model, data) * (1 - jnp.mean(data.ctrl**2) / 5)
 
@@ -39,5 +48,13 @@ def _state(model: MjModel, data: Snapshot) -> Array:
     return jnp.hstack([data.qpos[1:], data.qvel, jnp.log1p(sensors(model, data, "touch_toe", "touch_heel"))])
 
 
-STAND = Task(suite_file("hopper"), reward=_stand, hint=_rising, reset=random_joints, state=_state, substeps=4)
-HOP = dataclasses.replace(STAND, reward=_hop)
+STAND = Task(
+    suite_file("hopper"),
+    reward=_stand,
+    hint=_balancing,
+    reset=random_joints,
+    state=_state,
+    substeps=4,
+    line_search_steps=8,
+)
+HOP = dataclasses.replace(STAND, reward=_hop, hint=_rising)

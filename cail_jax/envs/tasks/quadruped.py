@@ -60,4 +60,5 @@ RUN = Task(
     substeps=4,
     edit=_edit,
     settle=_lift,
+    line_search_steps=8,
 )

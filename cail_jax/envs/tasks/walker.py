@@ -31,6 +31,8 @@ def _moving(speed: float) -> Task:
     return dataclasses.replace(STAND, reward=reward)
 
 
-STAND = Task(suite_file("walker"), reward=_stand, reset=random_joints, state=_state, substeps=10)
+STAND = Task(
+    suite_file("walker"), reward=_stand, reset=random_joints, state=_state, substeps=10, line_search_steps=8
+)
 WALK = _moving(1)
 RUN = _moving(8)
