@@ -41,7 +41,7 @@ class World:
         if not self.task.hint:
             return self
         task = dataclasses.replace(self.task, reward=lambda _, data: self.reward(data) + self._hint(data))
-        return World(task, self.viewer and self.viewer.camera, self.studio.renderer)
+        return World(task, self.viewer.camera if self.viewer else None, self.studio.renderer)
 
     def controls(self, action: Any) -> Any:
         """From [-1, 1] to the actuators' ranges."""
