@@ -29,11 +29,20 @@ def _rising(model: MjModel, data: Snapshot) -> Array:
     return 0.2 * jnp.minimum(_height(model, data) / _STAND_HEIGHT, 1)
 
 
+def _springing(model: MjModel, data: Snapshot) -> Array:
+    """Paid for height alone, the hopper learns to sit."""
+    return 0.5 * ramp(sensors(model, data, "torso_subtreelinvel")[2], 1.5)
+
+
+def _bouncing(model: MjModel, data: Snapshot) -> Array:
+    return _rising(model, data) + _springing(model, data)
+
+
 def _balancing(model: MjModel, data: Snapshot) -> Array:
     """Also pays for a foot under the point where the falling body could be brought to rest."""
     capture_point = data.subtree_com[model.body("torso").id, 0] + _FALL_SECONDS * forward_speed(model, data)
     miss = capture_point - data.xipos[model.body("foot").id, 0]
-    return _rising(model, data) + _standing(model, data) * bell(miss, 0.3)
+    return _rising(model, data) + jnp.where(_standing(model, data), bell(miss, 0.3), _springing(model, data))
 
 
 def _stand(model: MjModel, data: Snapshot) -> Array:
