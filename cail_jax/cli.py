@@ -181,15 +181,22 @@ def _demos_convert(args: argparse.Namespace) -> None:
         raise UserError("--size and --renderer say how to draw; add --pixels")
     demos = load_demos(args.source)
     task = locate(args.task) if args.task else demos.task
+    from cail_jax.training.demonstrations import check_widths, with_frames
+
     if args.task:
-        demos = dataclasses.replace(demos, task=short_name(task))
+        old, demos = demos.task, dataclasses.replace(demos, task=short_name(task))
+        check_widths(demos, open_world(task, None, DEFAULTS["renderer"]))
+        if old in TASKS and old != demos.task:
+            print(
+                f"cail-jax: warning: only the name changes; if these are {old}'s states and rewards, "
+                f"they do not show {demos.task}",
+                file=sys.stderr,
+            )
     if args.pixels:
         # A name inside a file is never followed to a path: a task file is code.
         if not args.task and (is_file(task) or not (task in TASKS or task.startswith("brax:"))):
             raise UserError(f"{task!r} is not a built-in task; say what to draw with --task")
         size = checked_value("image_size", args.size or DEFAULTS["image_size"], "--size")
-        from cail_jax.training.demonstrations import with_frames
-
         demos = with_frames(demos, open_world(task, Camera(size), args.renderer or DEFAULTS["renderer"]))
     save_demos(demos, args.destination)
     print(f"wrote {args.destination}")

@@ -158,7 +158,7 @@ def test_what_cannot_be_drawn_is_refused_by_name(tmp_path, geom, message):
         <texture name="photo" type="2d" file="{tmp_path}/a.png"/>
         <material name="photo" texture="photo"/></asset>
         <worldbody><camera/><geom name="rock" {geom}/></worldbody>""")
-    with pytest.raises(UserError, match=f"{message}; use renderer=opengl"):
+    with pytest.raises(UserError, match=f"{message}; use --config.renderer=opengl"):
         Scene(model, 0)
 
 

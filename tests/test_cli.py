@@ -156,6 +156,13 @@ def test_demos_convert_adds_frames_and_loses_nothing(tmp_path, capsys):
     assert main(["demos", "convert", TASK, path]) == 2
 
 
+def test_demos_convert_refuses_or_warns_of_another_tasks_name(tmp_path, capsys):
+    rename = ["demos", "convert", "walker_walk", str(tmp_path / "a.npz"), "--task"]
+    assert main([*rename, "quadruped_run"]) == 2 and "9 columns" in capsys.readouterr().err
+    assert main([*rename, "cheetah_run"]) == 0 and "only the name changes" in capsys.readouterr().err
+    assert load_demos(str(tmp_path)).task == "cheetah_run"
+
+
 @pytest.mark.parametrize(
     ("words", "expected"),
     [

@@ -126,8 +126,10 @@ def only_frames(size, renderer):
     ("changes", "settings", "message"),
     [
         ({"task": "walker_walk"}, {}, "walker_walk"),
-        ({"action_repeat": 4}, {}, "no multiple"),
+        ({"action_repeat": 4}, {}, "no multiple .* set --config.action_repeat=4"),
+        ({"action_repeat": 3}, {}, "file's 3; record"),
         ({"qpos": np.zeros((2, 5, 5))}, {}, "5 columns"),
+        (only_frames(84, "dm_control"), {}, "store 'opengl'"),
         (only_frames(84, "opengl"), {}, "convert SRC DST.npz --pixels --renderer raycast"),
         (only_frames(42, "raycast"), {}, "--size 84"),
         (only_frames(84, "raycast"), {"shadows": False}, "shadows"),

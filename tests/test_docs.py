@@ -12,6 +12,7 @@ from benchmarks import throughput
 from cail_jax import losses
 from cail_jax.configs.build import checked_value
 from cail_jax.configs.presets import DEFAULTS, PRESETS
+from cail_jax.data.demos import load_demos
 from cail_jax.training.assemble import make_world
 from cail_jax.training.host_learner import HostLearner
 from cail_jax.training.learner import DeviceLearner
@@ -30,6 +31,14 @@ def test_the_readmes_example_runs():
     exec(code, scope)
     assert len(code.splitlines()) <= 10
     assert scope["value"] > 0 and np.isfinite(scope["grads"]).all() and scope["grads"].any()
+
+
+def test_the_manuals_demonstration_file_opens(tmp_path, monkeypatch):
+    (code,) = re.findall(r"```python\n(.*?)```", page("docs/formats.md"), re.DOTALL)
+    episodes = [np.arange(3.0)[:, None], np.arange(5.0)[:, None]]
+    monkeypatch.chdir(tmp_path)
+    exec(code, {"episodes": episodes})
+    np.testing.assert_array_equal(load_demos("mine.npz").rows("qpos"), np.vstack(episodes))
 
 
 def test_the_manual_gives_every_field_its_values():

@@ -116,13 +116,17 @@ def test_a_bare_model_with_a_mesh_is_imitated_through_opengl(expert, capsys, bac
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("slider.xml", "<worldbody>", f'{MESH}<geom name="a" type="mesh" mesh="m"/>', "'a'; use renderer="),
+        ("slider.xml", "<worldbody>", f'{MESH}<geom name="a" type="mesh" mesh="m"/>', "'a'; use --config"),
+        ("slider.xml", "<worldbody>", f'{MESH}<geom type="mesh" mesh="m"/>', "the mesh 'm'"),
         ("slider.xml", "</mujoco>", "", "MuJoCo cannot load"),
         ("slider.xml", '<motor joint="x" gear="10" ctrlrange="-1 1"/>', "", "no actuator"),
         ("slider.py", "task = ", "tusk = ", "must set `task`"),
-        ("slider.py", "import jax\n", "import jacks\n", "line 4: ModuleNotFoundError"),
+        ("slider.py", "import jax\n", "import jacks\n", "line 2: ModuleNotFoundError"),
         ("slider.py", '"puck"', '"ball"', "reward fails under JAX"),
         ("slider.py", "=100", "=100, hint=len", "hint fails under JAX"),
+        ("slider.py", "=100", "=100, edit=lambda spec: spec.body('ball').pos", "edit fails (Attr"),
+        ("slider.py", "=100", "=100, settle=lambda model, data: data.body('ball')", "settle fails (KeyE"),
+        ("slider.py", '"slider.xml"', "None", "must be the path"),
         ("slider.py", ".id, 0]", ".id]", "one number"),
         ("slider.py", "jnp.zeros(1)", "jnp.zeros(2)", "must have shapes"),
         ("slider.py", "=100", "=100, camera='top'", "no camera 'top'"),
@@ -140,7 +144,7 @@ def test_a_mistake_in_a_task_is_named(expert, capsys, name, old, new, message):
     ("words", "message"),
     [
         ("expert --task slider.xml", "no reward to learn from"),
-        ("train --method cail --task slider.xml", "comes with no demonstrations"),
+        ("train --method cail --task slider.xml", "record once the task has a reward"),
         ("train --method drqv2 --task brax:fast", "no MuJoCo model to draw"),
         ("train --method drqv2 --task hop.py --config.backend=mjx", "brings its own physics"),
     ],
@@ -148,6 +152,14 @@ def test_a_mistake_in_a_task_is_named(expert, capsys, name, old, new, message):
 def test_what_a_task_lacks_is_named(capsys, words, message):
     assert main([*words.split(), "--out", "run"]) == 2
     assert message in capsys.readouterr().err and not Path("run").exists()
+
+
+def test_a_task_file_finds_its_model_and_modules_from_another_folder(tmp_path, monkeypatch):
+    Path("slider_constants.py").write_text("FRAMES = 30")
+    edit("slider.py", "import jax\n", "import jax, slider_constants\n")
+    edit("slider.py", "=100", "=slider_constants.FRAMES")
+    monkeypatch.chdir(tmp_path.parent)
+    assert open_world(str(tmp_path / "slider.py"), None, "raycast").episode_frames == 30
 
 
 def test_opengl_without_its_library_names_the_package():

@@ -116,7 +116,8 @@ def _read(path: Path) -> dict[str, np.ndarray]:
         ValueError,
     ) as error:
         raise UserError(
-            f"not a readable .npz file of plain arrays ({error}); write it again with numpy.savez"
+            f"not a readable .npz file of plain arrays ({error}); copy it again if it was cut short, "
+            "or write it with numpy.savez, with all episodes padded to one length"
         ) from None
 
 
@@ -148,7 +149,7 @@ def _parse(arrays: dict[str, np.ndarray]) -> Demos:
         )
     length = arrays.get("length")
     if length is None or length.ndim != 1 or not length.size or length.dtype.kind not in "iuf":
-        raise UserError("'length' must list the agent steps of each episode, and of at least one")
+        raise UserError("'length' must list the agent steps of each episode, with shape (E,) and E >= 1")
     if "qpos" not in arrays and "frames" not in arrays:
         raise UserError("there is nothing to imitate; add 'qpos' or 'frames'")
     demos = Demos(

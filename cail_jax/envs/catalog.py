@@ -1,8 +1,10 @@
 """From what a user gives as `--task` to a world that can be simulated."""
 
 import contextlib
+import dataclasses
 import io
 import runpy
+import sys
 import traceback
 from pathlib import Path
 from typing import Any
@@ -62,6 +64,9 @@ def _find(task: str) -> Any:
 
 
 def _run_script(path: str) -> Any:
+    folder = Path(path).parent
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
     try:
         found = runpy.run_path(path).get("task")
     except Exception as error:
@@ -70,6 +75,8 @@ def _run_script(path: str) -> Any:
         ]
         place = f", line {lines[-1]}" if lines else ""
         raise UserError(f"{path}{place}: {type(error).__name__}: {error}") from None
-    if not isinstance(found, Task) and not hasattr(found, "action_size"):
+    if isinstance(found, Task):
+        return dataclasses.replace(found, xml=folder / Path(found.xml).expanduser())
+    if not hasattr(found, "action_size"):
         raise UserError(f"{path} must set `task` to a cail_jax.tasks.Task or to a Brax environment")
     return found

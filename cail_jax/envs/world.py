@@ -68,11 +68,17 @@ class World:
             for qpos, qvel in zip(*drawn, strict=True):
                 mujoco.mj_resetData(self.model, data)
                 data.qpos, data.qvel = qpos, qvel
-                refusals = 0 if not self.task.settle or self.task.settle(self.model, data) else refusals + 1
+                refusals = 0 if self._settle(data) else refusals + 1
                 if not refusals:
                     yield data
                 elif refusals == _MOST_REFUSALS:
                     raise UserError(f"the task's settle refused {refusals} starts in a row; return True")
+
+    def _settle(self, data: mujoco.MjData) -> bool:
+        try:
+            return not self.task.settle or bool(self.task.settle(self.model, data))
+        except Exception as error:
+            raise UserError(f"the task's settle fails ({one_line(error)}); see docs/tasks.md") from None
 
     def _hint(self, data: Snapshot) -> Array:
         return self._score(self.task.hint, data)
@@ -89,7 +95,8 @@ class World:
             return jnp.asarray(self.task.state(self.model, data), jnp.float32).ravel()
 
     def _check_functions(self) -> None:
-        """Traces the task's functions, so that a mistake in one is named before anything compiles."""
+        """Tries the task's functions, so that a mistake in one is named before anything compiles."""
+        self._settle(mujoco.MjData(self.model))
         data = jax.tree.map(np.float32, Snapshot.of(mujoco.MjData(self.model)))
         calls: dict[str, tuple[Any, Any]] = {
             "reset": (self.start, jax.random.PRNGKey(0)),

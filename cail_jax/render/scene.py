@@ -55,10 +55,18 @@ def _texture(model: mujoco.MjModel, solid: Any) -> int:
     return model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB] if material >= 0 else -1
 
 
+def _label(model: mujoco.MjModel, solid: Any) -> str:
+    """Its own name, or else its asset's, or else its body's."""
+    assets = {"mesh": model.mesh, "sdf": model.mesh, "hfield": model.hfield}
+    asset = assets.get(_shape(solid))
+    name = solid.name or (asset and asset(solid.dataid[0]).name)
+    return repr(name) if name else f"number {solid.id} of the body {model.body(solid.bodyid[0]).name!r}"
+
+
 def _check_drawable(model: mujoco.MjModel, camera: int, solids: list[Any]) -> None:
     faults = []
     for solid in solids:
-        name, texture = repr(solid.name) if solid.name else f"number {solid.id}", _texture(model, solid)
+        name, texture = _label(model, solid), _texture(model, solid)
         if _shape(solid) not in SHAPES:
             faults.append(f"the {_shape(solid).replace('hfield', 'height field')} {name}")
         elif texture >= 0 and model.tex_pathadr[texture] >= 0:
@@ -71,7 +79,10 @@ def _check_drawable(model: mujoco.MjModel, camera: int, solids: list[Any]) -> No
         faults.append(f"the orthographic camera {model.camera(camera).name!r}")
     if faults:
         listed = ", ".join(faults[:5]) + f" and {len(faults) - 5} more" * (len(faults) > 5)
-        raise UserError(f"the ray caster cannot draw {listed}; use renderer=opengl")
+        raise UserError(
+            f"the ray caster cannot draw {listed}; use --config.renderer=opengl, "
+            "or on `eval` and `demos convert`, --renderer opengl"
+        )
     if not solids:
         raise UserError("the model shows nothing; give it a geom in group 0, 1 or 2")
 

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from ml_collections import ConfigDict
 
+from cail_jax.configs.build import CHOICES
 from cail_jax.data.demos import MAX_BYTES, Demos
 from cail_jax.envs.catalog import AnyWorld, short_name
 from cail_jax.render.camera import Camera, to_grey
@@ -19,21 +20,28 @@ def check_fit(demos: Demos, config: ConfigDict, world: AnyWorld) -> None:
             "--demos, or if only the name is wrong, run `cail-jax demos convert SRC DST.npz --task TASK`"
         )
     if config.action_repeat % demos.action_repeat:
+        can_match = world.episode_frames % demos.action_repeat == 0
+        match = f"set --config.action_repeat={demos.action_repeat}, or " * can_match
         raise UserError(
-            f"action_repeat {config.action_repeat} is no multiple of the file's {demos.action_repeat}; set "
-            f"--config.action_repeat={demos.action_repeat}, or record demonstrations with "
+            f"action_repeat {config.action_repeat} is no multiple of the file's {demos.action_repeat}; "
+            f"{match}record demonstrations with "
             f"`cail-jax expert --config.action_repeat={config.action_repeat}`"
         )
     if demos.qpos is not None:
         _check_drawable(demos, world)
         return
     assert demos.frames is not None and world.viewer
+    if demos.renderer not in CHOICES["renderer"]:
+        raise UserError(
+            f"the frames' 'renderer' is {demos.renderer!r}, but the agent can only see through 'raycast' or "
+            "'opengl'; store 'opengl' if MuJoCo or dm_control drew them, or store 'qpos'"
+        )
     height, width, size = *demos.frames.shape[2:4], config.image_size
     if (demos.renderer, height, width) != (config.renderer, size, size):
         raise UserError(
             f"the demonstrations are {height}x{width} frames from {demos.renderer!r}, but the agent sees "
             f"{size}x{size} from {config.renderer!r}; set --config.renderer and --config.image_size to "
-            "match, or draw a file that has states with "
+            "match, or if you have their states, draw those with "
             f"`cail-jax demos convert SRC DST.npz --pixels --renderer {config.renderer} --size {size}`"
         )
     if world.viewer.camera != Camera(size, grey=config.grey):
@@ -43,15 +51,20 @@ def check_fit(demos: Demos, config: ConfigDict, world: AnyWorld) -> None:
         )
 
 
-def _check_drawable(demos: Demos, world: AnyWorld) -> None:
-    assert world.studio and world.viewer
-    if demos.qpos is None:
-        raise UserError("these demonstrations have no states to draw; start from a file with 'qpos'")
-    if demos.qpos.shape[-1] != world.studio.model.nq:
+def check_widths(demos: Demos, world: AnyWorld) -> None:
+    """Refuses states of another model."""
+    if demos.qpos is not None and world.studio and demos.qpos.shape[-1] != world.studio.model.nq:
         raise UserError(
             f"'qpos' has {demos.qpos.shape[-1]} columns but {demos.task} has {world.studio.model.nq}; "
-            "store MuJoCo's qpos, not the task's observation"
+            "check the task, and store MuJoCo's qpos, not the task's observation"
         )
+
+
+def _check_drawable(demos: Demos, world: AnyWorld) -> None:
+    assert world.viewer
+    if demos.qpos is None:
+        raise UserError("these demonstrations have no states to draw; start from a file with 'qpos'")
+    check_widths(demos, world)
     size = world.viewer.camera.size
     if demos.qpos[..., 0].size * size**2 * 3 > MAX_BYTES:
         raise UserError(

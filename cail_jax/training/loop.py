@@ -88,11 +88,12 @@ class Loop:
 
     def _means(self, totals: list[np.ndarray], frames: int) -> dict[str, Any]:
         sums = dict(zip(self._learner.total_names, np.sum(totals, axis=0, dtype=float), strict=True))
+        if not np.isfinite(sums["task_reward"]):
+            raise UserError(f"the task's reward or hint was not finite by frame {frames}; mend it")
         if broken := [name for name, value in sums.items() if not np.isfinite(value)]:
             raise UserError(
                 f"training diverged by frame {frames}: {', '.join(broken)} not finite; "
-                "lower the learning rates, or mend a reward that is not finite. "
-                "Any checkpoint written so far is intact"
+                "lower the learning rates. Any checkpoint written so far is intact"
             )
         updates, reward, diverged = (sums.pop(name) for name in ("updates", "task_reward", "diverged"))
         means = {name: value / updates for name, value in sums.items() if updates}

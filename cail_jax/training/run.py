@@ -37,9 +37,10 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any]:
     if not imitates:
         _check_rewarded(config, world)
     elif demos is None:
+        recorder = "`cail-jax expert` can record" + " once the task has a reward" * (not world.has_reward)
         raise UserError(
-            f"{short_name(config.task)} comes with no demonstrations; give --demos, which "
-            "`cail-jax expert` can record"
+            f"{short_name(config.task)} comes with no demonstrations; give --demos a file of your own "
+            f"(docs/formats.md), or one that {recorder}"
         )
     else:
         check_fit(demos, config, world)

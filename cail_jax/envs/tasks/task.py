@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import mujoco
 
 from cail_jax.envs.snapshot import Snapshot
-from cail_jax.types import Array, UserError
+from cail_jax.types import Array, UserError, one_line
 
 
 def _at_rest(model: mujoco.MjModel, key: Array) -> tuple[Array, Array]:
@@ -27,7 +27,7 @@ class Task:
     """A model, and how to start and score it. JAX traces all its functions but `edit` and `settle`."""
 
     xml: str | Path
-    """The MJCF file."""
+    """The MJCF file. In a task file, a relative path starts from that file's folder."""
     _: dataclasses.KW_ONLY
     reward: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
     """Of one frame. Evaluation and experts read it; imitation never does."""
@@ -51,6 +51,8 @@ class Task:
     pays for the whole cap."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.xml, str | Path):
+            raise UserError(f"a task's xml must be the path of an MJCF file, not {type(self.xml).__name__}")
         for name in ("substeps", "episode_frames"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise UserError(f"a task's {name} must be a whole number above 0, not {value!r}")
@@ -58,13 +60,19 @@ class Task:
     def load_model(self) -> mujoco.MjModel:
         try:
             spec = mujoco.MjSpec.from_file(str(self.xml))
-            if self.edit:
-                self.edit(spec)
+            self._edit(spec)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*settotalmass")  # The suite's cheetah uses it.
                 return spec.compile()
         except ValueError as error:
             raise UserError(f"MuJoCo cannot load {self.xml}: {' '.join(str(error).split())}") from None
+
+    def _edit(self, spec: mujoco.MjSpec) -> None:
+        try:
+            if self.edit:
+                self.edit(spec)
+        except Exception as error:
+            raise UserError(f"the task's edit fails ({one_line(error)}); see docs/tasks.md") from None
 
 
 def suite_file(domain: str) -> Path:
