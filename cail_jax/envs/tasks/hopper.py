@@ -34,10 +34,6 @@ def _springing(model: MjModel, data: Snapshot) -> Array:
     return 0.5 * ramp(sensors(model, data, "torso_subtreelinvel")[2], 1.5)
 
 
-def _bouncing(model: MjModel, data: Snapshot) -> Array:
-    return _rising(model, data) + _springing(model, data)
-
-
 def _balancing(model: MjModel, data: Snapshot) -> Array:
     """Also pays for a foot under the point where the falling body could be brought to rest."""
     capture_point = data.subtree_com[model.body("torso").id, 0] + _FALL_SECONDS * forward_speed(model, data)
