@@ -113,7 +113,8 @@ def measure(learner, expert, seconds):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--preset", choices=PRESETS, default="quick")
-    parser.add_argument("--method", choices=METHODS, default=DEFAULTS["method"])
+    playing = [name for name, method in METHODS.items() if not method.clones]
+    parser.add_argument("--method", choices=playing, default=DEFAULTS["method"])
     parser.add_argument("--task", default=DEFAULTS["task"])
     parser.add_argument("--seconds", type=float, default=10, help="least time for each stage")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")

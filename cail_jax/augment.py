@@ -1,10 +1,15 @@
-"""Augmentation of observations."""
+"""Augmentation of observations, (B, K, H, W, C) uint8. The K images of a stack are changed alike."""
 
 import jax
 import jax.numpy as jnp
+from ml_collections import ConfigDict
 
 from cail_jax.parallel import Devices
 from cail_jax.types import Array
+
+_CROP_SIDE = 0.8, 1.0
+_CUTOUT_SIDE = 0.12, 0.36
+_COLOUR_GAIN = 0.6, 1.4
 
 
 def shift(observation: Array, offsets: Array) -> Array:
@@ -24,3 +29,66 @@ def random_shift(key: Array, observation: Array, pad: int, devices: Devices) -> 
     if pad == 0:
         return observation
     return shift(observation, devices.draw(jax.random.randint, key, (len(observation), 2), -pad, pad + 1))
+
+
+def random_crop(key: Array, observation: Array, devices: Devices) -> Array:
+    """Enlarges a window of each stack to the whole image, bilinearly."""
+
+    def enlarge(stack: Array, drawn: Array) -> Array:
+        side = _between(_CROP_SIDE, drawn[0])
+        corner = drawn[1:] * (1 - side) * jnp.array(stack.shape[1:3])
+        return jax.image.scale_and_translate(
+            jnp.float32(stack), stack.shape, (1, 2), jnp.full(2, 1 / side), -corner / side, "linear"
+        )
+
+    return _pixels(
+        jax.vmap(enlarge)(observation, devices.draw(jax.random.uniform, key, (len(observation), 3)))
+    )
+
+
+def random_cutout(key: Array, observation: Array, devices: Devices) -> Array:
+    """Blacks out a box that lies wholly inside the image."""
+    drawn = devices.draw(jax.random.uniform, key, (len(observation), 2, 2, 1))
+
+    def covered(axis: int) -> Array:
+        size, side = observation.shape[2 + axis], _between(_CUTOUT_SIDE, drawn[:, axis, 0])
+        offset = (jnp.arange(size) + 0.5) / size - drawn[:, axis, 1] * (1 - side)
+        return (offset >= 0) & (offset < side)
+
+    box = covered(0)[:, :, None] & covered(1)[:, None]
+    return jnp.where(box[:, None, :, :, None], 0, observation)
+
+
+def random_colour(key: Array, observation: Array, devices: Devices) -> Array:
+    """Scales each colour channel."""
+    drawn = devices.draw(jax.random.uniform, key, (len(observation), 1, 1, 1, observation.shape[-1]))
+    return _pixels(observation * _between(_COLOUR_GAIN, drawn))
+
+
+def random_choice(key: Array, observation: Array, pad: int, devices: Devices) -> Array:
+    """Shifts, crops, cuts out, recolours or mirrors each stack."""
+    choice_key, key = jax.random.split(key)
+    others = (change(key, observation, devices) for change in (random_crop, random_cutout, random_colour))
+    views = [random_shift(key, observation, pad, devices), *others, observation[:, :, :, ::-1]]
+    choice = devices.draw(jax.random.randint, choice_key, (len(observation), 1, 1, 1, 1), 0, len(views))
+    return jax.lax.select_n(jnp.broadcast_to(choice, observation.shape), *views)
+
+
+def augment(key: Array, observation: Array, config: ConfigDict, devices: Devices) -> Array:
+    """A reward model's view, as `disc_augmentation` says."""
+    views = {
+        "none": lambda: observation,
+        "shift": lambda: random_shift(key, observation, config.shift_pad, devices),
+        "crop": lambda: random_crop(key, observation, devices),
+        "cutout": lambda: random_cutout(key, observation, devices),
+        "random": lambda: random_choice(key, observation, config.shift_pad, devices),
+    }
+    return views[config.disc_augmentation]()
+
+
+def _between(limits: tuple[float, float], share: Array) -> Array:
+    return limits[0] + (limits[1] - limits[0]) * share
+
+
+def _pixels(values: Array) -> Array:
+    return jnp.clip(jnp.round(values), 0, 255).astype(jnp.uint8)

@@ -7,11 +7,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax.agents.adversarial import Adversarial
+from cail_jax.agents.bc import Cloning
 from cail_jax.agents.ddpg import DDPG
 from cail_jax.parallel import Devices
 from cail_jax.rewards.cail import Cail, UncalibratedCail
-from cail_jax.rewards.gail import Discriminator
-from cail_jax.types import Agent, RewardModel, lookup
+from cail_jax.rewards.gail import Gail
+from cail_jax.rewards.gail_se import Discriminator
+from cail_jax.rewards.patchail import PatchAil
+from cail_jax.rewards.pcil import Pcil
+from cail_jax.types import Agent, RewardModel, Sight, lookup
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,21 +24,41 @@ class Method:
     reward_model: Callable[[ConfigDict, Devices], RewardModel] | None = None
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Config fields that the method sets over the preset's."""
+    sight: Sight = "observations"
+
+    @property
+    def clones(self) -> bool:
+        return self.sight == "actions"
 
     @property
     def imitates(self) -> bool:
-        return self.reward_model is not None
+        return self.clones or self.reward_model is not None
 
     def agent(self, config: ConfigDict, action_dim: int, devices: Devices) -> Agent:
+        if self.clones:
+            return Cloning(config, action_dim, devices)
         ddpg = DDPG(config, action_dim, devices)
-        return Adversarial(ddpg, self.reward_model(config, devices)) if self.reward_model else ddpg
+        return (
+            Adversarial(ddpg, self.reward_model(config, devices), self.sight) if self.reward_model else ddpg
+        )
 
+
+_UNAUGMENTED = {"disc_augmentation": "none"}
 
 METHODS = {
     "cail": Method("adversarial imitation with InfoNCE and calibrated SupCon", Cail),
     "cail_uncalibrated": Method("CAIL with plain SupCon in place of the calibrated loss", UncalibratedCail),
-    "gail_se": Method(
-        "a discriminator alone, on the agent's encoder", Discriminator, {"disc_augment": False}
+    "gail": Method("a discriminator alone, on an encoder of its own", Gail, _UNAUGMENTED),
+    "gail_se": Method("a discriminator alone, on the agent's encoder", Discriminator, _UNAUGMENTED),
+    "pcil": Method(
+        "the cosine to the mean expert embedding", Pcil, {"temperature": 1, "projection_dim": 256}
+    ),
+    "patchail": Method("a discriminator for each patch of two observations", PatchAil, sight="pairs"),
+    "bc": Method(
+        "cloning of the expert's actions",
+        None,
+        {"batch_size": 128, "updates_per_agent_step": 0.11},
+        "actions",
     ),
     "drqv2": Method("the same agent on the task's true reward, without demonstrations"),
 }

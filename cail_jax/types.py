@@ -6,7 +6,7 @@ expert trains from states. An *observation* is the last K images, oldest first, 
 
 import difflib
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
 
@@ -14,6 +14,8 @@ Array = jax.Array
 PyTree = Any
 Metrics = dict[str, Array]
 T = TypeVar("T")
+Sight = Literal["observations", "pairs", "actions"]
+"""What a method learns from: single observations, each joined to the one after, or each with its action."""
 
 
 class UserError(Exception):
@@ -59,6 +61,8 @@ class Batch(NamedTuple):
     action: Array
     next_observations: tuple[Array, ...]
     """n arrays rather than one, so that the compiler drops those that a method does not read."""
+    prior_observations: tuple[Array, ...]
+    """What each of the n steps started from."""
     rewards: Array
     """(n, B), as stored."""
     weights: Array
@@ -70,11 +74,20 @@ class Batch(NamedTuple):
 
 
 class ExpertImages(NamedTuple):
-    """All that imitation sees of the demonstrations: no actions, rewards or physics states."""
+    """All that imitation sees of the demonstrations: no rewards or physics states."""
 
     images: Any
     stacks: Any
-    """(M, K): the rows of `images` that make up each observation."""
+    """(M, K): the rows of `images` that make up each observation; (M, 2K) for pairs."""
+    actions: Any = None
+    """(M, A), for behaviour cloning alone."""
+
+
+class Shared(NamedTuple):
+    """The agent's weights that a reward model may read."""
+
+    encoder: PyTree
+    critic_trunk: PyTree
 
 
 class Clock(NamedTuple):
@@ -118,8 +131,8 @@ class Agent(Protocol):
 
     def explore(self, state: PyTree, key: Array, observation: Array, clock: Clock) -> Array: ...
 
-    def reward_to_store(self, state: PyTree, transition: Transition) -> Array:
-        """The only door through which the task's reward can reach replay."""
+    def reward_to_store(self, state: PyTree, prior: Array, transition: Transition) -> Array:
+        """The only door through which the task's reward can reach replay. The step started from `prior`."""
 
     def update(
         self, state: PyTree, key: Array, batch: Batch, expert: ExpertImages | None, clock: Clock
@@ -127,19 +140,19 @@ class Agent(Protocol):
 
 
 class RewardModel(Protocol):
-    """A reward learned from expert and agent observations, beside the agent's encoder."""
+    """A reward learned from what is `seen` of expert and agent: observations, or pairs as 2K images."""
 
     metric_names: tuple[str, ...]
 
-    def init(self, key: Array, encoder_params: PyTree, observation: Array) -> PyTree: ...
+    def init(self, key: Array, shared: Shared, seen: Array) -> PyTree: ...
 
-    def reward(self, state: PyTree, features: Array) -> Array:
-        """Scores observations from the shared encoder's features."""
+    def reward(self, state: PyTree, shared: Shared, seen: Array, features: Array) -> Array:
+        """Scores steps. `features` are the shared encoder's, of where each led, and cost nothing unread."""
 
     def update(
-        self, state: PyTree, encoder_params: PyTree, key: Array, expert: Array, agent: Array, clock: Clock
+        self, state: PyTree, shared: Shared, key: Array, expert: Array, agent: Array, clock: Clock
     ) -> tuple[PyTree, PyTree, Metrics]:
-        """Returns its own new state, the encoder's new weights and metrics."""
+        """Returns its own new state, the shared encoder's new weights and metrics."""
 
 
 def one_line(error: Exception) -> str:

@@ -8,10 +8,13 @@ import numpy as np
 
 from cail_jax.configs.build import make_config
 from cail_jax.configs.presets import PRESETS
+from cail_jax.data.demos import Demos
 from cail_jax.methods import get_method
+from cail_jax.training.demonstrations import arrange
 from cail_jax.training.learner import DeviceLearner
 from cail_jax.training.loop import Loop
-from cail_jax.types import Ending, ExpertImages
+from cail_jax.training.offline_learner import OfflineLearner
+from cail_jax.types import Ending
 
 SIZE, GOAL, SPEED, FRAMES = 12, 0.4, 0.25, 20
 SETTINGS = {
@@ -31,6 +34,7 @@ SETTINGS = {
     "disc_hidden_dim": 64,
     "projection_hidden_dim": 32,
     "projection_dim": 16,
+    "patch_channels": (8, 8),
     "batch_size": 32,
     "discount": 0.8,
     "updates_per_agent_step": 0.25,
@@ -68,16 +72,18 @@ def probe_config(method="cail", preset="quick", **settings):
     return make_config(PRESETS[preset], get_method(method).settings, SETTINGS, {"method": method}, settings)
 
 
-def probe_expert():
+def probe_expert(method="cail"):
     """Ten episodes that head straight for the goal."""
     x = [np.linspace(-1, 1, 10)]
     for _ in range(FRAMES):
         x.append(x[-1] + np.clip(GOAL - x[-1], -SPEED, SPEED))
-    images = np.asarray(jax.vmap(Probe().observe)(np.stack(x, axis=1).ravel()))
-    rows = np.arange(len(images))
-    return ExpertImages(images, np.stack([rows - (rows % (FRAMES + 1) > 0), rows], axis=1).astype(np.int32))
+    x = np.stack(x, axis=1)
+    demos = Demos("probe", 1, np.full(10, FRAMES), action=np.diff(x)[..., None] / SPEED)
+    return arrange(np.asarray(jax.vmap(Probe().observe)(x.ravel())), demos, probe_config(method))
 
 
 def train_on_probe(config, simulator=None):
     """Every report of a run of the real learner."""
-    return list(Loop(DeviceLearner(config, simulator or Probe()), probe_expert(), time.monotonic()))
+    learner = DeviceLearner(config, simulator or Probe())
+    learner = OfflineLearner(learner) if get_method(config.method).clones else learner
+    return list(Loop(learner, probe_expert(config.method), time.monotonic()))

@@ -21,6 +21,7 @@ BATCH = Batch(
     observation=_observations[0],
     action=_rng.uniform(-1, 1, (ROWS, 1)).astype(np.float32),
     next_observations=tuple(_observations[1:]),
+    prior_observations=tuple(_observations[:3]),
     rewards=_rng.normal(size=(3, ROWS)).astype(np.float32),
     weights=np.float32([[1], [0.5], [0.25]]).repeat(ROWS, 1),
     discount=np.full(ROWS, 0.125, np.float32),
@@ -147,7 +148,7 @@ def test_the_reward_model_rests_between_its_updates():
 def test_reward_switches():
     state, agent = start(), make_agent(reward_form="logit")
     encoded = [features(agent, state, observation) for observation in _observations]
-    view, *logits = np.array([agent.reward_model.reward(state.reward_model, x) for x in encoded])
+    view, *logits = np.array([agent.reward_model.reward(state.reward_model, None, None, x) for x in encoded])
 
     def check(expected, **settings):
         np.testing.assert_allclose(
@@ -157,15 +158,17 @@ def test_reward_switches():
     check(-np.log(1 - 1 / (1 + np.exp(-np.array(logits)))))
     check([logits[2]] * 3, reward_form="logit", reward_steps="last")
     check([*logits[:2], view], reward_form="logit", reward_shares_view=True)
-    check(logits, reward_form="logit", reward_shares_view=True, disc_augment=False)
+    check(logits, reward_form="logit", reward_shares_view=True, disc_augmentation="cutout")
     check(BATCH.rewards, reward_timing="collect")
     standard = (logits - np.mean(logits)) / np.std(logits)
     check(standard / 2, reward_form="logit", reward_standardize=True, reward_scale=0.5)
 
     step = Transition(BATCH.action, np.ones(ROWS), _observations[1], None, None, None, None)
-    stored = make_agent(reward_form="logit", reward_timing="collect").reward_to_store(state, step)
+    stored = make_agent(reward_form="logit", reward_timing="collect").reward_to_store(
+        state, BATCH.observation, step
+    )
     np.testing.assert_allclose(stored, logits[0], atol=1e-5)
-    assert not agent.reward_to_store(state, step).any()
+    assert not agent.reward_to_store(state, BATCH.observation, step).any()
 
 
 def test_exploration_is_uniform_and_then_follows_the_noise_schedule():
@@ -185,23 +188,34 @@ def test_noise_in_updates_is_clipped_and_the_clamp_passes_gradients():
 
 @functools.cache
 def update_on(count, method, penalty_at):
-    agent = make_agent(method, count, penalty_at=penalty_at, reward_standardize=True)
+    settings = {"penalty_at": penalty_at, "reward_standardize": True, "patch_regularizer": "bonus"}
+    agent = make_agent(
+        method, count, **settings, **{"disc_augmentation": "random"} if method == "pcil" else {}
+    )
+    expert = jax.tree.map(jnp.asarray, probe_expert(method))
     devices = Devices(count)
     by_row = BATCH._replace(rewards=BATCH.rewards.T, weights=BATCH.weights.T)
 
     def update(state, rows):
         batch = rows._replace(rewards=rows.rewards.T, weights=rows.weights.T)
-        state, metrics = agent.update(state, KEY, batch, EXPERT, CLOCK)
+        state, metrics = agent.update(state, KEY, batch, expert, CLOCK)
         return state, devices.mean(metrics)
 
     shards = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), by_row)
     state, metrics = devices.map(update)(devices.replicate(start(method)), shards)
-    return jax.device_get((state._replace(reward_metrics={}), metrics))
+    return jax.device_get((state if method == "bc" else state._replace(reward_metrics={}), metrics))
 
 
 @pytest.mark.parametrize(
     ("count", "method", "penalty_at"),
-    [(2, "cail", "images"), (4, "cail", "images"), (4, "cail_uncalibrated", "head")],
+    [
+        (2, "cail", "images"),
+        (4, "cail", "images"),
+        (4, "cail_uncalibrated", "head"),
+        (2, "pcil", "head"),
+        (2, "patchail", "images"),
+        (2, "bc", "head"),
+    ],
 )
 def test_the_number_of_devices_does_not_change_an_update(count, method, penalty_at):
     """Adam's moments are compared too: they show a gradient's scale, which its first step hides."""

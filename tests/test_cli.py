@@ -227,6 +227,7 @@ def test_list(capsys):
         ("--config.shadows=maybe", "true, false"),
         ("--config.penalty_at=tail", "head, images"),
         ("--config.image_size=4", "too small"),
+        ("--method patchail --config.patch_channels=" + "4," * 21, "at least 44"),
         ("--config.encoder_kernels=3", "one entry a layer"),
         ("--config.action_repeat=3", "must divide"),
         ("--config.action_repeat=5", "no multiple"),

@@ -11,7 +11,7 @@ from cail_jax.configs.presets import PRESETS
 from cail_jax.data import demos as demos_module
 from cail_jax.data.demos import load_demos, save_demos
 from cail_jax.training.assemble import make_world
-from cail_jax.training.demonstrations import check_fit, expert_images, expert_return, with_frames
+from cail_jax.training.demonstrations import arrange, check_fit, expert_images, expert_return, with_frames
 from cail_jax.types import UserError
 
 
@@ -118,6 +118,19 @@ def test_expert_observations_are_spaced_like_the_agents_and_equal_from_states_or
     assert len(np.unique(from_states.images, axis=0)) == 8 and not drawn.frames[1, 3:].any()
 
 
+def test_pairs_and_actions_span_one_whole_agent_step(tmp_path):
+    action = np.arange(8.0).reshape(2, 4, 1) / 10
+    demos, settings = read(tmp_path, action=action), {"action_repeat": 4, "frame_stack": 2}
+    seen, pairs, cloned = (
+        arrange(np.arange(8), demos, make_config(settings, {"method": method}))
+        for method in ("cail", "patchail", "bc")
+    )
+    assert seen.actions is None and pairs.actions is None
+    assert pairs.stacks.tolist() == [[0, 0, 0, 2], [0, 1, 1, 3], [0, 2, 2, 4], [5, 5, 5, 7]]
+    assert cloned.stacks.tolist() == [[0, 0], [0, 1], [0, 2], [5, 5]]
+    np.testing.assert_allclose(cloned.actions, [[0.05], [0.15], [0.25], [0.45]], rtol=1e-6)
+
+
 def only_frames(size, renderer):
     return {"qpos": None, "frames": np.zeros((2, 5, size, size, 3), np.uint8), "renderer": renderer}
 
@@ -128,6 +141,9 @@ def only_frames(size, renderer):
         ({"task": "walker_walk"}, {}, "walker_walk"),
         ({"action_repeat": 4}, {}, "no multiple .* set --config.action_repeat=4"),
         ({"action_repeat": 3}, {}, "file's 3; record"),
+        ({"action": None}, {"method": "bc"}, "no 'action'"),
+        ({"action": np.zeros((2, 4, 3))}, {"method": "bc"}, "'action' has 3 columns"),
+        ({}, {"method": "patchail", "action_repeat": 10}, "no demonstration lasts 10 frames"),
         ({"qpos": np.zeros((2, 5, 5))}, {}, "5 columns"),
         (only_frames(84, "dm_control"), {}, "store 'opengl'"),
         (only_frames(84, "opengl"), {}, "convert SRC DST.npz --pixels --renderer raycast"),

@@ -13,6 +13,7 @@ from cail_jax import losses
 from cail_jax.configs.build import checked_value
 from cail_jax.configs.presets import DEFAULTS, PRESETS
 from cail_jax.data.demos import load_demos
+from cail_jax.methods import METHODS, Method
 from cail_jax.training.assemble import make_world
 from cail_jax.training.host_learner import HostLearner
 from cail_jax.training.learner import DeviceLearner
@@ -39,6 +40,23 @@ def test_the_manuals_demonstration_file_opens(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, {"episodes": episodes})
     np.testing.assert_array_equal(load_demos("mine.npz").rows("qpos"), np.vstack(episodes))
+
+
+def test_the_manuals_method_runs(monkeypatch):
+    (code,) = re.findall(r"```python\n(.*?)```", page("docs/methods.md"), re.DOTALL)
+    scope = {}
+    exec(code, scope)
+    monkeypatch.setitem(METHODS, "nearest", Method("", scope["Nearest"]))
+    row = probe.train_on_probe(probe.probe_config("nearest", total_frames=480))[0].row
+    assert row["distance"] > 0 > row["batch_reward"]
+
+
+def test_the_manual_gives_every_method_its_settings():
+    rows = re.findall(r"^\| `(\w+)` \|[^|]+\|([^|]+)\|$", page("docs/methods.md"), re.MULTILINE)
+    assert {
+        method: {name: checked_value(name, value) for name, value in re.findall(r"(\w+)=([\w.]+)", sets)}
+        for method, sets in rows
+    } == {name: method.settings for name, method in METHODS.items()}
 
 
 def test_the_manual_gives_every_field_its_values():

@@ -3,7 +3,8 @@
 import pytest
 from probe import probe_config, train_on_probe
 
-from cail_jax.rewards.gail import Discriminator
+from cail_jax.methods import METHODS
+from cail_jax.rewards.gail_se import Discriminator
 
 LEARNED = 15
 
@@ -12,7 +13,7 @@ def final_return(method):
     return train_on_probe(probe_config(method))[-1].row["eval_return"]
 
 
-@pytest.mark.parametrize("method", ["cail", "cail_uncalibrated", "gail_se", "drqv2"])
+@pytest.mark.parametrize("method", METHODS)
 def test_learns_the_probe(method):
     assert final_return(method) > LEARNED
 

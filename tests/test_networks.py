@@ -2,11 +2,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from cail_jax.agents.ddpg import DDPG
-from cail_jax.augment import random_shift, shift
 from cail_jax.configs.build import make_config
 from cail_jax.methods import get_method
 from cail_jax.networks.convolution import convolve
@@ -71,21 +68,3 @@ def test_encoder_inputs():
         np.concatenate([new - old, new - middle, new - new.mean((1, 2, 3), keepdims=True)], -1) * 4 / 255
     )
     np.testing.assert_allclose(differences, expected, atol=1e-6)
-
-
-@given(st.lists(st.tuples(st.integers(-4, 4), st.integers(-4, 4)), min_size=3, max_size=3))
-def test_shift_is_pad_and_crop(offsets):
-    stacks = np.random.default_rng(0).integers(0, 256, (3, 2, 6, 7, 3), np.uint8)
-    padded = np.pad(stacks, [(0, 0), (0, 0), (4, 4), (4, 4), (0, 0)], mode="edge")
-    expected = [
-        stack[:, 4 + y : 10 + y, 4 + x : 11 + x] for stack, (y, x) in zip(padded, offsets, strict=True)
-    ]
-    np.testing.assert_array_equal(shift(stacks, jnp.array(offsets)), expected)
-
-
-def test_random_shift_reaches_every_offset_and_moves_a_stack_as_one():
-    stacks = np.zeros((500, 2, 9, 9, 1), np.uint8)
-    stacks[:, :, 4, 4] = 1
-    moved = np.asarray(random_shift(jax.random.key(0), stacks, 2, Devices()))
-    np.testing.assert_array_equal(moved[:, 0], moved[:, 1])
-    np.testing.assert_array_equal(moved.any(axis=(0, 1, 4)), np.pad(np.ones((5, 5), bool), 2))

@@ -78,6 +78,9 @@ def test_samples_are_what_a_list_gives(shape, endings):
             assert [seen[i, :, 0].tolist() for seen in batch.next_observations] == [
                 s["after"] for s in padded
             ]
+            assert [seen[i, :, 0].tolist() for seen in batch.prior_observations] == [
+                s["before"] for s in padded
+            ]
             assert batch.rewards[:, i].tolist() == [-s["id"] for s in padded]
             np.testing.assert_allclose(
                 batch.weights[:, i], [GAMMA**j * (j < len(stretch)) for j in range(n_step)], 1e-6

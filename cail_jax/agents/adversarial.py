@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from cail_jax.agents.ddpg import DDPG, DDPGState
-from cail_jax.types import Array, Batch, Clock, ExpertImages, Metrics, PyTree, RewardModel, Transition
+from cail_jax.types import Array, Batch, Clock, ExpertImages, Metrics, PyTree, RewardModel, Sight, Transition
 
 
 class AdversarialState(NamedTuple):
@@ -19,8 +19,8 @@ class AdversarialState(NamedTuple):
 class Adversarial:
     """Never reads the task's reward, nor its terminations, which would teach survival by themselves."""
 
-    def __init__(self, ddpg: DDPG, reward_model: RewardModel) -> None:
-        self.ddpg, self.reward_model = ddpg, reward_model
+    def __init__(self, ddpg: DDPG, reward_model: RewardModel, sight: Sight) -> None:
+        self.ddpg, self.reward_model, self._sight = ddpg, reward_model, sight
         self.config, self.devices = ddpg.config, ddpg.devices
         self.metric_names = ddpg.metric_names + reward_model.metric_names
 
@@ -28,7 +28,10 @@ class Adversarial:
         ddpg_key, reward_key = jax.random.split(key)
         ddpg = self.ddpg.init(ddpg_key, observation)
         metrics = {name: jnp.zeros((), jnp.float32) for name in self.reward_model.metric_names}
-        return AdversarialState(ddpg, self.reward_model.init(reward_key, ddpg.encoder, observation), metrics)
+        seen = self._seen(observation, observation)
+        return AdversarialState(
+            ddpg, self.reward_model.init(reward_key, self.ddpg.shared(ddpg), seen), metrics
+        )
 
     def policy(self, state: AdversarialState) -> PyTree:
         return self.ddpg.policy(state.ddpg)
@@ -39,9 +42,9 @@ class Adversarial:
     def explore(self, state: AdversarialState, key: Array, observation: Array, clock: Clock) -> Array:
         return self.ddpg.explore(state.ddpg, key, observation, clock)
 
-    def reward_to_store(self, state: AdversarialState, transition: Transition) -> Array:
+    def reward_to_store(self, state: AdversarialState, prior: Array, transition: Transition) -> Array:
         if self.config.reward_timing == "collect":
-            return self._score(state, transition.next_observation)
+            return self._score(state, prior, transition.next_observation)
         return jnp.zeros(len(transition.action), jnp.float32)
 
     def update(
@@ -68,11 +71,18 @@ class Adversarial:
     ) -> AdversarialState:
         """One step on half of the batch and as many expert observations."""
         draw_key, key = jax.random.split(key)
+        is_pair = self._sight == "pairs"
+        agent = self._seen(batch.observation, batch.next_observations[0]) if is_pair else batch.observation
         # Every second row is the same half of the global batch on any number of devices.
-        agent = batch.observation[::2]
+        agent = agent[::2]
         drawn = self.devices.draw(jax.random.randint, draw_key, (len(agent),), 0, len(expert.stacks))
         reward_model, encoder, metrics = self.reward_model.update(
-            state.reward_model, state.ddpg.encoder, key, expert.images[expert.stacks[drawn]], agent, clock
+            state.reward_model,
+            self.ddpg.shared(state.ddpg),
+            key,
+            expert.images[expert.stacks[drawn]],
+            agent,
+            clock,
         )
         return AdversarialState(state.ddpg._replace(encoder=encoder), reward_model, metrics)
 
@@ -80,20 +90,25 @@ class Adversarial:
         """The reward of each step of the batch, (n, B). `next_features` encode a view of each last step."""
         config, rewards = self.config, batch.rewards
         if config.reward_timing == "sample":
-            *earlier, last = batch.next_observations
-            if config.reward_shares_view and config.disc_augment:
-                final = self.reward_model.reward(state.reward_model, next_features)
-            else:
-                final = self._score(state, last)
+            *earlier, last = zip(batch.prior_observations, batch.next_observations, strict=True)
+            shares_view = config.reward_shares_view and config.disc_augmentation == "shift"
+            final = self._score(state, *last, next_features if shares_view else None)
             score_each = config.reward_steps == "all"
             rewards = jnp.stack(
-                [*(self._score(state, seen) if score_each else final for seen in earlier), final]
+                [*(self._score(state, *step) if score_each else final for step in earlier), final]
             )
         if config.reward_standardize:
             rewards = rewards - self.devices.mean(rewards.mean())
             rewards = rewards * jax.lax.rsqrt(self.devices.mean(jnp.mean(rewards**2)) + 1e-8)
         return config.reward_scale * rewards
 
-    def _score(self, state: AdversarialState, observation: Array) -> Array:
-        features = self.ddpg.encoder.features(state.ddpg.encoder, observation)
-        return self.reward_model.reward(state.reward_model, features)
+    def _seen(self, prior: Array, following: Array) -> Array:
+        return jnp.concatenate([prior, following], axis=1) if self._sight == "pairs" else following
+
+    def _score(
+        self, state: AdversarialState, prior: Array, following: Array, features: Array | None = None
+    ) -> Array:
+        shared = self.ddpg.shared(state.ddpg)
+        if features is None:
+            features = self.ddpg.encoder.features(shared.encoder, following)
+        return self.reward_model.reward(state.reward_model, shared, self._seen(prior, following), features)

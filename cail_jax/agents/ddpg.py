@@ -13,7 +13,7 @@ from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.heads import Actor, Critics
 from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
-from cail_jax.types import Array, Batch, Clock, ExpertImages, Metrics, PyTree, Transition
+from cail_jax.types import Array, Batch, Clock, ExpertImages, Metrics, PyTree, Shared, Transition
 
 _SLOWEST_TRACKING = 1e-4
 
@@ -51,6 +51,9 @@ class DDPG:
     def policy(self, state: DDPGState) -> PyTree:
         return {"encoder": state.encoder, "actor": state.actor}
 
+    def shared(self, state: DDPGState) -> Shared:
+        return Shared(state.encoder, {"params": state.critics["params"]["Trunk_0"]})
+
     def act(self, policy: PyTree, observation: Array) -> Array:
         features = self.encoder.features(policy["encoder"], observation)
         return jnp.tanh(self._pre_tanh(policy["actor"], features))
@@ -62,7 +65,7 @@ class DDPG:
         noisy = self._add_noise(noise_key, mean, clock, limit=jnp.inf)
         return jnp.where(clock.agent_steps < self.config.random_agent_steps, uniform, noisy)
 
-    def reward_to_store(self, state: DDPGState, transition: Transition) -> Array:
+    def reward_to_store(self, state: DDPGState, prior: Array, transition: Transition) -> Array:
         return transition.reward
 
     def update(

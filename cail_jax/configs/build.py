@@ -14,6 +14,8 @@ CHOICES = {
     "renderer": ("raycast", "opengl"),
     "observation": ("pixels", "state"),
     "encoder_input": ("plain", "differences"),
+    "disc_augmentation": ("none", "shift", "crop", "cutout", "random"),
+    "patch_regularizer": ("plain", "weight", "bonus"),
     "penalty_at": ("head", "images"),
     "reward_form": ("softplus", "logit"),
     "reward_timing": ("sample", "collect"),

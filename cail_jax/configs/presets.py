@@ -60,7 +60,7 @@ DEFAULTS: dict[str, Any] = {
     "disc_learning_rate": 1e-4,
     "disc_every_updates": 1,
     "disc_trains_encoder": True,
-    "disc_augment": True,
+    "disc_augmentation": "shift",
     "penalty_weight": 10.0,
     "penalty_at": "head",
     # CAIL's contrastive losses
@@ -71,6 +71,9 @@ DEFAULTS: dict[str, Any] = {
     "sup_weight": 1.0,
     "alpha_start": 0.3,
     "alpha_end": 0.5,
+    # PatchAIL
+    "patch_channels": (32, 64, 128),
+    "patch_regularizer": "plain",
     # The learned reward
     "reward_form": "softplus",
     "reward_timing": "sample",
@@ -105,6 +108,7 @@ _QUICK: dict[str, Any] = {
     "disc_learning_rate": 2e-4,
     "disc_every_updates": 4,
     "penalty_at": "images",
+    "patch_channels": (16, 32, 32),
     "reward_steps": "last",
     "reward_shares_view": True,
     "reward_standardize": True,

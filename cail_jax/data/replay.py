@@ -110,6 +110,7 @@ class Replay:
         position, start = state.position[env, rows[0]], state.start[env, rows[0]]
         taken = (step + ahead < state.steps[env]) & (state.start[env, rows] == start)
         length = taken.sum(axis=0)
+        ends = [position + jnp.minimum(j + 1, length) for j in range(self.n_step)]
 
         def observation(newest: Array) -> Array:
             stack = jnp.maximum(newest[:, None] + jnp.arange(1 - self.frame_stack, 1), start[:, None])
@@ -118,9 +119,8 @@ class Replay:
         return Batch(
             observation=observation(position),
             action=state.action[env, rows[0]],
-            next_observations=tuple(
-                observation(position + jnp.minimum(j + 1, length)) for j in range(self.n_step)
-            ),
+            next_observations=tuple(observation(end) for end in ends),
+            prior_observations=tuple(observation(end - 1) for end in ends),
             rewards=state.reward[env, (step + jnp.minimum(ahead, length - 1)) % self.rows],
             weights=jnp.where(taken, jnp.float32(self.discount) ** ahead, 0),
             discount=jnp.float32(self.discount) ** length,

@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 from cail_jax.losses import calibrated_sup_con, info_nce, sup_con
 from cail_jax.networks.heads import MLP
 from cail_jax.parallel import Devices
-from cail_jax.rewards.gail import Discriminator
+from cail_jax.rewards.gail_se import Discriminator
 from cail_jax.types import Array, Clock, Metrics, PyTree
 
 

@@ -8,9 +8,11 @@ from ml_collections import ConfigDict
 from cail_jax.envs.catalog import AnyWorld, open_world
 from cail_jax.envs.mjx import MjxSimulator
 from cail_jax.envs.world import World
+from cail_jax.methods import get_method
 from cail_jax.render.camera import Camera
 from cail_jax.training.host_learner import HostLearner
 from cail_jax.training.learner import DeviceLearner, Learner
+from cail_jax.training.offline_learner import OfflineLearner
 from cail_jax.types import UserError
 
 
@@ -21,6 +23,11 @@ def make_world(config: ConfigDict) -> AnyWorld:
 
 def make_learner(config: ConfigDict, world: AnyWorld) -> Learner:
     """Also replaces the backend `auto` in `config` by the one chosen, and says which that is."""
+    learner = _online_learner(config, world)
+    return OfflineLearner(learner) if get_method(config.method).clones else learner
+
+
+def _online_learner(config: ConfigDict, world: AnyWorld) -> Learner:
     if not isinstance(world, World):
         if config.backend not in ("auto", "brax"):
             raise UserError(

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from cail_jax.configs.build import CHOICES
 from cail_jax.data.demos import MAX_BYTES, Demos
 from cail_jax.envs.catalog import AnyWorld, short_name
+from cail_jax.methods import get_method
 from cail_jax.render.camera import Camera, to_grey
 from cail_jax.types import ExpertImages, UserError
 
@@ -27,6 +28,7 @@ def check_fit(demos: Demos, config: ConfigDict, world: AnyWorld) -> None:
             f"{match}record demonstrations with "
             f"`cail-jax expert --config.action_repeat={config.action_repeat}`"
         )
+    _check_steps(demos, config, world)
     if demos.qpos is not None:
         _check_drawable(demos, world)
         return
@@ -48,6 +50,27 @@ def check_fit(demos: Demos, config: ConfigDict, world: AnyWorld) -> None:
         raise UserError(
             "frames are drawn at the default supersample, shadows and reflections; keep those, "
             "or use a file with states"
+        )
+
+
+def _check_steps(demos: Demos, config: ConfigDict, world: AnyWorld) -> None:
+    sight = get_method(config.method).sight
+    if sight != "observations" and demos.length.max() * demos.action_repeat < config.action_repeat:
+        raise UserError(
+            f"{config.method} needs whole agent steps, but no demonstration lasts {config.action_repeat} "
+            "frames; lower --config.action_repeat, or record longer ones"
+        )
+    if sight != "actions":
+        return
+    if demos.action is None:
+        raise UserError(
+            f"{config.method} needs the expert's actions, but the file has no 'action'; store them, or "
+            "choose a method that learns from pixels alone, such as cail"
+        )
+    if demos.action.shape[-1] != world.action_dim:
+        raise UserError(
+            f"'action' has {demos.action.shape[-1]} columns but {demos.task} has {world.action_dim} "
+            "actuators; check the task"
         )
 
 
@@ -73,17 +96,34 @@ def _check_drawable(demos: Demos, world: AnyWorld) -> None:
 
 
 def expert_images(demos: Demos, config: ConfigDict, world: AnyWorld) -> ExpertImages:
-    """An observation ending at every stored moment, its images as far apart as the agent's."""
+    """What the run's method sees of the demonstrations."""
     if demos.qpos is None:
         images = to_grey(demos.rows("frames")) if config.grey else demos.rows("frames")
     else:
         assert world.viewer
         images = world.viewer.draw_all(demos.rows("qpos"))
-    rows = demos.length + 1
+    return arrange(images, demos, config)
+
+
+def arrange(images: np.ndarray, demos: Demos, config: ConfigDict) -> ExpertImages:
+    """An observation ending at every stored moment, its images as far apart as the agent's.
+
+    Pairs and actions start from every moment that has a whole agent step after it.
+    """
+    rows, stride = demos.length + 1, config.action_repeat // demos.action_repeat
     episode_start = np.repeat(np.cumsum(rows) - rows, rows)
-    lags = config.action_repeat // demos.action_repeat * np.arange(config.frame_stack)[::-1]
-    stacks = np.maximum(np.arange(len(images))[:, None] - lags, episode_start[:, None])
-    return ExpertImages(images, stacks.astype(np.int32))
+    lags = stride * np.arange(config.frame_stack)[::-1]
+    stacks = np.maximum(np.arange(len(images))[:, None] - lags, episode_start[:, None]).astype(np.int32)
+    sight = get_method(config.method).sight
+    if sight == "observations":
+        return ExpertImages(images, stacks)
+    starts = np.flatnonzero(episode_start[:-stride] == episode_start[stride:])
+    if sight == "pairs":
+        return ExpertImages(images, np.hstack([stacks[starts], stacks[starts + stride]]))
+    # Each episode has one action fewer than it has images.
+    first_action = starts - np.repeat(np.arange(len(rows)), rows)[starts]
+    actions = demos.rows("action")[first_action[:, None] + np.arange(stride)]
+    return ExpertImages(images, stacks[starts], actions.mean(axis=1, dtype=np.float32))
 
 
 def with_frames(demos: Demos, world: AnyWorld) -> Demos:

@@ -4,13 +4,13 @@ import abc
 import fractions
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from cail_jax.data.replay import Replay, ReplayState
+from cail_jax.data.replay import Replay
 from cail_jax.envs.vector import EnvState, VectorEnv, head_starts
 from cail_jax.methods import get_method
 from cail_jax.parallel import Devices, compile_for
@@ -23,8 +23,10 @@ class LearnerState(NamedTuple):
 
     key: Array
     agent: PyTree
-    env: EnvState
-    replay: ReplayState
+    env: Any
+    """An `EnvState`, or None for a learner that does not play."""
+    replay: Any
+    """Likewise a `ReplayState`."""
     agent_steps: Array
     updates: Array
     credit: Array
@@ -38,9 +40,12 @@ Iterate = Callable[[LearnerState, ExpertImages | None], tuple[LearnerState, Arra
 class Learner(abc.ABC):
     """The parts of an iteration that do not depend on where the physics runs. Making one compiles nothing."""
 
+    plays = True
+    """Whether it steps environments to learn."""
+
     def __init__(self, config: ConfigDict, action_dim: int, episode_frames: int) -> None:
         method = get_method(config.method)
-        self.config, self.devices = config, _devices(config, halves=method.imitates)
+        self.config, self.devices = config, _devices(config, halves=method.reward_model is not None)
         if episode_frames % config.action_repeat:
             raise UserError(f"action_repeat must divide an episode's {episode_frames} frames")
         self.action_dim, self.episode_steps = action_dim, episode_frames // config.action_repeat
@@ -64,8 +69,7 @@ class Learner(abc.ABC):
     def update(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
         """One update on a fresh batch. Also returns the agent's metrics."""
         key, batch_key, update_key = jax.random.split(state.key, 3)
-        rows = self.config.batch_size // self.devices.count
-        batch = self._replay(state.env).sample(state.replay, self._own(batch_key), rows)
+        batch = self._batch(state, batch_key)
         agent, metrics = self.agent.update(state.agent, update_key, batch, expert, self._clock(state))
         values = jnp.stack([metrics[name] for name in self.agent.metric_names])
         return state._replace(key=key, agent=agent, updates=state.updates + 1), values
@@ -83,7 +87,7 @@ class Learner(abc.ABC):
 
     def _store(self, state: LearnerState, env: EnvState, step: Transition) -> tuple[LearnerState, Array]:
         """Also returns, for the log alone, the task's mean reward and how many environments diverged."""
-        stored = step._replace(reward=self.agent.reward_to_store(state.agent, step))
+        stored = step._replace(reward=self.agent.reward_to_store(state.agent, state.env.observation, step))
         replay = self._replay(env).add(state.replay, stored)
         state = state._replace(env=env, replay=replay, agent_steps=state.agent_steps + self.config.num_envs)
         reward = jnp.where(step.diverged, 0, step.reward).mean()
@@ -92,9 +96,7 @@ class Learner(abc.ABC):
     def _learn(
         self, state: LearnerState, expert: ExpertImages | None, collected: Array
     ) -> tuple[LearnerState, Array]:
-        config = self.config
-        is_warm = (state.agent_steps - config.num_envs) * config.action_repeat >= config.warmup_frames
-        is_warm &= self.devices.mean(jnp.float32(self._replay(state.env).is_empty(state.replay))) == 0
+        config, is_warm = self.config, self._is_warm(state)
         ratio = fractions.Fraction(config.updates_per_agent_step * config.num_envs).limit_denominator(10_000)
         due, credit = jnp.divmod(state.credit + is_warm * ratio.numerator, ratio.denominator)
 
@@ -105,6 +107,17 @@ class Learner(abc.ABC):
         # The count is a run-time value, so the warm-up needs no program of its own.
         state, totals = jax.lax.fori_loop(0, due, update, (state, jnp.zeros(len(self.agent.metric_names))))
         return state._replace(credit=credit), self.devices.mean(jnp.hstack([collected, due, totals]))
+
+    def _is_warm(self, state: LearnerState) -> Array:
+        config = self.config
+        is_filled = self.devices.mean(jnp.float32(self._replay(state.env).is_empty(state.replay))) == 0
+        return is_filled & (
+            (state.agent_steps - config.num_envs) * config.action_repeat >= config.warmup_frames
+        )
+
+    def _batch(self, state: LearnerState, key: Array) -> PyTree:
+        rows = self.config.batch_size // self.devices.count
+        return self._replay(state.env).sample(state.replay, self._own(key), rows)
 
     def _replay(self, env: EnvState) -> Replay:
         config = self.config

@@ -97,5 +97,7 @@ class Loop:
             )
         updates, reward, diverged = (sums.pop(name) for name in ("updates", "task_reward", "diverged"))
         means = {name: value / updates for name, value in sums.items() if updates}
+        if not self._learner.plays:
+            return means
         returns = self._if_rewarded(train_return=reward / len(totals) * self._learner.episode_steps)
         return returns | {"diverged": round(diverged)} | means
