@@ -18,7 +18,10 @@ from cail_jax.types import UserError
 
 def make_world(config: ConfigDict) -> AnyWorld:
     camera = Camera(config.image_size, config.supersample, config.shadows, config.reflections, config.grey)
-    return open_world(config.task, camera if config.observation == "pixels" else None, config.renderer)
+    world = open_world(config.task, camera if config.observation == "pixels" else None, config.renderer)
+    if world.episode_frames % config.action_repeat:
+        raise UserError(f"action_repeat must divide an episode's {world.episode_frames} frames")
+    return world
 
 
 def make_learner(config: ConfigDict, world: AnyWorld) -> Learner:

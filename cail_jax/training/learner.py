@@ -46,8 +46,6 @@ class Learner(abc.ABC):
     def __init__(self, config: ConfigDict, action_dim: int, episode_frames: int) -> None:
         method = get_method(config.method)
         self.config, self.devices = config, _devices(config, halves=method.reward_model is not None)
-        if episode_frames % config.action_repeat:
-            raise UserError(f"action_repeat must divide an episode's {episode_frames} frames")
         self.action_dim, self.episode_steps = action_dim, episode_frames // config.action_repeat
         self.agent = method.agent(config, action_dim, self.devices)
         self.iteration_frames = config.num_envs * config.action_repeat
