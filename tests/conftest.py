@@ -1,4 +1,5 @@
 import ctypes.util
+import gc
 import os
 
 import hypothesis
@@ -24,3 +25,13 @@ def _share_compiled_programs(tmp_path_factory):
 
     compilation_cache.set_cache_dir(str(tmp_path_factory.mktemp("compiled")))
     compilation_cache.reset_cache()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_compiled_programs():
+    """Each holds memory maps, and a process that passes Linux's limit of 65,530 aborts."""
+    yield
+    import jax
+
+    jax.clear_caches()
+    gc.collect()

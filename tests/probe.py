@@ -82,8 +82,11 @@ def probe_expert(method="cail"):
     return arrange(np.asarray(jax.vmap(Probe().observe)(x.ravel())), demos, probe_config(method))
 
 
+def probe_learner(config, simulator=None):
+    learner = DeviceLearner(config, simulator or Probe())
+    return OfflineLearner(learner) if get_method(config.method).clones else learner
+
+
 def train_on_probe(config, simulator=None):
     """Every report of a run of the real learner."""
-    learner = DeviceLearner(config, simulator or Probe())
-    learner = OfflineLearner(learner) if get_method(config.method).clones else learner
-    return list(Loop(learner, probe_expert(config.method), time.monotonic()))
+    return list(Loop(probe_learner(config, simulator), probe_expert(config.method), time.monotonic()))

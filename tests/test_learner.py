@@ -59,7 +59,7 @@ def test_a_reward_that_is_not_finite_stops_the_run():
         def step(self, x, action):
             return super().step(x, action)[0], jnp.nan
 
-    with pytest.raises(UserError, match="diverged"):
+    with pytest.raises(UserError, match="reward or hint was not finite"):
         train_on_probe(probe_config("drqv2", **SHORT), Broken())
 
 
