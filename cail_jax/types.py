@@ -25,7 +25,9 @@ class UserError(Exception):
 def lookup(kind: str, name: str, table: Mapping[str, T]) -> T:
     """`table[name]` for a name that a user typed."""
     if name not in table:
-        guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, table, n=1))
+        likeness = {known: difflib.SequenceMatcher(None, known, name).ratio() for known in table}
+        closest = max(likeness, key=likeness.__getitem__)  # The first, of equally close ones.
+        guess = f" Did you mean {closest}?" * (likeness[closest] >= 0.6)
         raise UserError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(table)}")
     return table[name]
 
