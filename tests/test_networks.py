@@ -5,7 +5,9 @@ import pytest
 
 from cail_jax.agents.ddpg import DDPG
 from cail_jax.configs.build import make_config
+from cail_jax.configs.presets import PRESETS
 from cail_jax.methods import get_method
+from cail_jax.networks import layers
 from cail_jax.networks.convolution import convolve
 from cail_jax.networks.encoder import Encoder
 from cail_jax.parallel import Devices
@@ -68,3 +70,41 @@ def test_encoder_inputs():
         np.concatenate([new - old, new - middle, new - new.mean((1, 2, 3), keepdims=True)], -1) * 4 / 255
     )
     np.testing.assert_allclose(differences, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", [layers.convolved, layers.multiplied])
+def test_each_form_of_a_stack_of_layers_matches_plain_convolutions_to_the_second_derivative(form):
+    rng, strides = np.random.default_rng(0), (2, 1, 3)
+    x = rng.normal(size=(2, 17, 22, 3))
+    shapes = [(4, 4, 3, 5), (3, 3, 5, 4), (2, 2, 4, 6)]
+    weights = [(rng.normal(size=shape) / shape[0], rng.normal(size=shape[-1])) for shape in shapes]
+
+    def plain(x, weights, strides):
+        for (kernel, bias), stride in zip(weights, strides, strict=True):
+            x = jnp.maximum(reference(x, kernel, stride) + bias, 0)
+        return x
+
+    def derivatives(stack):
+        first = jax.grad(lambda x, weights: jnp.sin(stack(x, weights, strides)).mean(), (0, 1))
+        second = jax.grad(lambda weights: jnp.sum(first(x, weights)[0] ** 2))
+        return jax.tree.leaves(
+            jax.jit(lambda x, w: (stack(x, w, strides), first(x, w), second(w)))(x, weights)
+        )
+
+    for ours, theirs in zip(derivatives(form), derivatives(plain), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize(
+    ("preset", "platform", "convolves"),
+    [("quick", "cpu", False), ("quick", "cuda", True), ("paper", "cpu", True)],
+)
+def test_only_a_small_encoder_on_a_cpu_is_unfolded(preset, platform, convolves):
+    config = make_config(PRESETS[preset])
+    encoder, x = (
+        Encoder.from_config(config),
+        np.zeros((1, config.image_size, config.image_size, 3), np.float32),
+    )
+    params = jax.eval_shape(encoder.init, jax.random.key(0), x)
+    lowered = jax.jit(encoder.apply).trace(params, x).lower(lowering_platforms=(platform,))
+    assert ("convolution" in lowered.as_text()) == convolves

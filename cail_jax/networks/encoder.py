@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from cail_jax.networks.convolution import convolve
+from cail_jax.networks.layers import apply_layers
 from cail_jax.parallel import Devices
 from cail_jax.types import Array, PyTree
 
@@ -66,11 +66,9 @@ class Encoder(nn.Module):
             mean = self.param("mean", nn.initializers.zeros, x.shape[-1:])
             variance = self.param("variance", nn.initializers.ones, x.shape[-1:])
             x = (x - jax.lax.stop_gradient(mean)) * jax.lax.rsqrt(jax.lax.stop_gradient(variance) + 1e-4)
-        init = nn.initializers.orthogonal(math.sqrt(2))
-        for i, (channels, size, stride) in enumerate(
-            zip(self.channels, self.kernels, self.strides, strict=True)
-        ):
-            kernel = self.param(f"kernel_{i}", init, (size, size, x.shape[-1], channels))
-            bias = self.param(f"bias_{i}", nn.initializers.zeros, (channels,))
-            x = nn.relu(convolve(x, kernel, stride) + bias)
-        return x.reshape(len(x), -1)
+        init, inputs, weights = nn.initializers.orthogonal(math.sqrt(2)), x.shape[-1], []
+        for i, (channels, size) in enumerate(zip(self.channels, self.kernels, strict=True)):
+            kernel = self.param(f"kernel_{i}", init, (size, size, inputs, channels))
+            weights.append((kernel, self.param(f"bias_{i}", nn.initializers.zeros, (channels,))))
+            inputs = channels
+        return apply_layers(x, weights, self.strides).reshape(len(x), -1)
