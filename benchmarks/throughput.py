@@ -16,10 +16,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from cail_jax.configs.build import make_config
-from cail_jax.configs.presets import DEFAULTS, PRESETS, task_settings
+from cail_jax.configs.presets import DEFAULTS, PRESETS
 from cail_jax.data.demos import load_demos
-from cail_jax.methods import METHODS
+from cail_jax.methods import METHODS, run_config
 from cail_jax.parallel import compile_for
 from cail_jax.training.assemble import make_learner, make_world
 from cail_jax.training.demonstrations import expert_images
@@ -121,8 +120,7 @@ def main(argv=None):
     parser.add_argument("settings", nargs="*", metavar="FIELD=VALUE", help="config fields")
     args = parser.parse_args(argv)
     settings = dict(setting.partition("=")[::2] for setting in args.settings)
-    layers = PRESETS[args.preset], task_settings(args.preset, args.task), METHODS[args.method].settings
-    config = make_config(*layers, {"warmup_frames": 0, "method": args.method, "task": args.task}, settings)
+    config = run_config(args.method, args.task, args.preset, {"warmup_frames": 0}, settings)
     world = make_world(config)
     learner = make_learner(config, world)
     report = {

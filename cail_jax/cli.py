@@ -8,39 +8,31 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cail_jax.arguments import OWN_FLAGS, SETTINGS_HELP, exit_status, take_settings
 from cail_jax.configs.build import CHOICES, checked_value, make_config
 from cail_jax.configs.presets import DEFAULTS, EXPERT, PRESETS, task_settings
 from cail_jax.data.demos import load_demos, save_demos, shipped_tasks
 from cail_jax.envs.catalog import is_file, locate, open_world, short_name
 from cail_jax.envs.tasks import TASKS
-from cail_jax.methods import METHODS, get_method
+from cail_jax.methods import METHODS, run_config
 from cail_jax.render.camera import Camera
-from cail_jax.types import UserError, lookup
+from cail_jax.types import UserError
 
 __all__ = ["main"]
 
-_OWN_FLAGS = ("method", "task", "preset", "seed", "demos")
-_SETTINGS = (
-    "--config.FIELD=VALUE sets any field that `cail-jax list` shows, such as --config.total_frames=1024000."
-)
 _SOURCE = "a .npz file, a folder that holds one, or a task's name for its shipped demonstrations"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command and returns its exit status: 0, or 2 for a mistake in what it was given."""
-    parser = _parser()
     words = list(sys.argv[1:] if argv is None else argv)
-    try:
-        settings, words = _take_settings(words) if words[:1] in (["train"], ["expert"]) else ({}, words)
-        args = parser.parse_args(words, argparse.Namespace(settings=settings))
+
+    def work() -> None:
+        settings, others = take_settings(words) if words[:1] in (["train"], ["expert"]) else ({}, words)
+        args = _parser().parse_args(others, argparse.Namespace(settings=settings))
         args.handler(args)
-    except (UserError, OSError) as error:
-        print(f"cail-jax: error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("cail-jax: interrupted", file=sys.stderr)
-        return 130
-    return 0
+
+    return exit_status("cail-jax", work)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,19 +46,20 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(handler=handler)
         return command
 
-    train = add(commands, "train", _train, "train a policy from pixels", _SETTINGS)
+    train = add(commands, "train", _train, "train a policy from pixels", SETTINGS_HELP)
     train.add_argument("--method", required=True, help=", ".join(METHODS))
     train.add_argument("--preset", default="quick", help=f"{', '.join(PRESETS)} (default: quick)")
     train.add_argument("--demos", default="", metavar="SRC", help=f"{_SOURCE} (default: the task's)")
     expert = add(
-        commands, "expert", _expert, "train an expert from states and record demonstrations", _SETTINGS
+        commands, "expert", _expert, "train an expert from states and record demonstrations", SETTINGS_HELP
     )
     for command in (train, expert):
         command.add_argument(
             "--task", required=True, help=f"{', '.join(TASKS)}; or MODEL.xml, TASK.py or brax:NAME"
         )
         command.add_argument("--seed", default=DEFAULTS["seed"], metavar="N")
-        command.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
+        folder = "a new or empty folder" + ", or that of this run, to continue it" * (command is train)
+        command.add_argument("--out", required=True, type=Path, metavar="DIR", help=folder)
 
     evaluate = add(commands, "eval", _eval, "evaluate a run's latest checkpoint")
     evaluate.add_argument("run", type=Path, metavar="RUN")
@@ -92,34 +85,17 @@ def _parser() -> argparse.ArgumentParser:
     for command in (evaluate, info):
         command.add_argument("--json", action="store_true", help="print one JSON object")
 
+    report = add(commands, "report", _report, "tabulate and plot every run under a folder")
+    report.add_argument("folder", type=Path, metavar="DIR")
+    report.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: DIR/report)")
+
     add(commands, "list", _list, "show the methods, tasks, presets and config fields")
     return parser
 
 
-def _take_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
-    """Parts `--config.FIELD=VALUE` and `--config.FIELD VALUE` from the other words."""
-    settings, others, remaining = {}, [], iter(words)
-    for word in remaining:
-        if not word.startswith("--config."):
-            others.append(word)
-            continue
-        name, has_value, value = word.removeprefix("--config.").partition("=")
-        if name in _OWN_FLAGS:
-            raise UserError(f"{name} has a flag of its own; use --{name}")
-        settings[name] = value if has_value else next(remaining, "")
-    return settings, others
-
-
 def _train(args: argparse.Namespace) -> None:
-    args.task = locate(args.task)
-    preset, method = lookup("preset", args.preset, PRESETS), get_method(args.method)
-    config = make_config(
-        preset,
-        task_settings(args.preset, args.task),
-        method.settings,
-        args.settings,
-        {name: getattr(args, name) for name in _OWN_FLAGS},
-    )
+    flags = {"seed": args.seed, "demos": args.demos}
+    config = run_config(args.method, locate(args.task), args.preset, args.settings, flags)
     from cail_jax.training.run import train
 
     summary = train(config, args.out)
@@ -202,6 +178,12 @@ def _demos_convert(args: argparse.Namespace) -> None:
     print(f"wrote {args.destination}")
 
 
+def _report(args: argparse.Namespace) -> None:
+    from cail_jax.reports.report import write_report
+
+    print(write_report(args.folder, args.out))
+
+
 def _list(args: argparse.Namespace) -> None:
     print("methods:", *(f"{name:20}{method.summary}" for name, method in METHODS.items()), sep="\n  ")
     shipped = shipped_tasks()
@@ -209,7 +191,7 @@ def _list(args: argparse.Namespace) -> None:
         "tasks:", *(f"{name:20}{'demonstrations shipped' * (name in shipped)}" for name in TASKS), sep="\n  "
     )
     print(f"{'presets:':30}", *(f"{name:14}" for name in PRESETS))
-    for name in (name for name in DEFAULTS if name not in _OWN_FLAGS):
+    for name in (name for name in DEFAULTS if name not in OWN_FLAGS):
         values = (str((DEFAULTS | preset)[name]).replace(" ", "").strip("()") for preset in PRESETS.values())
         print(f"  {name:28}", *(f"{value:14}" for value in values))
 

@@ -1,7 +1,7 @@
 """The one table from a method's name to its parts."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -9,6 +9,8 @@ from ml_collections import ConfigDict
 from cail_jax.agents.adversarial import Adversarial
 from cail_jax.agents.bc import Cloning
 from cail_jax.agents.ddpg import DDPG
+from cail_jax.configs.build import make_config
+from cail_jax.configs.presets import PRESETS, task_settings
 from cail_jax.parallel import Devices
 from cail_jax.rewards.cail import Cail, UncalibratedCail
 from cail_jax.rewards.gail import Gail
@@ -66,3 +68,9 @@ METHODS = {
 
 def get_method(name: str) -> Method:
     return lookup("method", name, METHODS)
+
+
+def run_config(method: str, task: str, preset: str, *settings: Mapping[str, Any]) -> ConfigDict:
+    """The preset, under what the task changes in it, then the method, then each of `settings`."""
+    layers = lookup("preset", preset, PRESETS), task_settings(preset, task), get_method(method).settings
+    return make_config(*layers, *settings, {"method": method, "task": task, "preset": preset})

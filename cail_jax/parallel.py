@@ -38,11 +38,19 @@ class Devices:
     def replicate(self, tree: PyTree) -> PyTree:
         """Puts a copy of `tree` on every device, as arguments for `map`."""
         copies = jax.tree.map(lambda x: np.broadcast_to(x, (self.count, *np.shape(x))), tree)
-        return self.map(lambda x: x)(copies) if jax.tree.leaves(tree) else tree
+        return self.put(copies)
+
+    def put(self, tree: PyTree) -> PyTree:
+        """Moves host arrays that have a device axis to the devices."""
+        return self.map(lambda x: x)(tree) if jax.tree.leaves(tree) else tree
 
     def split(self, tree: PyTree) -> PyTree:
         """Deals the rows of host arrays out to the devices, as arguments for `map`."""
-        return jax.tree.map(lambda x: x.reshape(self.count, -1, *x.shape[1:]), tree)
+        return jax.tree.map(lambda x: x.reshape(self.count, len(x) // self.count, *x.shape[1:]), tree)
+
+    def join(self, tree: PyTree) -> PyTree:
+        """Fetches every device's rows of a result of `map` to the host: the reverse of `split`."""
+        return jax.tree.map(lambda x: np.concatenate(np.asarray(x)), tree)
 
     def first(self, tree: PyTree) -> PyTree:
         """Fetches the first device's part of a result of `map` to the host."""

@@ -5,8 +5,8 @@ expert trains from states. An *observation* is the last K images, oldest first, 
 """
 
 import difflib
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 
@@ -20,6 +20,14 @@ Sight = Literal["observations", "pairs", "actions"]
 
 class UserError(Exception):
     """A mistake in a command, config or file. The message names the cause and the cure."""
+
+
+class Stopped(Exception):
+    """A signal ended the work in good order."""
+
+    def __init__(self, signal_number: int, message: str) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
 
 
 def lookup(kind: str, name: str, table: Mapping[str, T]) -> T:
@@ -155,6 +163,26 @@ class RewardModel(Protocol):
         self, state: PyTree, shared: Shared, key: Array, expert: Array, agent: Array, clock: Clock
     ) -> tuple[PyTree, PyTree, Metrics]:
         """Returns its own new state, the shared encoder's new weights and metrics."""
+
+
+class LastLayer(NamedTuple):
+    """The last convolution under a reward, for Grad-CAM."""
+
+    activations: Array
+    """(B, h, w, C)."""
+    score: Callable[[Array], Array]
+    """From activations to the rewards, (B,)."""
+    first: float
+    """The pixel at the centre of what the first row or column of units reads."""
+    step: float
+    """Pixels from one unit to the next."""
+
+
+@runtime_checkable
+class OwnConvolutions(Protocol):
+    """A reward model that does not read the shared encoder."""
+
+    def last_layer(self, state: PyTree, seen: Array) -> LastLayer: ...
 
 
 def one_line(error: Exception) -> str:

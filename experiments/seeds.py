@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from cail_jax.envs.catalog import short_name
-from cail_jax.reports.curves import plot_returns
+from cail_jax.pictures.curves import plot_returns
 
 
 def main(argv=None):

@@ -6,7 +6,19 @@ import jax
 import jax.numpy as jnp
 
 from cail_jax.agents.ddpg import DDPG, DDPGState
-from cail_jax.types import Array, Batch, Clock, ExpertImages, Metrics, PyTree, RewardModel, Sight, Transition
+from cail_jax.types import (
+    Array,
+    Batch,
+    Clock,
+    ExpertImages,
+    LastLayer,
+    Metrics,
+    OwnConvolutions,
+    PyTree,
+    RewardModel,
+    Sight,
+    Transition,
+)
 
 
 class AdversarialState(NamedTuple):
@@ -101,6 +113,16 @@ class Adversarial:
             rewards = rewards - self.devices.mean(rewards.mean())
             rewards = rewards * jax.lax.rsqrt(self.devices.mean(jnp.mean(rewards**2)) + 1e-8)
         return config.reward_scale * rewards
+
+    def last_layer(self, state: AdversarialState, seen: Array) -> LastLayer:
+        if isinstance(self.reward_model, OwnConvolutions):
+            return self.reward_model.last_layer(state.reward_model, seen)
+        shared, following = self.ddpg.shared(state.ddpg), seen[:, -self.config.frame_stack :]
+
+        def score(features: Array) -> Array:
+            return self.reward_model.reward(state.reward_model, shared, seen, features)
+
+        return self.ddpg.encoder.last_layer(shared.encoder, following, score)
 
     def _seen(self, prior: Array, following: Array) -> Array:
         return jnp.concatenate([prior, following], axis=1) if self._sight == "pairs" else following

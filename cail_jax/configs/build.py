@@ -51,6 +51,19 @@ def make_config(*layers: Mapping[str, Any]) -> ConfigDict:
     return config.lock()
 
 
+def differences(stored: ConfigDict, wanted: ConfigDict) -> list[str]:
+    """The fields that make `wanted` another run. The devices and the saving may change as a run goes on."""
+    free = {"num_devices", "save_every_s", *["backend"] * (wanted.backend == "auto")}
+    return [name for name in DEFAULTS if name not in free and stored[name] != wanted[name]]
+
+
+def as_text(value: Any) -> str:
+    """A field's value as it is written on a command line."""
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def checked_value(name: str, value: Any, flag: str = "") -> Any:
     """`value` as the type of the field `name`, if within its range. Errors name `flag` if given."""
     default, label = lookup("config field", name, DEFAULTS), flag or name

@@ -19,6 +19,7 @@ DEFAULTS: dict[str, Any] = {
     "eval_every_frames": 20_000,
     "eval_episodes": 10,
     "log_every_frames": 4_000,
+    "save_every_s": 600.0,
     # Environment and camera
     "backend": "auto",
     "renderer": "raycast",

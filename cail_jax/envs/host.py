@@ -4,6 +4,7 @@
 stacks what it is fed.
 """
 
+import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from cail_jax.types import Array, Transition
 # One core is left to the learner.
 _THREADS = max(1, (os.cpu_count() or 1) - 1)
 _UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
+_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
 class Moment(NamedTuple):
@@ -59,6 +61,7 @@ class HostPhysics:
         self._shares = np.array_split(np.arange(len(elapsed)), min(_THREADS, len(elapsed)))
         self._pool = ThreadPoolExecutor(len(self._shares))
         self._size, self._elapsed = Packer(world.model).size, np.zeros(len(elapsed), int)
+        self._episodes = 0
         self.first = self._restart(np.ones(len(elapsed), bool))
         self._elapsed += elapsed
 
@@ -74,6 +77,21 @@ class HostPhysics:
         ended = diverged | (self._elapsed * self._repeat >= self._world.episode_frames)
         images = self._images(~diverged)
         return Feed(action, frames, images, ended, diverged, self._restart(ended))
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        model = self._world.model
+        states = np.empty((len(self.datas), mujoco.mj_stateSize(model, _STATE)))
+        for data, state in zip(self.datas, states, strict=True):
+            mujoco.mj_getState(model, data, state, _STATE)
+        return {"states": states, "elapsed": self._elapsed.copy(), "episodes": np.array(self._episodes)}
+
+    def restore(self, snapshot: dict[str, np.ndarray]) -> None:
+        """Moves on to a later moment of environments that were made with the same key."""
+        for data, state in zip(self.datas, snapshot["states"], strict=True):
+            mujoco.mj_setState(self._world.model, data, state, _STATE)
+            mujoco.mj_step1(self._world.model, data)
+        self._starts = itertools.islice(self._starts, int(snapshot["episodes"]) - self._episodes, None)
+        self._elapsed, self._episodes = snapshot["elapsed"].copy(), int(snapshot["episodes"])
 
     def _advance(self, envs: np.ndarray, ctrl: np.ndarray, frames: np.ndarray) -> None:
         model, substeps = self._world.model, self._world.task.substeps
@@ -96,6 +114,7 @@ class HostPhysics:
             mujoco.mj_forward(self._world.model, self.datas[env])
             np.concatenate(self._views[env], out=rows[env])
         self._elapsed[ended] = 0
+        self._episodes += int(ended.sum())
         return Moment(rows, self._images(ended))
 
     def _images(self, wanted: np.ndarray) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """The image encoder that agent and discriminator share."""
 
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -11,7 +12,7 @@ from ml_collections import ConfigDict
 
 from cail_jax.networks.layers import apply_layers
 from cail_jax.parallel import Devices
-from cail_jax.types import Array, PyTree
+from cail_jax.types import Array, LastLayer, PyTree
 
 
 class Encoder(nn.Module):
@@ -50,6 +51,16 @@ class Encoder(nn.Module):
     @nn.nowrap
     def features(self, params: PyTree, observation: Array) -> Array:
         return jnp.asarray(self.apply(params, self.inputs(observation)))
+
+    @nn.nowrap
+    def last_layer(self, params: PyTree, observation: Array, score: Callable[[Array], Array]) -> LastLayer:
+        """`score` reads features."""
+        features, first, step = self.features(params, observation), 0.0, 1
+        for size, stride in zip(self.kernels, self.strides, strict=True):
+            first, step = first + step * (size - 1) / 2, step * stride
+        side = math.isqrt(features.shape[1] // self.channels[-1])
+        activations = features.reshape(len(features), side, side, -1)
+        return LastLayer(activations, lambda x: score(x.reshape(features.shape)), first, step)
 
     @nn.nowrap
     def track(self, params: PyTree, observation: Array, rate: Array, devices: Devices) -> PyTree:

@@ -40,7 +40,7 @@ def convolved(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
 
 
 def multiplied(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
-    """The same as products with unfolded patches. The batch goes last, so that unfolding copies whole rows."""
+    """The same as products with unfolded patches. The batch goes last, so unfolding copies whole rows."""
     # Fused into the unfolding, all that makes the input would be repeated for every patch that reads it.
     with set_xla_metadata(inlineable="false"):
         x = jax.jit(lambda x: x.transpose(3, 1, 2, 0))(x)

@@ -1,1 +1,1 @@
-"""Pictures of a run."""
+"""`cail-jax report`: a folder of runs, typeset beside the paper's figures."""

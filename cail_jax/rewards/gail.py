@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from cail_jax.parallel import Devices
 from cail_jax.rewards.gail_se import Discriminator, DiscriminatorState
-from cail_jax.types import Array, Clock, Metrics, PyTree, Shared
+from cail_jax.types import Array, Clock, LastLayer, Metrics, PyTree, Shared
 
 
 class GailState(NamedTuple):
@@ -29,8 +29,14 @@ class Gail:
         return GailState(encoder, self.discriminator.init(key, Shared(encoder, None), seen))
 
     def reward(self, state: GailState, shared: Shared, seen: Array, features: Array) -> Array:
-        own = self.encoder.features(state.encoder, seen)
-        return self.discriminator.reward(state.discriminator, Shared(state.encoder, None), seen, own)
+        layer = self.last_layer(state, seen)
+        return layer.score(layer.activations)
+
+    def last_layer(self, state: GailState, seen: Array) -> LastLayer:
+        def score(own: Array) -> Array:
+            return self.discriminator.reward(state.discriminator, Shared(state.encoder, None), seen, own)
+
+        return self.encoder.last_layer(state.encoder, seen, score)
 
     def update(
         self, state: GailState, shared: Shared, key: Array, expert: Array, agent: Array, clock: Clock

@@ -1,5 +1,6 @@
 """PatchAIL: a discriminator that judges each patch of a pair of observations."""
 
+import math
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -13,7 +14,7 @@ from cail_jax.networks.convolution import convolve
 from cail_jax.networks.encoder import Encoder
 from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
-from cail_jax.types import Array, Clock, Metrics, PyTree, Shared, UserError
+from cail_jax.types import Array, Clock, LastLayer, Metrics, PyTree, Shared, UserError
 
 _WEIGHT_SCALE, _BONUS_SCALE = 1.3, 0.5
 
@@ -68,6 +69,13 @@ class PatchAil:
             "weight": _WEIGHT_SCALE * similarity * logit,
             "bonus": (_BONUS_SCALE * similarity + logit) / 2,
         }[self.config.patch_regularizer]
+
+    def last_layer(self, state: PatchState, seen: Array) -> LastLayer:
+        """The map of logits itself, under its mean."""
+        maps = self._maps(state.params, self.inputs(seen))
+        side = math.isqrt(maps.shape[1])
+        first = 0.5 + len(self.patches.channels)
+        return LastLayer(maps.reshape(-1, side, side, 1), lambda x: x.mean(axis=(1, 2, 3)), first, 2)
 
     def update(
         self, state: PatchState, shared: Shared, key: Array, expert: Array, agent: Array, clock: Clock

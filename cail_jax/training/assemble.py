@@ -16,9 +16,13 @@ from cail_jax.training.offline_learner import OfflineLearner
 from cail_jax.types import UserError
 
 
-def make_world(config: ConfigDict) -> AnyWorld:
+def camera_of(config: ConfigDict) -> Camera | None:
     camera = Camera(config.image_size, config.supersample, config.shadows, config.reflections, config.grey)
-    world = open_world(config.task, camera if config.observation == "pixels" else None, config.renderer)
+    return camera if config.observation == "pixels" else None
+
+
+def make_world(config: ConfigDict) -> AnyWorld:
+    world = open_world(config.task, camera_of(config), config.renderer)
     if world.episode_frames % config.action_repeat:
         raise UserError(f"action_repeat must divide an episode's {world.episode_frames} frames")
     return world

@@ -1,4 +1,4 @@
-"""Orbax checkpoints of the agent, free of any device axis."""
+"""Orbax checkpoints, free of any device axis."""
 
 from pathlib import Path
 
@@ -10,42 +10,49 @@ from flax import serialization
 from cail_jax.types import PyTree, UserError
 
 
-def _saved_frames(run: Path) -> list[int]:
-    """Orbax gives a checkpoint its bare number only once it is complete."""
-    return sorted(int(path.name) for path in (run / "checkpoints").glob("*") if path.name.isdecimal())
-
-
 class Checkpoints:
-    """Keeps the latest, named by its `env_frames`. It is written in the background."""
+    """Keeps the latest in `folder`, named by its `env_frames`. It is written in the background."""
 
-    def __init__(self, run: Path) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=1)
-        self._manager = ocp.CheckpointManager(run.resolve() / "checkpoints", options=options)
+    def __init__(self, folder: Path) -> None:
+        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
 
-    def save(self, env_frames: int, policy: PyTree, agent: PyTree) -> None:
-        items = {"policy": policy, "agent": serialization.to_state_dict(agent)}
-        args = ocp.args.Composite(**{name: ocp.args.StandardSave(tree) for name, tree in items.items()})
-        self._manager.save(env_frames, args=args)
+    def save(self, env_frames: int, **items: PyTree) -> None:
+        """Replaces one that an earlier attempt left at the same frame, and yields to a later one."""
+        if env_frames == self._manager.latest_step():
+            self._manager.delete(env_frames)
+        parts = {
+            name: ocp.args.StandardSave(serialization.to_state_dict(tree)) for name, tree in items.items()
+        }
+        self._manager.save(env_frames, args=ocp.args.Composite(**parts))
 
     def close(self) -> None:
         self._manager.close()
 
 
-def load_policy(run: Path, like: PyTree) -> tuple[PyTree, int]:
-    """The latest policy, which must be shaped `like` the given one, and its `env_frames`."""
-    frames = _saved_frames(run)
-    if not frames:
-        raise UserError(f"{run} has no checkpoint; one is written at each evaluation of a run")
-    path = run.resolve() / "checkpoints" / str(frames[-1]) / "policy"
-    target = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
+def latest(folder: Path) -> Path | None:
+    """Orbax gives a checkpoint its bare number only once it is complete."""
+    complete = (path for path in folder.resolve().glob("*") if path.name.isdecimal())
+    return max(complete, key=lambda path: int(path.name), default=None)
+
+
+def load(path: Path, like: PyTree, cure: str = "restore it from a copy") -> PyTree:
+    """One item of a checkpoint, which must be shaped `like` the given tree."""
+    target = serialization.to_state_dict(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like))
     try:
         with ocp.StandardCheckpointer() as reader:
-            policy = reader.restore(path, target)
-        if jax.tree.map(np.shape, policy) != jax.tree.map(np.shape, target):
-            raise ValueError("its weights have other shapes")
+            found = reader.restore(path, target)
+        if jax.tree.map(np.shape, found) != jax.tree.map(np.shape, target):
+            raise ValueError("its arrays have other shapes")
     except Exception as error:  # Orbax and TensorStore raise many types, bare Exception among them.
         cause = str(error).partition("\n")[0][:200]
-        raise UserError(
-            f"{path} is damaged or does not match config.json ({cause}); restore it from a copy"
-        ) from None
-    return policy, frames[-1]
+        raise UserError(f"{path} is damaged or does not match config.json ({cause}); {cure}") from None
+    return serialization.from_state_dict(like, found)
+
+
+def load_weights(run: Path, item: str, like: PyTree) -> tuple[PyTree, int]:
+    """The `policy` or the `agent` of a run's latest evaluation, and its `env_frames`."""
+    path = latest(run / "checkpoints")
+    if not path:
+        raise UserError(f"{run} has no checkpoint; one is written at each evaluation of a run")
+    return load(path / item, like), int(path.name)

@@ -97,12 +97,16 @@ def _check_drawable(demos: Demos, world: AnyWorld) -> None:
 
 def expert_images(demos: Demos, config: ConfigDict, world: AnyWorld) -> ExpertImages:
     """What the run's method sees of the demonstrations."""
+    return arrange(drawn_rows(demos, config, world, slice(None)), demos, config)
+
+
+def drawn_rows(demos: Demos, config: ConfigDict, world: AnyWorld, rows: slice | np.ndarray) -> np.ndarray:
+    """Some of the stored moments, counted through all episodes, as the agent would see them."""
     if demos.qpos is None:
-        images = to_grey(demos.rows("frames")) if config.grey else demos.rows("frames")
-    else:
-        assert world.viewer
-        images = world.viewer.draw_all(demos.rows("qpos"))
-    return arrange(images, demos, config)
+        frames = demos.rows("frames")[rows]
+        return to_grey(frames) if config.grey else frames
+    assert world.viewer
+    return world.viewer.draw_all(demos.rows("qpos")[rows])
 
 
 def arrange(images: np.ndarray, demos: Demos, config: ConfigDict) -> ExpertImages:

@@ -1,5 +1,6 @@
 """The run folder (docs/formats.md)."""
 
+import fcntl
 import json
 from pathlib import Path
 from typing import Any
@@ -7,60 +8,124 @@ from typing import Any
 from ml_collections import ConfigDict
 from tensorboardX import SummaryWriter
 
-from cail_jax.configs.build import make_config
+from cail_jax.configs.build import as_text, differences, make_config
 from cail_jax.types import UserError
 
 VERSION = 1
+PLAN_SUFFIX = ".plan.json"
+"""A sweep writes the config of each run that it intends beside the run's folder, under this ending."""
+
+Row = dict[str, Any]
 
 
 class RunWriter:
-    """Claims a new or empty folder and writes a run's records into it."""
+    """Holds a folder that is new, empty or an earlier attempt at the same run, and writes its records."""
 
     def __init__(self, folder: Path, config: ConfigDict) -> None:
-        check_unused(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "config.json").open("x", encoding="utf-8") as file:
-            print(json.dumps({"version": VERSION} | config.to_dict(), indent=2), file=file)
-        self.folder = folder
-        self.rows: list[dict[str, float]] = []
-        self._board = SummaryWriter(str(folder.resolve() / "tensorboard"), flush_secs=10)
+        self.folder, self._lock = folder, (folder / "config.json").open("a", encoding="utf-8")
+        self.rows: list[Row] = []
+        self._board: SummaryWriter | None = None
+        try:
+            self._claim(config)
+        except BaseException:
+            self.close()
+            raise
 
-    def log(self, row: dict[str, Any]) -> None:
+    def rewind(self, env_frames: int) -> None:
+        """Forgets what an earlier attempt logged after `env_frames`."""
+        if (self.folder / "metrics.jsonl").exists():
+            self.rows = [row for row in read_rows(self.folder) if row["env_frames"] <= env_frames]
+            _replace(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in self.rows))
+
+    def log(self, row: Row) -> None:
         self.rows.append(row)
         with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
             print(json.dumps(row), file=file)
+        self._board = self._board or SummaryWriter(
+            str(self.folder.resolve() / "tensorboard"), flush_secs=10, purge_step=row["env_frames"]
+        )
         for name, value in row.items():
             if name != "env_frames" and value is not None:
                 self._board.add_scalar(name, value, row["env_frames"])
 
     def close(self) -> None:
-        self._board.close()
+        if self._board:
+            self._board.close()
+        self._lock.close()
 
-    def finish(self, summary: dict[str, Any]) -> None:
+    def finish(self, summary: Row) -> None:
         """Marks the run as complete."""
-        partial = self.folder / "summary.json.partial"
-        partial.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
-        partial.replace(self.folder / "summary.json")
+        _replace(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
+
+    def _claim(self, config: ConfigDict) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"another process is training in {self.folder}; wait for it, or stop it"
+            ) from None
+        if is_started(self.folder):
+            check_usable(self.folder, config)
+        else:
+            print(config_text(config), file=self._lock, flush=True)
+
+
+def _replace(path: Path, text: str) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+def config_text(config: ConfigDict) -> str:
+    return json.dumps({"version": VERSION} | config.to_dict(), indent=2)
+
+
+def is_started(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and (folder / "config.json").stat().st_size > 0
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / "summary.json").is_file()
 
 
 def check_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    # A process that is killed as it claims a folder leaves an empty config.json.
+    if folder.exists() and (
+        not folder.is_dir()
+        or is_started(folder)
+        or {path.name for path in folder.iterdir()} - {"config.json"}
+    ):
         raise UserError(
             f"{folder} already exists and is not an empty folder; give another --out, or remove it"
         )
 
 
+def check_usable(folder: Path, config: ConfigDict) -> None:
+    """Refuses a folder that holds anything but this run."""
+    if not is_started(folder):
+        return check_unused(folder)
+    stored = read_config(folder)
+    if names := differences(stored, config):
+        fields = ", ".join(
+            f"{name} {as_text(stored[name])!r}, not {as_text(config[name])!r}" for name in names
+        )
+        raise UserError(
+            f"{folder} already exists and holds another run ({fields}); give another --out, or remove it"
+        )
+
+
 def read_config(folder: Path) -> ConfigDict:
-    """Fields that a later release adds take their defaults."""
-    path = folder / "config.json"
-    if not path.is_file():
+    if not (folder / "config.json").is_file():
         raise UserError(
             f"{folder} is not a run folder: it has no config.json; give the --out of `cail-jax train`"
         )
-    try:
-        stored = dict(json.loads(path.read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise UserError(f"{path} is not a JSON object ({error}); restore it from a copy") from None
+    return read_config_file(folder / "config.json")
+
+
+def read_config_file(path: Path) -> ConfigDict:
+    """Fields that a later release adds take their defaults."""
+    stored = _object(path.read_bytes(), path)
     if "version" not in stored:
         raise UserError(f"{path} has no 'version', so it is not a run's; give the --out of `cail-jax train`")
     if (version := stored.pop("version")) != VERSION:
@@ -68,3 +133,34 @@ def read_config(folder: Path) -> ConfigDict:
             f"{path} has format version {version}, but this release reads {VERSION}; upgrade cail-jax"
         )
     return make_config(stored)
+
+
+def read_summary(folder: Path) -> Row:
+    return _record((folder / "summary.json").read_bytes(), folder / "summary.json")
+
+
+def read_rows(folder: Path) -> list[Row]:
+    """The rows of `metrics.jsonl`, less a last one that was cut short."""
+    path, rows = folder / "metrics.jsonl", []
+    for number, line in enumerate(path.read_bytes().splitlines(keepends=True), 1):
+        try:
+            rows += [_record(line, f"line {number} of {path}")] if line.strip() else []
+        except UserError:
+            if line.endswith((b"\n", b"\r")):
+                raise
+    return rows
+
+
+def _record(text: bytes, source: Path | str) -> Row:
+    row = _object(text, source)
+    for name in ("env_frames", "wall_s"):
+        if not isinstance(row.get(name), int | float):
+            raise UserError(f"{source} has no number for {name!r}; restore it from a copy")
+    return row
+
+
+def _object(text: bytes, source: Path | str) -> Row:
+    try:
+        return dict(json.loads(text))
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{source} is not a JSON object ({error}); restore it from a copy") from None

@@ -60,6 +60,15 @@ class HostLearner(Learner):
         program = compile_for(self.devices.map(take, donate=(0,)), state, feed)
         return collect
 
+    def snapshot(self, state: LearnerState) -> dict[str, PyTree]:
+        host = {"physics": self.physics.snapshot(), "action": self.devices.join(self._action)}
+        return super().snapshot(state) | host
+
+    def restore(self, snapshot: dict[str, PyTree]) -> LearnerState:
+        self.physics.restore(snapshot["physics"])
+        self._action = self.devices.split(snapshot["action"])
+        return super().restore(snapshot)
+
     def evaluator(self, episodes: int, policy: PyTree) -> HostEvaluator:
         return HostEvaluator(self.env, self.agent, episodes, policy)
 

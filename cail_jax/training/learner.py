@@ -64,6 +64,16 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def observation_spec(self) -> jax.ShapeDtypeStruct: ...
 
+    def snapshot(self, state: LearnerState) -> dict[str, PyTree]:
+        """All that training goes on from, as host arrays that fit any number of devices."""
+        common = self.devices.first(state._replace(env=None, replay=None))
+        return {"common": common, "sharded": self.devices.join({"env": state.env, "replay": state.replay})}
+
+    def restore(self, snapshot: dict[str, PyTree]) -> LearnerState:
+        """Follows `start`."""
+        sharded = self.devices.put(self.devices.split(snapshot["sharded"]))
+        return self.devices.replicate(snapshot["common"])._replace(**sharded)
+
     def update(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
         """One update on a fresh batch. Also returns the agent's metrics."""
         key, batch_key, update_key = jax.random.split(state.key, 3)

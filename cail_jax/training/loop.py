@@ -3,7 +3,7 @@
 import collections
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -47,25 +47,32 @@ class Loop:
         self._iterate = learner.compile(self._state, self._expert)
         policy = learner.devices.first(learner.agent.policy(self._state.agent))
         self.evaluate = (judge or learner).evaluator(learner.config.eval_episodes, policy)
-        self.compile_s = time.monotonic() - started
+        self.compile_s, self.env_frames = time.monotonic() - started, 0
+        self._queued: collections.deque[Array] = collections.deque()
+        self._unlogged = np.zeros(1 + len(learner.total_names))
+        """How many iterations there have been since the last row, then the sums of their totals."""
 
     def __iter__(self) -> Iterator[Report]:
-        learner, config = self._learner, self._learner.config
+        return self.reports(lambda: None)
+
+    def reports(self, between: Callable[[], None]) -> Iterator[Report]:
+        """Calls `between` after the reports of every iteration but the last. It may take a `snapshot`."""
+        learner, config, first = self._learner, self._learner.config, self.env_frames
         step, end = learner.iteration_frames, learner.iterations * learner.iteration_frames
-        queued: collections.deque[Array] = collections.deque()
-        totals: list[np.ndarray] = []
-        with tqdm(total=end, unit=" frames", unit_scale=True, mininterval=1, smoothing=0.05) as bar:
-            for frames in range(step, end + 1, step):
+        with tqdm(
+            initial=first, total=end, unit=" frames", unit_scale=True, mininterval=1, smoothing=0.05
+        ) as bar:
+            for frames in range(first + step, end + 1, step):
                 self._state, result = self._iterate(self._state, self._expert)
-                queued.append(result)
+                self._queued.append(result)
+                self.env_frames = frames
                 evaluates = frames % config.eval_every_frames < step or frames == end
                 logs = frames % config.log_every_frames < step or evaluates
-                while len(queued) > (0 if logs else _IN_FLIGHT):
-                    totals.append(learner.devices.first(queued.popleft()))
-                    bar.update(step)
+                self._wait(0 if logs else _IN_FLIGHT)
+                bar.update(step)
                 if logs:
-                    yield Report(self._when(frames) | self._means(totals, frames))
-                    totals.clear()
+                    yield Report(self._when() | self._means())
+                    self._unlogged[:] = 0
                 if evaluates:
                     agent = learner.devices.first(self._state.agent)
                     episodes = self.evaluate(learner.agent.policy(agent), config.seed)
@@ -73,21 +80,42 @@ class Loop:
                     returns = self._if_rewarded(eval_return=mean, eval_return_std=std)
                     bar.set_postfix_str(f"return {mean:.0f}" * self._has_reward, refresh=False)
                     diverged = {"eval_diverged": int(episodes.diverged.sum())}
-                    yield Report(self._when(frames) | returns | diverged, agent, episodes)
+                    yield Report(self._when() | returns | diverged, agent, episodes)
+                if frames < end:
+                    between()
+
+    def snapshot(self) -> dict[str, PyTree]:
+        """Host arrays from which `restore` continues. A run that has diverged has none."""
+        self._wait(0)
+        self._checked_sums()
+        clock = np.array([self.env_frames, time.monotonic() - self._started, self.compile_s])
+        return self._learner.snapshot(self._state) | {"clock": clock, "unlogged": self._unlogged.copy()}
+
+    def restore(self, snapshot: dict[str, PyTree]) -> None:
+        """The time of the earlier attempts is added to this one's."""
+        del self._state  # The devices may have room for only one replay.
+        self._state, self._unlogged = self._learner.restore(snapshot), snapshot["unlogged"].copy()
+        env_frames, wall_s, compile_s = snapshot["clock"].tolist()
+        self.env_frames, self.compile_s = int(env_frames), compile_s + time.monotonic() - self._started
+        self._started -= wall_s
+
+    def _wait(self, in_flight: int) -> None:
+        while len(self._queued) > in_flight:
+            self._unlogged += [1, *self._learner.devices.first(self._queued.popleft())]
 
     def _if_rewarded(self, **returns: float) -> dict[str, float | None]:
         return {name: value if self._has_reward else None for name, value in returns.items()}
 
-    def _when(self, frames: int) -> dict[str, float]:
+    def _when(self) -> dict[str, float]:
         updates = int(self._learner.devices.first(self._state.updates))
         return {
-            "env_frames": frames,
+            "env_frames": self.env_frames,
             "updates": updates,
             "wall_s": round(time.monotonic() - self._started, 3),
         }
 
-    def _means(self, totals: list[np.ndarray], frames: int) -> dict[str, Any]:
-        sums = dict(zip(self._learner.total_names, np.sum(totals, axis=0, dtype=float), strict=True))
+    def _checked_sums(self) -> dict[str, float]:
+        sums, frames = dict(zip(self._learner.total_names, self._unlogged[1:], strict=True)), self.env_frames
         if not np.isfinite(sums["task_reward"]):
             raise UserError(f"the task's reward or hint was not finite by frame {frames}; mend it")
         if broken := [name for name, value in sums.items() if not np.isfinite(value)]:
@@ -95,9 +123,13 @@ class Loop:
                 f"training diverged by frame {frames}: {', '.join(broken)} not finite; "
                 "lower the learning rates. Any checkpoint written so far is intact"
             )
+        return sums
+
+    def _means(self) -> dict[str, Any]:
+        sums = self._checked_sums()
         updates, reward, diverged = (sums.pop(name) for name in ("updates", "task_reward", "diverged"))
         means = {name: value / updates for name, value in sums.items() if updates}
         if not self._learner.plays:
             return means
-        returns = self._if_rewarded(train_return=reward / len(totals) * self._learner.episode_steps)
+        returns = self._if_rewarded(train_return=reward / self._unlogged[0] * self._learner.episode_steps)
         return returns | {"diverged": round(diverged)} | means

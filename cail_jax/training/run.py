@@ -1,8 +1,10 @@
 """Runs from start to finish: imitation, experts, and the evaluation of a finished run."""
 
 import contextlib
+import resource
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +16,39 @@ from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
 from cail_jax.envs.catalog import AnyWorld, short_name
 from cail_jax.envs.world import World
 from cail_jax.methods import get_method
-from cail_jax.reports.curves import plot_returns
-from cail_jax.reports.video import Projector, check_video_path
+from cail_jax.pictures.curves import plot_returns
+from cail_jax.pictures.video import Projector, check_video_path
+from cail_jax.training import resume
 from cail_jax.training.assemble import make_learner, make_world
-from cail_jax.training.checkpoint import Checkpoints, load_policy
+from cail_jax.training.checkpoint import Checkpoints, load_weights
 from cail_jax.training.demonstrations import check_fit, expert_images, expert_return
-from cail_jax.training.folder import RunWriter, check_unused, read_config
+from cail_jax.training.folder import (
+    RunWriter,
+    check_unused,
+    check_usable,
+    is_finished,
+    read_config,
+    read_summary,
+)
 from cail_jax.training.learner import Learner
 from cail_jax.training.loop import Loop, Report
 from cail_jax.types import UserError
 
 
 def train(config: ConfigDict, out: Path) -> dict[str, Any]:
-    """Trains, fills the run folder and returns its summary, which is of the final policy."""
+    """Trains, fills the run folder and returns its summary, which is of the final policy.
+
+    A folder that holds the same run is continued, or left alone if it is complete.
+    """
     started, imitates = time.monotonic(), get_method(config.method).imitates
     if imitates and config.observation != "pixels":
         raise UserError(f"{config.method} learns from pixels only; leave out --config.observation")
     if config.demos and not imitates:
         raise UserError(f"{config.method} uses no demonstrations; leave out --demos")
-    check_unused(out)
+    check_usable(out, config)
+    if is_finished(out):
+        print(f"{out} is already complete", file=sys.stderr)
+        return read_summary(out)
     world, demos = make_world(config), load_demos(config.demos) if config.demos else _shipped(config)
     if not imitates:
         _check_rewarded(config, world)
@@ -48,8 +64,11 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any]:
     with contextlib.closing(RunWriter(out, config)) as writer:
         expert = expert_images(demos, config, world) if imitates and demos else None
         loop = Loop(learner, expert, started, has_reward=world.has_reward)
-        for report in _evaluations(loop, learner, writer):
-            final = report
+        resume.restore(out, loop)
+        writer.rewind(loop.env_frames)
+        with resume.saving(out, loop, config.save_every_s) as between:
+            for report in _evaluations(loop.reports(between), learner, writer):
+                final = report
         assert final.episodes is not None
         summary = _summary(config, final, loop) | expert_return(demos, world)
         if world.has_reward:
@@ -59,6 +78,7 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any]:
         if projector:
             projector.write(out / "video.mp4", final.episodes.first_qpos, config.action_repeat, demos)
         writer.finish(summary)
+        resume.discard(out)
     return summary
 
 
@@ -105,7 +125,7 @@ def evaluate(run: Path, changes: Mapping[str, Any], video: Path | None) -> dict[
     learner = make_learner(config, world)
     projector = Projector(world.studio) if video and world.studio else None
     state = jax.eval_shape(learner.agent.init, jax.random.key(0), learner.observation_spec())
-    policy, env_frames = load_policy(run, learner.agent.policy(state))
+    policy, env_frames = load_weights(run, "policy", learner.agent.policy(state))
     played = learner.evaluator(config.eval_episodes, policy)(policy, config.seed)
     if video and projector:
         projector.write(video, played.first_qpos, config.action_repeat, _shipped(config))
@@ -133,17 +153,19 @@ def _check_rewarded(config: ConfigDict, world: AnyWorld) -> None:
 
 
 def _evaluations(
-    loop: Loop, learner: Learner, writer: RunWriter, *, best_only: bool = False
+    reports: Iterable[Report], learner: Learner, writer: RunWriter, *, best_only: bool = False
 ) -> Iterator[Report]:
     """Trains, logging every row and checkpointing at evaluations."""
     best = -np.inf
-    with contextlib.closing(Checkpoints(writer.folder)) as checkpoints:
-        for report in loop:
+    with contextlib.closing(Checkpoints(writer.folder / "checkpoints")) as checkpoints:
+        for report in reports:
             writer.log(report.row)
             if report.episodes is None or (best_only and report.episodes.returns.mean() <= best):
                 continue
             best = report.episodes.returns.mean()
-            checkpoints.save(int(report.row["env_frames"]), learner.agent.policy(report.agent), report.agent)
+            checkpoints.save(
+                report.row["env_frames"], policy=learner.agent.policy(report.agent), agent=report.agent
+            )
             yield report
 
 
@@ -153,4 +175,13 @@ def _summary(config: ConfigDict, report: Report, loop: Loop) -> dict[str, Any]:
         **report.row,
         "compile_s": round(loop.compile_s, 3),
         "frames_per_s": report.row["env_frames"] / (report.row["wall_s"] - loop.compile_s),
+        "device": jax.local_devices()[0].device_kind,
+        "peak_memory_mb": round(_peak_bytes() / 1e6),
     }
+
+
+def _peak_bytes() -> int:
+    """Of the fullest accelerator, or on a CPU of the process."""
+    if jax.default_backend() != "cpu":
+        return max(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

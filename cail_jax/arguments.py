@@ -1,0 +1,39 @@
+"""What the `cail-jax` command and the experiment scripts share: `--config` flags and exit statuses."""
+
+import sys
+from collections.abc import Callable
+
+from cail_jax.types import Stopped, UserError
+
+OWN_FLAGS = ("method", "task", "preset", "seed", "demos")
+SETTINGS_HELP = (
+    "--config.FIELD=VALUE sets any field that `cail-jax list` shows, such as --config.total_frames=1024000."
+)
+
+
+def take_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Parts `--config.FIELD=VALUE` and `--config.FIELD VALUE` from the other words."""
+    settings, others, remaining = {}, [], iter(words)
+    for word in remaining:
+        if not word.startswith("--config."):
+            others.append(word)
+            continue
+        name, has_value, value = word.removeprefix("--config.").partition("=")
+        if name in OWN_FLAGS:
+            raise UserError(f"{name} has a flag of its own; use --{name}")
+        settings[name] = value if has_value else next(remaining, "")
+    return settings, others
+
+
+def exit_status(program: str, work: Callable[[], int | None]) -> int:
+    """Does the work. A mistake or a signal ends it with a message and no traceback."""
+    try:
+        return work() or 0
+    except (UserError, OSError) as error:
+        message, status = f"error: {error}", 2
+    except Stopped as stop:
+        message, status = str(stop), stop.exit_status
+    except KeyboardInterrupt:
+        message, status = "interrupted", 130
+    print(f"{program}: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,157 @@
+"""Typesets a report. All text that comes in is plain, and stays text in every format."""
+
+import base64
+import csv
+import html
+import io
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+
+class Table(NamedTuple):
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int
+    """How many of the first columns are set flush left. The others hold numbers."""
+
+
+class Picture(NamedTuple):
+    title: str
+    note: str
+    file_name: str
+    png: bytes
+
+
+class Document(NamedTuple):
+    title: str
+    paragraphs: list[str]
+    sections: Sequence[Table | Picture]
+
+
+_STYLE = (
+    "body{font:15px/1.45 system-ui,sans-serif;margin:2em auto;max-width:80em;padding:0 1em}"
+    "div{overflow-x:auto}table{border-collapse:collapse;font-variant-numeric:tabular-nums}"
+    "th,td{padding:.25em .7em;border-bottom:1px solid #ccc;text-align:left;vertical-align:top}"
+    ".n{text-align:right}img{max-width:100%}"
+)
+# An underscore inside a word is no emphasis, and brackets around numbers are no link.
+_MARKDOWN = re.compile(r"[\\`*<>|&~$]|\[(?![\d., -]+\](?!\())|(?<![^\W_])_|_(?![^\W_])")
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*`'\"-"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "†": r"\dag{}",
+    "\N{EN DASH}": "--",
+}
+
+
+def as_markdown(document: Document) -> str:
+    parts = [f"# {_markdown(document.title)}", *map(_markdown, document.paragraphs)]
+    for section in document.sections:
+        parts += [f"## {_markdown(section.title)}", _markdown(section.note)]
+        if isinstance(section, Table):
+            parts.append(markdown_table(section))
+        else:
+            parts.append(f"![{section.title}]({section.file_name})")
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def markdown_table(table: Table) -> str:
+    header, *rows = ("| " + " | ".join(map(_markdown, row)) + " |" for row in (table.header, *table.rows))
+    rule = "|" + "---|" * table.text_columns + "--:|" * (len(table.header) - table.text_columns)
+    return "\n".join([header, rule, *rows])
+
+
+def as_html(document: Document) -> str:
+    """One page that loads nothing."""
+
+    def element(tag: str, text: str, attributes: str = "") -> str:
+        return f"<{tag}{attributes}>{html.escape(printable(text))}</{tag}>"
+
+    def row(table: Table, tag: str, cells: list[str]) -> str:
+        marked = (
+            element(tag, cell, ' class="n"' * (i >= table.text_columns)) for i, cell in enumerate(cells)
+        )
+        return f"<tr>{''.join(marked)}</tr>"
+
+    parts = [
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width">',
+        element("title", document.title),
+        f"<style>{_STYLE}</style>",
+        element("h1", document.title),
+        *(element("p", text) for text in document.paragraphs),
+    ]
+    for section in document.sections:
+        parts += [element("h2", section.title), element("p", section.note)]
+        if isinstance(section, Table):
+            body = (row(section, "td", cells) for cells in section.rows)
+            parts += ["<div><table>", row(section, "th", section.header), *body, "</table></div>"]
+        else:
+            data = base64.b64encode(section.png).decode()
+            parts.append(f'<img alt="{html.escape(section.title)}" src="data:image/png;base64,{data}">')
+    return "\n".join([*parts, "</html>\n"])
+
+
+def as_latex(document: Document) -> str:
+    """A document of the tables, on a page as large as they need."""
+    parts = [
+        r"\documentclass[border=1em]{standalone}",
+        r"\usepackage[T1]{fontenc}",
+        r"\usepackage{booktabs}",
+        r"\begin{document}",
+        r"\begin{tabular}{l}",
+    ]
+
+    def paragraph(text: str) -> str:
+        return rf"\parbox{{16cm}}{{{text}}} \\ \addlinespace"
+
+    parts += [paragraph(_latex(text)) for text in document.paragraphs]
+    for table in (section for section in document.sections if isinstance(section, Table)):
+        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
+        columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
+        parts += [
+            paragraph(rf"\textbf{{{_latex(table.title)}.}} {_latex(table.note)}"),
+            *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular} \\ \addlinespace[2em]",
+        ]
+    return "\n".join([*parts, r"\end{tabular}", "\\end{document}\n"])
+
+
+def as_csv(records: list[dict[str, Any]]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+
+    def guarded(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = printable(value)
+        return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text
+
+    file = io.StringIO()
+    rows = [*map(list, records[:1]), *(map(guarded, record.values()) for record in records)]
+    csv.writer(file, lineterminator="\n").writerows(rows)
+    return file.getvalue()
+
+
+def printable(text: str) -> str:
+    return "".join(sign if sign.isprintable() else " " for sign in text)
+
+
+def _markdown(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text))
+
+
+def _latex(text: str) -> str:
+    """pdfLaTeX knows Latin-1. Any other sign is written as its code."""
+    return "".join(
+        _LATEX.get(sign, sign if sign <= "\xff" else f"(U+{ord(sign):04X})") for sign in printable(text)
+    )

@@ -1,0 +1,128 @@
+"""Pools the runs whose configs differ in the seed alone."""
+
+import collections
+import dataclasses
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from cail_jax.configs.build import as_text
+from cail_jax.configs.presets import DEFAULTS, PRESETS
+from cail_jax.envs.catalog import short_name
+from cail_jax.envs.tasks import TASKS
+from cail_jax.methods import METHODS, run_config
+from cail_jax.reports.runs import Run
+
+NOT_COMPARABLE = "†"
+LATEST_EVALUATION = 1.03
+"""An evaluation stands for a number of frames if it comes no later than this many times that."""
+
+_VARIED_BY_THE_PAPER = {"disc_augmentation", "alpha_start", "alpha_end", "patch_regularizer"}
+_INCIDENTAL = {"backend", "renderer", "num_devices", "eval_every_frames", "log_every_frames", "save_every_s"}
+
+
+class Variant(NamedTuple):
+    """What is compared across tasks."""
+
+    method: str
+    preset: str
+    changes: tuple[tuple[str, Any], ...]
+    """The fields that are not as the preset, the task and the method would have them."""
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.preset == "paper" and dict(self.changes).keys() <= _VARIED_BY_THE_PAPER | _INCIDENTAL
+
+    @property
+    def is_in_the_tables(self) -> bool:
+        """The paper's tables vary nothing but the augmentation."""
+        return not dict(self.changes).keys() & (_VARIED_BY_THE_PAPER - {"disc_augmentation"})
+
+
+class Sample(NamedTuple):
+    """A value from each run that has one."""
+
+    values: list[float]
+    absent: collections.Counter[str]
+    """Why the others have none."""
+    runs: list[Run]
+    """Those that have."""
+
+
+@dataclasses.dataclass
+class Group:
+    task: str
+    """The name to print, with the demonstrations if they are not the task's own."""
+    label: str
+    variant: Variant
+    runs: list[Run]
+
+    @property
+    def config(self) -> ConfigDict:
+        return self.runs[0].config
+
+    @property
+    def finished(self) -> list[Run]:
+        return [run for run in self.runs if run.state == "finished"]
+
+    def of_summaries(self, name: str) -> Sample:
+        return self._sample([run.summary.get(name) for run in self.finished], "not recorded")
+
+    def returns(self, frames: int | None) -> Sample:
+        """At `frames`, or of the final policies. Cloning takes no frames, so it always gives those."""
+        method = METHODS.get(self.variant.method)
+        if frames is None or (method and method.clones):
+            return self.of_summaries("eval_return")
+
+        def at_frames(run: Run) -> float | None:
+            near = (row for row in run.evaluations if 1 <= row["env_frames"] / frames <= LATEST_EVALUATION)
+            return next((row["eval_return"] for row in near), None)
+
+        reason = "too short" if self.config.total_frames < frames else "not evaluated"
+        return self._sample([at_frames(run) for run in self.finished], reason)
+
+    def _sample(self, values: list[float | None], reason: str) -> Sample:
+        absent = collections.Counter(run.state for run in self.runs if run.state != "finished")
+        absent.update(reason for value in values if value is None)
+        runs = [run for run, value in zip(self.finished, values, strict=True) if value is not None]
+        return Sample([value for value in values if value is not None], absent, runs)
+
+
+def pool(runs: list[Run]) -> tuple[list[Group], str]:
+    """The groups, and the settings that all share, which their labels leave out."""
+    pooled: dict[tuple[str, str, Variant], list[Run]] = collections.defaultdict(list)
+    for run in runs:
+        if run.config:
+            pooled[run.config.task, run.config.demos, _variant(run.config)].append(run)
+    settings = {variant: _settings(variant) for *_, variant in pooled}
+    shared = [word for word in next(iter(settings.values()), []) if all(word in s for s in settings.values())]
+    names = collections.Counter(map(short_name, {task for task, *_ in pooled}))
+    groups = []
+    for (task, demos, variant), members in pooled.items():
+        name = short_name(task) if names[short_name(task)] == 1 else task
+        own = ", ".join(word for word in settings[variant] if word not in shared)
+        label = variant.method + f" ({own})" * bool(own) + f" {NOT_COMPARABLE}" * (not variant.is_comparable)
+        members.sort(key=lambda run: run.config.seed)
+        groups.append(Group(name + f" (demos={demos})" * bool(demos), label, variant, members))
+    return sorted(groups, key=_order), ", ".join(shared)
+
+
+def _variant(config: ConfigDict) -> Variant:
+    is_known = config.method in METHODS and config.preset in PRESETS
+    usual = run_config(config.method, config.task, config.preset) if is_known else DEFAULTS
+    fields = (name for name in DEFAULTS if name not in ("method", "task", "preset", "seed", "demos"))
+    changes = tuple((name, config[name]) for name in fields if config[name] != usual[name])
+    return Variant(config.method, config.preset, changes)
+
+
+def _settings(variant: Variant) -> list[str]:
+    return [f"{name}={as_text(value)}" for name, value in (("preset", variant.preset), *variant.changes)]
+
+
+def _order(group: Group) -> tuple[Any, ...]:
+    def rank(name: str, table: dict[str, Any]) -> int:
+        return [*table, name].index(name)
+
+    variant = group.variant
+    task, method = rank(group.config.task, TASKS), rank(variant.method, METHODS)
+    return task, group.task, method, len(variant.changes), group.label

@@ -1,0 +1,53 @@
+"""The figures of the CAIL paper's Tables 1 to 3, which `paper.csv` holds as printed there."""
+
+import csv
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+from cail_jax.configs.presets import DEFAULTS
+from cail_jax.methods import METHODS
+
+CREDIT = (
+    "The paper's figures are from Tables 1 to 3 of Visual Imitation Learning with Calibrated Contrastive "
+    "Representation (arXiv 2401.11396), over 5 seeds."
+)
+FRAMES = 500_000, 1_000_000
+
+
+class Printed(NamedTuple):
+    table: int
+    task: str
+    method: str
+    augmentation: str
+    frames: int
+    mean: float
+    deviation: float | None
+
+
+def usual_augmentation(method: str) -> str:
+    """What Table 1 leaves unsaid."""
+    return (DEFAULTS | (METHODS[method].settings if method in METHODS else {}))["disc_augmentation"]
+
+
+@functools.cache
+def printed() -> list[Printed]:
+    rows = csv.DictReader(Path(__file__).with_name("paper.csv").read_text(encoding="utf-8").splitlines())
+    return [
+        Printed(
+            int(row["table"]),
+            row["task"],
+            row["method"],
+            row["augmentation"] or usual_augmentation(row["method"]),
+            int(row["frames"]),
+            float(row["mean"]),
+            float(row["std"]) if row["std"] else None,
+        )
+        for row in rows
+    ]
+
+
+def find(task: str, method: str, augmentation: str, frames: int, table: int | None = None) -> Printed | None:
+    """By default from the first table that has it."""
+    wanted = task, method, augmentation, frames
+    return next((row for row in printed() if row[1:5] == wanted and table in (None, row.table)), None)

@@ -1,0 +1,110 @@
+"""The report's pictures."""
+
+import io
+import itertools
+import math
+import textwrap
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from cail_jax.reports.formats import Picture, printable
+from cail_jax.reports.gradcam import Attention
+from cail_jax.reports.groups import Group
+
+_PANELS_ACROSS = 3
+_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
+
+
+def curves(groups: list[Group]) -> list[Picture]:
+    """Against frames and against time, if any run has returns."""
+    groups = [group for group in groups if group.returns(None).values]
+    if not groups:
+        return []
+    note = "The mean over finished seeds, and a band of one deviation. The dashed line is the expert."
+    scale = " The clock starts before compiling. The upper scale is in whole runs of cail (Figure 4)."
+    return [
+        Picture("Learning curves", note, "frames.png", _curves(groups, "env_frames")),
+        Picture("Learning curves against time", note + scale, "time.png", _curves(groups, "wall_s")),
+    ]
+
+
+@mpl.rc_context(_PLAIN_TEXT)
+def _curves(groups: list[Group], against: str) -> bytes:
+    tasks, labels = (list(dict.fromkeys(getattr(g, name) for g in groups)) for name in ("task", "label"))
+    styles = itertools.cycle(itertools.product(["-", ":", "-."], mpl.color_sequences["tab10"]))
+    style_of, lines = dict(zip(labels, styles, strict=False)), {}
+    across = min(len(tasks), _PANELS_ACROSS)
+    down = math.ceil(len(tasks) / across)
+    figure = Figure(figsize=(max(6.4, 4.4 * across), 3.4 * down), layout="constrained")
+    for number, task in enumerate(tasks, 1):
+        axes, members = figure.add_subplot(down, across, number), [g for g in groups if g.task == task]
+        for group in members:
+            (x, y), (dashes, colour) = _series(group, against), style_of[group.label]
+            (lines[group.label],) = axes.plot(x, y.mean(axis=0), color=colour, ls=dashes, marker=".", ms=4)
+            if len(y) > 1:
+                mean, deviation = y.mean(axis=0), y.std(axis=0, ddof=1)
+                axes.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.12, lw=0)
+        for expert in {value for group in members for value in group.of_summaries("expert_return").values}:
+            axes.axhline(expert, color="black", linestyle="--", linewidth=0.8)
+        axes.set(title=_wrapped(task), ylabel="return", xlim=(0, None))
+        _label_x(axes, members, against)
+    names = list(map(_wrapped, lines))
+    figure.legend(lines.values(), names, loc="upper left", bbox_to_anchor=(1, 0.95), frameon=False)
+    return _png(figure)
+
+
+def _series(group: Group, against: str) -> tuple[np.ndarray, np.ndarray]:
+    """The evaluations that all seeds have: their mean place, (N,), and their returns, (seeds, N)."""
+    runs = [
+        {row["env_frames"]: row for row in run.evaluations if row["eval_return"] is not None}
+        for run in group.returns(None).runs
+    ]
+    frames = sorted(set.intersection(*map(set, runs)))
+    x, y = (np.array([[run[at][name] for at in frames] for run in runs]) for name in (against, "eval_return"))
+    return x.mean(axis=0) / (60 if against == "wall_s" else 1), y
+
+
+def _label_x(axes: Any, groups: list[Group], against: str) -> None:
+    if against == "env_frames":
+        axes.set_xlabel("frames")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        return
+    axes.set_xlabel("minutes")
+    cail = next((group for group in groups if group.variant.method == "cail"), None)
+    if cail and (minutes := np.mean(cail.of_summaries("wall_s").values) / 60) > 0:
+        axes.secondary_xaxis("top", functions=(lambda x: x / minutes, lambda x: x * minutes))
+
+
+@mpl.rc_context(_PLAIN_TEXT)
+def attention(rows: list[tuple[Group, Attention]]) -> bytes:
+    """A row for each group. Each task's first row shows the bare images."""
+    panels: list[tuple[str, np.ndarray, np.ndarray | None]] = []
+    for task, members in itertools.groupby(rows, lambda row: row[0].task):
+        shown = list(members)
+        panels.append((task, shown[0][1].images, None))
+        panels += [(f"{group.label}, seed {seen.seed}", seen.images, seen.maps) for group, seen in shown]
+    columns = max(len(images) for _, images, _ in panels)
+    figure = Figure(figsize=(1.3 * columns, 1.3 * len(panels)))
+    grid = figure.subplots(len(panels), columns, squeeze=False, gridspec_kw={"hspace": 0.04, "wspace": 0.04})
+    for row, (title, images, maps) in zip(grid, panels, strict=True):
+        row[0].set_ylabel(_wrapped(title), rotation=0, ha="right", va="center")
+        for i, (axes, image) in enumerate(zip(row, images, strict=True)):
+            axes.imshow(np.broadcast_to(image, (*image.shape[:2], 3)))
+            if maps is not None:
+                axes.imshow(maps[i], cmap="turbo", vmin=0, vmax=1, alpha=0.45)
+            axes.set(xticks=[], yticks=[])
+    return _png(figure)
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(printable(text), 40)
+
+
+def _png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, dpi=110, bbox_inches="tight")
+    return file.getvalue()

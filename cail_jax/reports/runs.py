@@ -1,0 +1,110 @@
+"""Finds the runs under a folder, and tells how far each has come."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from cail_jax.configs.build import differences
+from cail_jax.training.folder import (
+    PLAN_SUFFIX,
+    Row,
+    is_finished,
+    is_started,
+    read_config_file,
+    read_rows,
+    read_summary,
+)
+from cail_jax.types import UserError
+
+_NUMBERS = ("eval_return", "expert_return", "wall_s", "frames_per_s", "compile_s", "peak_memory_mb")
+
+
+@dataclasses.dataclass
+class Run:
+    folder: Path
+    state: str
+    """`finished`, `unfinished`, `missing`, `damaged` or `duplicate`. Only the first counts in any figure."""
+    config: ConfigDict
+    """Empty if it cannot be read."""
+    reason: str = ""
+    evaluations: list[Row] = dataclasses.field(default_factory=list)
+    summary: Row = dataclasses.field(default_factory=dict)
+
+
+def find_runs(root: Path) -> list[Run]:
+    """In the order of their paths. A run is missing if a sweep planned it and it has not started."""
+    if not root.is_dir():
+        raise UserError(f"{root} is not a folder; give the --out of a run or of an experiment")
+    runs = sorted((_read(folder, config) for folder, config in _walk(root)), key=lambda run: run.folder)
+    if not runs:
+        raise UserError(f"there is no run under {root}; give the --out of a run or of an experiment")
+    started = [run.config for run in runs if run.config and run.config.backend != "auto"]
+    for run in runs:
+        if run.config and run.config.backend == "auto" and started:
+            run.config.backend = _likeliest_backend(run.config, started)
+    _mark_duplicates(runs)
+    return runs
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, Path]]:
+    """Each run's folder, and the file with its config. Links are followed, once."""
+    visited = set()
+    for place, folders, files in os.walk(root, followlinks=True):
+        folder = Path(place)
+        if folder.resolve() in visited:
+            folders.clear()
+            continue
+        visited.add(folder.resolve())
+        if is_started(folder):
+            yield folder, folder / "config.json"
+        skipped = ("checkpoints", "resume", "tensorboard") if is_started(folder) else ()
+        folders[:] = sorted(name for name in folders if name not in skipped and not name.startswith("."))
+        for name in files:
+            planned = folder / name.removesuffix(PLAN_SUFFIX)
+            if name.endswith(PLAN_SUFFIX) and not name.startswith(".") and not is_started(planned):
+                yield planned, folder / name
+
+
+def _read(folder: Path, config_file: Path) -> Run:
+    config = ConfigDict()
+    try:
+        config = read_config_file(config_file)
+        if not is_started(folder):
+            return Run(folder, "missing", config, "it has not started")
+        if not is_finished(folder):
+            rows = read_rows(folder) if (folder / "metrics.jsonl").exists() else []
+            reached = rows[-1]["env_frames"] if rows else 0
+            return Run(folder, "unfinished", config, f"at {reached:,} of {config.total_frames:,} frames")
+        summary = read_summary(folder)
+        evaluations = [row for row in read_rows(folder) if "eval_return" in row]
+        _check(evaluations, summary)
+    except (UserError, OSError) as error:
+        return Run(folder, "damaged", config, str(error).replace(f"{folder}{os.sep}", ""))
+    return Run(folder, "finished", config, "", evaluations, summary)
+
+
+def _check(evaluations: list[Row], summary: Row) -> None:
+    if summary["env_frames"] not in [row["env_frames"] for row in evaluations]:
+        raise UserError("metrics.jsonl lacks the evaluation that summary.json gives")
+    for row in (*evaluations, summary):
+        for name in _NUMBERS:
+            value = row.get(name)
+            if value is not None and not (isinstance(value, int | float) and math.isfinite(value)):
+                raise UserError(f"its {name} is {value!r}, which is not a finite number")
+
+
+def _likeliest_backend(planned: ConfigDict, started: list[ConfigDict]) -> str:
+    """A run chooses its backend as it starts, so a missing one is listed with those most like it."""
+    return min(started, key=lambda config: len(differences(config, planned))).backend
+
+
+def _mark_duplicates(runs: list[Run]) -> None:
+    """Of runs with the same config and seed, one counts: a finished one if there is any."""
+    counted: dict[str, Run] = {}
+    for run in sorted((run for run in runs if run.config), key=lambda run: run.state != "finished"):
+        if counted.setdefault(repr(run.config.to_dict()), run) is not run:
+            run.state, run.reason = "duplicate", "another run has the same config and seed"

@@ -1,0 +1,195 @@
+"""The report's tables, as plain text."""
+
+import collections
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from cail_jax.reports import paper
+from cail_jax.reports.formats import Table
+from cail_jax.reports.groups import LATEST_EVALUATION, NOT_COMPARABLE, Group, Sample
+from cail_jax.reports.runs import Run
+from cail_jax.reports.statistics import RESAMPLES, bootstrap_interval, interquartile_mean, mean_and_deviation
+
+_MOMENTS = (*paper.FRAMES, None)
+_HEADINGS = {500_000: "500K", 1_000_000: "1M", None: "final"}
+_NOTHING = "\N{EN DASH}"
+
+
+def returns(groups: list[Group]) -> Table:
+    rows = []
+    for group in groups:
+        beside = [
+            text for at in paper.FRAMES for text in (_cell(group.returns(at)), _quote(_printed(group, at)))
+        ]
+        final = [_cell(group.returns(None)), f"{group.config.total_frames:,}", _expert([group])]
+        rows.append([group.task, group.label, *beside, *final])
+    note = (
+        "Mean ± sample deviation over seeds. 500K and 1M are the first evaluation at that many frames, or up "
+        f"to {LATEST_EVALUATION - 1:.0%} later. bc takes no frames, so each column has its final policy."
+    )
+    header = ["task", "method", "500K", "paper", "1M", "paper", "final", "frames", "expert"]
+    return Table("Returns", note, header, rows, 2)
+
+
+def records(groups: list[Group]) -> list[dict[str, Any]]:
+    """The returns as numbers, a record for each group and moment."""
+    rows = []
+    for group in groups:
+        for at in _MOMENTS:
+            sample, printed = group.returns(at), _printed(group, at) if at else None
+            mean, deviation = mean_and_deviation(sample.values)
+            rows.append(
+                {
+                    "task": group.task,
+                    "method": group.variant.method,
+                    "label": group.label.removesuffix(f" {NOT_COMPARABLE}"),
+                    "frames": at or "final",
+                    "seeds": len(sample.values),
+                    "mean": mean,
+                    "std": deviation,
+                    "left_out": ", ".join(_counts(sample.absent)),
+                    "comparable": str(group.variant.is_comparable).lower(),
+                    "paper_mean": printed and printed.mean,
+                    "paper_std": printed and printed.deviation,
+                }
+            )
+    return rows
+
+
+def as_in_the_paper(groups: list[Group]) -> list[Table]:
+    """Each of the paper's tables that has a run, of any state, for every column."""
+    tables = []
+    for number, frames in dict.fromkeys((row.table, row.frames) for row in paper.printed()):
+        printed = [row for row in paper.printed() if (row.table, row.frames) == (number, frames)]
+        columns = sorted(dict.fromkeys((row.method, row.augmentation) for row in printed), key=_expert_last)
+        inside = [group for group in groups if _printed(group, frames, number)]
+        if {column for column in columns if column[0] != "expert"} - set(map(_column, inside)):
+            continue
+        rows = []
+        for task, members in _by(inside, "task").items():
+            ours = [_entry(members, column, frames) for column in columns]
+            theirs = [
+                _quote(paper.find(members[0].config.task, *column, frames, number)) for column in columns
+            ]
+            rows += [[task, "here", *ours], ["", "paper", *theirs]]
+        header = [method if number == 1 else f"{method}, {augmentation}" for method, augmentation in columns]
+        note = "The paper's experts for the two stand tasks look swapped, and are quoted as printed."
+        title = f"Table {number}, at {_HEADINGS[frames]} frames"
+        tables.append(Table(title, note * (number == 1), ["task", "", *header], rows, 2))
+    return tables
+
+
+def aggregate(groups: list[Group]) -> Table:
+    rows = [
+        [label, *(_aggregate_cell(members, at) for at in _MOMENTS)]
+        for label, members in _by(groups, "label").items()
+    ]
+    note = (
+        "The interquartile mean, over all seeds and tasks, of the return divided by the demonstrations'. In "
+        f"brackets is its 95% interval from {RESAMPLES:,} resamples of each task's seeds, which needs two "
+        "seeds a task and is too narrow with few. Compare only rows with the same tasks."
+    )
+    return Table("Share of the expert's return", note, ["method", *_HEADINGS.values()], rows, 1)
+
+
+def costs(groups: list[Group]) -> Table:
+    rows = []
+    for group in groups:
+        devices = sorted({str(run.summary.get("device", "not recorded")) for run in group.finished})
+        cells = [
+            _cell(group.of_summaries(name), unit)
+            for name, unit in [("wall_s", 60), ("frames_per_s", 1), ("peak_memory_mb", 1)]
+        ]
+        rows.append([group.task, group.label, ", ".join(devices) or _NOTHING, *cells])
+    note = (
+        "Minutes include compiling; frames/s do not. Memory is the fullest accelerator's, or on a CPU the "
+        "process's. The frames of bc only count its updates."
+    )
+    header = ["task", "method", "device", "minutes", "frames/s", "peak memory, MB"]
+    return Table("Time and memory", note, header, rows, 3)
+
+
+def left_out(runs: list[Run], root: Path) -> list[Table]:
+    rows = [[str(run.folder.relative_to(root)), run.state, run.reason] for run in runs if run.reason]
+    return [Table("Runs left out", "These count in no figure.", ["run", "state", "why"], rows, 3)] * bool(
+        rows
+    )
+
+
+def _by(groups: Iterable[Group], attribute: str) -> dict[str, list[Group]]:
+    found = collections.defaultdict(list)
+    for group in groups:
+        found[getattr(group, attribute)].append(group)
+    return found
+
+
+def _column(group: Group) -> tuple[str, str]:
+    return group.variant.method, group.config.disc_augmentation
+
+
+def _expert_last(column: tuple[str, str]) -> bool:
+    return column[0] == "expert"
+
+
+def _printed(group: Group, frames: int, table: int | None = None) -> paper.Printed | None:
+    is_there = group.variant.is_in_the_tables
+    return paper.find(group.config.task, *_column(group), frames, table) if is_there else None
+
+
+def _entry(groups: list[Group], column: tuple[str, str], frames: int) -> str:
+    """Groups that compete for one place in a table are all given, by name."""
+    if column[0] == "expert":
+        return _expert(groups)
+    match [group for group in groups if _column(group) == column]:
+        case []:
+            return "no run"
+        case [group]:
+            return _cell(group.returns(frames)) + f" {NOT_COMPARABLE}" * (not group.variant.is_comparable)
+        case several:
+            return "; ".join(f"{group.label}: {_cell(group.returns(frames))}" for group in several)
+
+
+def _expert(groups: list[Group]) -> str:
+    values = [value for group in groups for value in group.of_summaries("expert_return").values]
+    return _spread(mean_and_deviation(values)[0], None)
+
+
+def _aggregate_cell(groups: list[Group], frames: int | None) -> str:
+    strata, absent = [], collections.Counter[str]()
+    for group in groups:
+        sample = group.returns(frames)
+        experts = [run.summary.get("expert_return") or 0 for run in sample.runs]
+        scores = [value / expert for value, expert in zip(sample.values, experts, strict=True) if expert > 0]
+        absent += sample.absent + collections.Counter({"without an expert": len(experts) - len(scores)})
+        strata += [scores] * bool(scores)
+    if not strata:
+        return f"{_NOTHING} ({', '.join(['0 seeds', *_counts(absent)])})"
+    interval = bootstrap_interval(strata)
+    brackets = " [{:.2f}, {:.2f}]".format(*interval) if interval else ""
+    size = f"{_plural(sum(map(len, strata)), 'seed')} on {_plural(len(strata), 'task')}"
+    return f"{interquartile_mean(strata):.2f}{brackets} ({', '.join([size, *_counts(absent)])})"
+
+
+def _cell(sample: Sample, unit: float = 1) -> str:
+    spread = _spread(*mean_and_deviation([value / unit for value in sample.values]))
+    return f"{spread} ({', '.join([_plural(len(sample.values), 'seed'), *_counts(sample.absent)])})"
+
+
+def _quote(printed: paper.Printed | None) -> str:
+    return _spread(printed.mean, printed.deviation, 0) if printed else _NOTHING
+
+
+def _spread(mean: float | None, deviation: float | None, digits: int | None = None) -> str:
+    if mean is None:
+        return _NOTHING
+    digits = (abs(mean) < 100) + (abs(mean) < 1) if digits is None else digits
+    return " ± ".join(f"{value:,.{digits}f}" for value in (mean, deviation) if value is not None)
+
+
+def _counts(absent: collections.Counter[str]) -> list[str]:
+    return [f"{count} {reason}" for reason, count in sorted(absent.items())]
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

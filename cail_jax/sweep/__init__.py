@@ -1,0 +1,1 @@
+"""The runner under the scripts in `experiments/`."""

@@ -1,0 +1,87 @@
+"""The runs of an experiment: their configs, folders and commands."""
+
+import dataclasses
+import sys
+from collections.abc import Generator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from cail_jax.configs.build import as_text, checked_value
+from cail_jax.envs.catalog import locate, short_name
+from cail_jax.methods import get_method, run_config
+from cail_jax.training.folder import PLAN_SUFFIX, check_usable, config_text, is_finished, is_started
+from cail_jax.types import UserError
+
+
+class Arm:
+    """A method, and the config fields that an experiment sets for it."""
+
+    def __init__(self, method: str, **settings: Any) -> None:
+        self.method, self.settings = method, settings
+        self.name = "+".join([method, *(f"{name}={as_text(value)}" for name, value in settings.items())])
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    name: str
+    folder: Path
+    config: ConfigDict
+    command: list[str]
+
+    @property
+    def log(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.log")
+
+    def state(self) -> str:
+        """`new`, `unfinished` or `finished`. A folder that holds anything else is an error."""
+        check_usable(self.folder, self.config)
+        return "finished" if is_finished(self.folder) else "unfinished" if is_started(self.folder) else "new"
+
+    def announce(self) -> None:
+        """Tells reports that the run is expected."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        plan = self.folder.with_name(self.folder.name + PLAN_SUFFIX)
+        plan.write_text(config_text(self.config) + "\n", encoding="utf-8")
+
+
+Endings = Generator[tuple[Job, int | str], None, None]
+"""Jobs as they end, each with its exit status or a word on what became of it."""
+
+
+def plan(
+    arms: Sequence[Arm],
+    tasks: Sequence[str],
+    seeds: Sequence[str],
+    preset: str,
+    settings: Mapping[str, str],
+    demos: str,
+    out: Path,
+) -> list[Job]:
+    """Seed by seed, so that a sweep that is cut short covers every cell.
+
+    A folder is named by task, arm and seed alone, so experiments with one `out` share their common runs.
+    """
+    if varied := sorted({name for arm in arms for name in arm.settings} & settings.keys()):
+        raise UserError(f"this experiment varies {', '.join(varied)}; choose among its arms with --only")
+    located = list(dict.fromkeys(map(locate, tasks)))
+    if len(set(map(short_name, located))) < len(located):
+        raise UserError("two of the tasks have the same name, and so the same folder; rename one")
+    jobs = []
+    for seed in dict.fromkeys(checked_value("seed", seed, "--seeds") for seed in seeds):
+        for task in located:
+            for arm in arms:
+                source = demos.replace("{task}", short_name(task)) * get_method(arm.method).imitates
+                flags = {"method": arm.method, "task": task, "preset": preset, "seed": seed, "demos": source}
+                fields = arm.settings | dict(settings)
+                name = f"{short_name(task)}/{arm.name}/seed-{seed}"
+                command = [
+                    *(sys.executable, "-m", "cail_jax", "train", f"--out={out.resolve() / name}"),
+                    *(f"--{flag}={value}" for flag, value in flags.items()),
+                    *(f"--config.{field}={as_text(value)}" for field, value in fields.items()),
+                ]
+                jobs.append(
+                    Job(name, out / name, run_config(arm.method, task, preset, fields, flags), command)
+                )
+    return jobs

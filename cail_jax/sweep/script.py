@@ -1,0 +1,111 @@
+"""The command line of an experiment."""
+
+import argparse
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cail_jax.arguments import SETTINGS_HELP, exit_status, take_settings
+from cail_jax.configs.presets import PRESETS
+from cail_jax.data.demos import load_demos
+from cail_jax.envs.catalog import short_name
+from cail_jax.methods import get_method
+from cail_jax.reports.report import write_report
+from cail_jax.sweep.cluster import RESOURCES, make_executor, run_as_array
+from cail_jax.sweep.local import find_slots, last_line, run_locally
+from cail_jax.sweep.plan import Arm, Job, plan
+from cail_jax.types import UserError, lookup
+
+__all__ = ["Arm", "Experiment"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """Every arm on every task with every seed. All but the arms are defaults for the command line."""
+
+    summary: str
+    arms: Sequence[Arm]
+    tasks: Sequence[str]
+    seeds: Sequence[int] = range(5)
+    preset: str = "paper"
+
+    def main(self, argv: Sequence[str] | None = None) -> int:
+        """Returns the exit status: 0, 1 if a run failed, or 2 for a mistake in the arguments."""
+        parser = self._parser()
+
+        def work() -> int:
+            settings, words = take_settings(list(sys.argv[1:] if argv is None else argv))
+            args = parser.parse_args(words)
+            arms = {arm.name: arm for arm in self.arms}
+            chosen = [lookup("arm", name, arms) for name in dict.fromkeys(args.only or arms)]
+            jobs = plan(chosen, args.tasks, args.seeds, args.preset, settings, args.demos, args.out)
+            return _sweep(jobs, args)
+
+        return exit_status(parser.prog, work)
+
+    def _parser(self) -> argparse.ArgumentParser:
+        parser = argparse.ArgumentParser(description=self.summary, epilog=SETTINGS_HELP, allow_abbrev=False)
+        add, default = parser.add_argument, "default: %(default)s"
+        add(
+            "--out", required=True, type=Path, metavar="DIR", help="experiments may share one, and their runs"
+        )
+        add("--tasks", nargs="+", default=list(self.tasks), metavar="TASK", help=default)
+        add("--seeds", nargs="+", default=list(self.seeds), metavar="N", help=default)
+        add("--preset", default=self.preset, help=f"{', '.join(PRESETS)}; {default}")
+        add("--only", nargs="+", metavar="ARM", help=f"some of: {' '.join(arm.name for arm in self.arms)}")
+        add("--demos", default="", metavar="SRC", help="{task} stands for its name; default: the task's own")
+        add("--dry-run", action="store_true", help="list the runs and their states, and write nothing")
+        add("--jobs", type=int, metavar="N", help="runs at a time here; default: one an accelerator, or one")
+        add("--submit", choices=["slurm", "local"], help="as an array through this executor of submitit")
+        resources = " ".join(f"{key}={value}" for key, value in RESOURCES.items())
+        add(
+            "--slurm",
+            nargs="+",
+            default=[],
+            metavar="KEY=VALUE",
+            help=f"such as partition=P; over {resources}",
+        )
+        return parser
+
+
+def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
+    if args.slurm and not args.submit:
+        raise UserError("--slurm sets an array's resources; add --submit slurm")
+    if args.jobs is not None and (args.submit or args.jobs < 1):
+        raise UserError("--jobs must be 1 or more, and is for this machine; on Slurm use array_parallelism=N")
+    states = {job.name: job.state() for job in jobs}
+    due = [job for job in jobs if states[job.name] != "finished"]
+    imitated = (job.config for job in due if get_method(job.config.method).imitates)
+    for source in {config.demos or short_name(config.task) for config in imitated}:
+        load_demos(source)
+    if args.dry_run:
+        print(*(f"{state:11}{name}" for name, state in states.items()), sep="\n")
+    print(f"{len(jobs)} runs: {len(jobs) - len(due)} finished, {len(due)} to do", flush=True)
+    if args.dry_run:
+        return 0
+    failures = _run(due, args) if due else []
+    print(write_report(args.out), flush=True)
+    if failures:
+        print(f"{len(failures)} of {len(jobs)} runs failed:", *failures, sep="\n  ", file=sys.stderr)
+    return 1 if failures else 0
+
+
+def _run(jobs: list[Job], args: argparse.Namespace) -> list[str]:
+    """Returns a line for each run that failed."""
+    endings = (
+        run_as_array(jobs, make_executor(args.submit, args.slurm, args.out / ".submitit"))
+        if args.submit
+        else run_locally(jobs, find_slots(args.jobs))
+    )
+    for job in jobs:
+        job.announce()
+    failures = []
+    with contextlib.closing(endings):
+        for count, (job, status) in enumerate(endings, 1):
+            print(f"{'failed' if status else 'finished'} {job.name} ({count} of {len(jobs)})", flush=True)
+            if status:
+                log = job.log.read_text(encoding="utf-8", errors="replace") if job.log.exists() else ""
+                failures.append(f"{job.name} (status {status}): {last_line(log)}\n    log: {job.log}")
+    return failures

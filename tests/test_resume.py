@@ -1,0 +1,117 @@
+"""A run that is stopped and started again ends as an unbroken one does."""
+
+import json
+import os
+import signal
+import time
+
+import jax
+import numpy as np
+import pytest
+from probe import probe_config, probe_expert, probe_learner
+
+from cail_jax.configs.build import make_config
+from cail_jax.envs.host import HostPhysics
+from cail_jax.envs.tasks import TASKS
+from cail_jax.envs.world import World
+from cail_jax.training import resume
+from cail_jax.training.checkpoint import Checkpoints, load_weights
+from cail_jax.training.folder import RunWriter, check_usable, read_config, read_rows
+from cail_jax.training.loop import Loop
+from cail_jax.types import Stopped, UserError
+
+SHORT = {"total_frames": 800, "eval_every_frames": 400, "log_every_frames": 200}
+
+
+def new_loop(method, **settings):
+    config = probe_config(method, **SHORT, **settings)
+    return Loop(probe_learner(config), probe_expert(method), time.monotonic())
+
+
+def stop_at(env_frames, loop, folder, number=signal.SIGTERM):
+    reports = []
+    with pytest.raises(Stopped) as stop, resume.saving(folder, loop, 1000) as save:
+
+        def between():
+            if loop.env_frames == env_frames:
+                os.kill(os.getpid(), number)
+            save()
+
+        for report in loop.reports(between):
+            reports.append(report)
+    assert stop.value.exit_status == 128 + number
+    return reports
+
+
+def timeless(reports):
+    return [report.row | {"wall_s": 0} for report in reports]
+
+
+@pytest.mark.parametrize(("method", "number"), [("gail_se", signal.SIGTERM), ("bc", signal.SIGINT)])
+def test_a_signal_between_two_rows_loses_nothing(tmp_path, method, number):
+    handler, unbroken = signal.getsignal(number), list(new_loop(method))
+    before, loop = stop_at(536, new_loop(method), tmp_path, number), new_loop(method)
+    resume.restore(tmp_path, loop)
+    after = list(loop)
+    assert timeless(before + after) == timeless(unbroken)
+    jax.tree.map(np.testing.assert_array_equal, after[-1].agent, unbroken[-1].agent)
+    assert after[0].row["wall_s"] > before[-1].row["wall_s"] and signal.getsignal(number) is handler
+
+
+def test_a_run_goes_on_with_another_number_of_devices_and_names_a_damaged_save(tmp_path):
+    first, second = new_loop("drqv2", num_devices=2), new_loop("drqv2", num_devices=1)
+    stop_at(536, first, tmp_path)
+    resume.restore(tmp_path, second)
+    saved, restored = (loop.snapshot() | {"clock": 0} for loop in (first, second))
+    jax.tree.map(np.testing.assert_array_equal, saved, restored)
+    assert list(second)[-1].row["updates"] == 100
+    for path in (tmp_path / "resume/536/state").rglob("manifest.ocdbt"):
+        path.write_bytes(b"")
+    with pytest.raises(UserError, match=r"damaged.*to start the run again"):
+        resume.restore(tmp_path, second)
+
+
+@pytest.mark.parametrize("task", ["cartpole_swingup", "walker_walk", "quadruped_run"])
+def test_the_hosts_physics_goes_on_exactly_through_contacts_and_new_episodes(task):
+    world = World(TASKS[task], None)
+    first, second = (HostPhysics(world, 2, jax.random.PRNGKey(0), [480, 430, 0]) for _ in range(2))
+    actions = np.random.default_rng(0).uniform(-1, 1, (80, 3, world.action_dim))
+    for action in actions[:60]:
+        first.step(action)
+    second.restore(first.snapshot())
+    feeds = [[physics.step(action) for action in actions[60:]] for physics in (first, second)]
+    assert sum(feed.ended.sum() for feed in feeds[0]) == 1
+    jax.tree.map(np.testing.assert_array_equal, *feeds)
+
+
+def test_rows_past_the_save_and_a_row_cut_short_are_forgotten(tmp_path):
+    rows = [{"env_frames": frames, "wall_s": 0.1 + frames} for frames in (10, 20, 30)]
+    (tmp_path / "config.json").touch()
+    check_usable(tmp_path, make_config())
+    writer = RunWriter(tmp_path, make_config())
+    (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"env_fr')
+    writer.rewind(20)
+    writer.log(rows[2])
+    writer.close()
+    assert read_rows(tmp_path) == writer.rows == rows and read_config(tmp_path) == make_config()
+
+
+def test_a_folder_takes_one_process_and_one_config(tmp_path):
+    writer = RunWriter(tmp_path, make_config({"backend": "mjx"}))
+    with pytest.raises(UserError, match="another process"):
+        RunWriter(tmp_path, make_config({"backend": "mjx"}))
+    writer.close()
+    with pytest.raises(UserError, match="seed '0', not '1', backend 'mjx', not 'dm_control'"):
+        RunWriter(tmp_path, make_config({"seed": 1, "backend": "dm_control"}))
+    RunWriter(tmp_path, make_config({"num_devices": 2, "save_every_s": 5})).close()
+
+
+def test_a_second_attempt_keeps_the_furthest_policy_until_it_gets_there(tmp_path):
+    found = []
+    for env_frames, weight in [(20, 1.0), (10, 2.0), (20, 3.0), (30, 4.0)]:
+        checkpoints = Checkpoints(tmp_path / "checkpoints")
+        checkpoints.save(env_frames, policy={"w": np.array([weight])})
+        checkpoints.close()
+        policy, at = load_weights(tmp_path, "policy", {"w": np.zeros(1)})
+        found.append((at, policy["w"].item()))
+    assert found == [(20, 1), (20, 1), (20, 3), (30, 4)]
