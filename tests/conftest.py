@@ -23,7 +23,8 @@ def _share_compiled_programs(tmp_path_factory):
     """Compiling is most of the suite's time, and many tests build the same program."""
     from jax.experimental.compilation_cache import compilation_cache
 
-    compilation_cache.set_cache_dir(str(tmp_path_factory.mktemp("compiled")))
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+    compilation_cache.set_cache_dir(folder)
     compilation_cache.reset_cache()
 
 

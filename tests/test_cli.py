@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -28,6 +29,10 @@ SHORT = [
 
 def last_json(capsys):
     return json.loads(capsys.readouterr().out.splitlines()[-1])
+
+
+def final_agent(run):
+    return ocp.StandardCheckpointer().restore(run / "checkpoints/2560/agent")
 
 
 @pytest.fixture(scope="module")
@@ -82,12 +87,26 @@ def test_imitation_reads_neither_rewards_nor_the_experts_actions(trained, tmp_pa
         main([*TRAIN, *SHORT, "--demos", str(tmp_path / "corrupt.npz"), "--out", str(tmp_path / "run")]) == 0
     )
     assert json.loads((tmp_path / "run/summary.json").read_text())["eval_return"] < -999
-    clean, corrupt = (
-        ocp.StandardCheckpointer().restore(run / "checkpoints/2560/agent")
-        for run in (trained[0], tmp_path / "run")
-    )
+    clean, corrupt = final_agent(trained[0]), final_agent(tmp_path / "run")
     assert clean["ddpg"]["critic_moments"]["count"] > 0
     jax.tree.map(np.testing.assert_array_equal, clean, corrupt)
+
+
+def test_a_killed_run_goes_on_to_the_weights_and_rows_of_an_unbroken_one(trained, tmp_path, capsys):
+    def rows(run):
+        return [json.loads(line) | {"wall_s": 0} for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+    words = [*TRAIN, *SHORT, "--out", str(tmp_path)]
+    with subprocess.Popen(
+        [sys.executable, "-m", "cail_jax", *words, "--config.save_every_s=0.001"]
+    ) as process:
+        while not any(int(path.name) > 1280 for path in tmp_path.glob("resume/[0-9][0-9][0-9][0-9]")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    assert main(words) == 0 and "continuing from frame" in capsys.readouterr().err
+    assert rows(tmp_path) == rows(trained[0]) and not (tmp_path / "resume").exists()
+    jax.tree.map(np.testing.assert_array_equal, final_agent(tmp_path), final_agent(trained[0]))
 
 
 def test_eval_of_a_moved_run_repeats_its_final_return(trained, tmp_path, capsys):
@@ -125,8 +144,14 @@ def test_eval_explains_a_damaged_run(trained, tmp_path, capsys, path, old, new, 
 def test_a_used_folder_is_left_alone(trained, capsys):
     run = trained[0]
     before = (run / "metrics.jsonl").read_bytes()
-    assert main([*TRAIN, "--out", str(run)]) == 2
-    assert "already exists" in capsys.readouterr().err and (run / "metrics.jsonl").read_bytes() == before
+    for words, status, message in [
+        ([*TRAIN, "--out", str(run)], 2, "already exists and holds another run (total_frames '2560', not"),
+        ([*TRAIN, *SHORT, "--out", str(run / "checkpoints")], 2, "already exists and is not an empty"),
+        (["expert", "--task", TASK, "--out", str(run)], 2, "already exists"),
+        ([*TRAIN, *SHORT, "--out", str(run)], 0, "already complete"),
+    ]:
+        assert main(words) == status and message in capsys.readouterr().err
+    assert (run / "metrics.jsonl").read_bytes() == before
 
 
 def test_expert_writes_the_documented_file(tmp_path, capsys):

@@ -47,13 +47,13 @@ def timeless(reports):
     return [report.row | {"wall_s": 0} for report in reports]
 
 
-@pytest.mark.parametrize(("method", "number"), [("gail_se", signal.SIGTERM), ("bc", signal.SIGINT)])
+@pytest.mark.parametrize(("method", "number"), [("drqv2", signal.SIGTERM), ("bc", signal.SIGINT)])
 def test_a_signal_between_two_rows_loses_nothing(tmp_path, method, number):
-    handler, unbroken = signal.getsignal(number), list(new_loop(method))
-    before, loop = stop_at(536, new_loop(method), tmp_path, number), new_loop(method)
-    resume.restore(tmp_path, loop)
-    after = list(loop)
-    assert timeless(before + after) == timeless(unbroken)
+    handler, first, second = signal.getsignal(number), new_loop(method), new_loop(method)
+    before = stop_at(536, first, tmp_path, number)
+    resume.restore(tmp_path, second)
+    unbroken, after = list(first), list(second)
+    assert timeless(after) == timeless(unbroken) and after[0].row["env_frames"] == 600
     jax.tree.map(np.testing.assert_array_equal, after[-1].agent, unbroken[-1].agent)
     assert after[0].row["wall_s"] > before[-1].row["wall_s"] and signal.getsignal(number) is handler
 
