@@ -1,6 +1,5 @@
-"""The manual's code and tables, the benchmark and the experiment script."""
+"""The manual's code and tables, and the benchmark."""
 
-import json
 import re
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from cail_jax.methods import METHODS, Method
 from cail_jax.training.assemble import make_world
 from cail_jax.training.host_learner import HostLearner
 from cail_jax.training.learner import DeviceLearner
-from experiments import seeds
 
 ROOT = Path(__file__).parent.parent
 
@@ -80,16 +78,3 @@ def test_the_benchmark_times_every_stage(backend):
     stages = throughput.measure(learner, None, seconds=0.01)["stages"]
     frames = {name: stage["frames_per_s"] * stage["ms"] / 1000 for name, stage in stages.items()}
     assert frames == pytest.approx({"physics": 8, "camera": 8, "collect": 8, "update": 4, "loop": 8})
-
-
-def test_the_seeds_script_skips_finished_runs_and_stops_at_a_mistake(tmp_path, capsys):
-    run = tmp_path / "cail-cartpole_swingup-7"
-    run.mkdir()
-    row = {"env_frames": 10, "eval_return": 712.4, "eval_return_std": 1, "wall_s": 90}
-    (run / "metrics.jsonl").write_text(json.dumps(row))
-    (run / "summary.json").write_text(json.dumps(row | {"expert_return": 860.2, "frames_per_s": 1234}))
-    seeds.main(["--out", str(tmp_path), "--seeds", "7"])
-    assert "| 7 | 712 | 860 | 1.5 | 1,234 |" in capsys.readouterr().out
-    assert (tmp_path / "cail-cartpole_swingup.png").exists()
-    with pytest.raises(SystemExit, match="2"):
-        seeds.main(["--out", str(tmp_path), "--seeds", "8", "--config.nonsense=1"])

@@ -167,9 +167,9 @@ def test_names_stay_text_and_the_page_stands_alone(tmp_path):
     assert name in page.texts and "script" not in page.tags
     assert [source[:22] for source in page.sources] == ["data:image/png;base64,"] * 2
     assert (
-        r"=1+1 \textless{}script\textgreater{}a\&b\textbar{}c \$\textbackslash{}frac\_x\$ 50\% \#\{ü\} {[}d{]}(e) &"
-        in latex
-    )
+        r"=1+1 \textless{}script\textgreater{}a\&b\textbar{}c "
+        r"\$\textbackslash{}frac\_x\$ 50\% \#\{ü\} {[}d{]}(e) &"
+    ) in latex
     assert next(csv.DictReader(table.splitlines()))["task"] == f"'{name}"
 
 

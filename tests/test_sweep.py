@@ -20,11 +20,12 @@ EXPERIMENT = Experiment("", [Arm("cail"), Arm("cail", temperature=1)], ["cartpol
 
 # Saves and exits on SIGTERM, as training does, and ends well when it is started again.
 PATIENT = """
-import pathlib, signal, sys, time
+import os, pathlib, signal, sys, time
 folder = pathlib.Path(sys.argv[1])
 if (folder / "saved").exists():
     sys.exit(0)
 signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), (folder / "saved").touch(), sys.exit(143)))
+(folder / "parent").write_text(str(os.getppid()))
 (folder / "ready").touch()
 time.sleep(600)
 """
@@ -141,7 +142,7 @@ def test_an_element_of_the_array_saves_at_its_time_limit_and_is_queued_again(tmp
         cluster.Launch(patient.command, patient.log)
     )
     wait_for(tmp_path / "a/ready")
-    element._interrupt()
+    os.kill(int((tmp_path / "a/parent").read_text()), signal.SIGUSR2)
     assert element.result() == 0 and (tmp_path / "a/saved").exists()
 
 

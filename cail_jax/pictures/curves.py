@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""One run's learning curve."""
 
 from pathlib import Path
 
@@ -8,17 +8,16 @@ from matplotlib.ticker import EngFormatter
 
 
 def plot_returns(
-    path: Path, runs: dict[str, list[dict[str, float]]], title: str, expert_return: float | None
+    path: Path, rows: list[dict[str, float]], label: str, title: str, expert_return: float | None
 ) -> None:
-    """Plots the evaluation rows of each run's metrics: the mean return, and its deviation over episodes."""
+    """Plots the evaluation rows of a run's metrics: the mean return, and its deviation over episodes."""
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     columns = ("env_frames", "eval_return", "eval_return_std")
-    for label, rows in runs.items():
-        evaluations = [[row[name] for name in columns] for row in rows if "eval_return" in row]
-        frames, mean, deviation = np.transpose(evaluations)
-        axes.plot(frames, mean, marker=".", label=label)
-        axes.fill_between(frames, mean - deviation, mean + deviation, alpha=0.2)
+    evaluations = [[row[name] for name in columns] for row in rows if "eval_return" in row]
+    frames, mean, deviation = np.transpose(evaluations)
+    axes.plot(frames, mean, marker=".", label=label)
+    axes.fill_between(frames, mean - deviation, mean + deviation, alpha=0.2)
     if expert_return is not None:
         axes.axhline(expert_return, color="grey", linestyle="--", label="expert")
     axes.set(title=title, xlabel="frames", ylabel="return", xlim=(0, None), ylim=(0, None))

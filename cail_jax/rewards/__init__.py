@@ -1,1 +1,1 @@
-"""Learned rewards, a file per method."""
+"""Learned rewards, a file per method, and the views that they train on."""

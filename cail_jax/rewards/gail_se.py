@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from cail_jax.augment import augment
 from cail_jax.losses import discriminator_loss, gradient_penalty
 from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.heads import MLP, Trunk
 from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
+from cail_jax.rewards.views import draw_views
 from cail_jax.types import Array, Clock, Metrics, PyTree, Shared
 
 
@@ -68,18 +68,13 @@ class Discriminator:
     ) -> tuple[Array, Metrics]:
         """The whole objective and its terms. `params` also holds the encoder's weights."""
         config = self.config
-        mix_key, *view_keys = jax.random.split(key, 2 + self.agent_views)
-        inputs = [
-            self.encoder.inputs(augment(view_key, observation, config, self.devices))
-            for view_key, observation in zip(view_keys, [expert] + [agent] * self.agent_views, strict=True)
-        ]
+        inputs, mix = draw_views(key, [expert] + [agent] * self.agent_views, config, self.devices)
 
         def embed(x: Array) -> Array:
             return self._hidden(params, jnp.asarray(self.encoder.apply(params["encoder"], x)))
 
         hidden = [embed(x) for x in inputs]
         expert_logits, agent_logits = jnp.split(self._logits(params, jnp.concatenate(hidden[:2])), 2)
-        mix = self.devices.draw(jax.random.uniform, mix_key, (len(agent),))
         if config.penalty_at == "images":
             penalty = gradient_penalty(lambda x: self._logits(params, embed(x)), inputs[0], inputs[1], mix)
         else:

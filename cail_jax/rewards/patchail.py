@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from cail_jax.augment import augment
 from cail_jax.losses import discriminator_loss, gradient_penalty
 from cail_jax.networks.convolution import convolve
 from cail_jax.networks.encoder import Encoder
 from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
+from cail_jax.rewards.views import draw_views
 from cail_jax.types import Array, Clock, LastLayer, Metrics, PyTree, Shared, UserError
 
 _WEIGHT_SCALE, _BONUS_SCALE = 1.3, 0.5
@@ -80,12 +80,7 @@ class PatchAil:
     def update(
         self, state: PatchState, shared: Shared, key: Array, expert: Array, agent: Array, clock: Clock
     ) -> tuple[PatchState, PyTree, Metrics]:
-        mix_key, *view_keys = jax.random.split(key, 3)
-        expert, agent = (
-            self.inputs(augment(view_key, seen, self.config, self.devices))
-            for view_key, seen in zip(view_keys, (expert, agent), strict=True)
-        )
-        mix = self.devices.draw(jax.random.uniform, mix_key, (len(agent),))
+        (expert, agent), mix = draw_views(key, [expert, agent], self.config, self.devices)
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
             experts, agents = self._maps(params, expert), self._maps(params, agent)

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from cail_jax.augment import augment
 from cail_jax.losses import gradient_penalty
 from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.heads import MLP, Trunk
 from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
+from cail_jax.rewards.views import draw_views
 from cail_jax.types import Array, Clock, Metrics, PyTree, Shared
 
 
@@ -43,17 +43,13 @@ class Pcil:
     def update(
         self, state: PcilState, shared: Shared, key: Array, expert: Array, agent: Array, clock: Clock
     ) -> tuple[PcilState, PyTree, Metrics]:
-        config, (mix_key, *view_keys) = self.config, jax.random.split(key, 3)
-        inputs = [
-            self.encoder.inputs(augment(view_key, seen, config, self.devices))
-            for view_key, seen in zip(view_keys, (expert, agent), strict=True)
-        ]
+        config = self.config
+        inputs, mix = draw_views(key, [expert, agent], config, self.devices)
 
         def hidden_of(x: Array) -> Array:
             return self._hidden(shared, jnp.asarray(self.encoder.apply(shared.encoder, x)))
 
         hidden = [hidden_of(x) for x in inputs]
-        mix = self.devices.draw(jax.random.uniform, mix_key, (len(agent),))
 
         def loss(head: PyTree) -> tuple[Array, Metrics]:
             experts, agents = (self.devices.gather(self._embed(head, rows)) for rows in hidden)

@@ -1,41 +1,16 @@
 """Runs jobs as a Slurm array, through submitit."""
 
-import os
-import signal
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import submitit
 
+from cail_jax.sweep.element import Launch
 from cail_jax.sweep.plan import Endings, Job
 from cail_jax.types import UserError
 
 RESOURCES: dict[str, Any] = {"gpus_per_node": 1, "cpus_per_task": 4, "mem_gb": 32, "timeout_min": 240}
-
-
-class Launch:
-    """One element of the array. Near its time limit it saves the run and is queued again."""
-
-    def __init__(self, command: list[str], log: Path) -> None:
-        self._command, self._log, self._pid = command, log, 0
-
-    def __call__(self) -> int:
-        # Slurm's warning of the time limit reaches every process of a job, and is meant for this one alone.
-        usual = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-        with self._log.open("ab") as log:
-            process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        self._pid = process.pid
-        signal.signal(signal.SIGUSR2, usual)
-        return process.wait()
-
-    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
-        """Submitit calls this from its signal handler, in the middle of the wait above."""
-        if self._pid:
-            os.kill(self._pid, signal.SIGTERM)
-            os.waitpid(self._pid, 0)
-        return submitit.helpers.DelayedSubmission(Launch(self._command, self._log))
 
 
 def make_executor(cluster: str, options: Sequence[str], folder: Path) -> submitit.AutoExecutor:

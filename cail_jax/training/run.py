@@ -73,8 +73,8 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any]:
         summary = _summary(config, final, loop) | expert_return(demos, world)
         if world.has_reward:
             title = f"{short_name(config.task)}, {config.preset} preset, seed {config.seed}"
-            curves = {config.method: writer.rows}
-            plot_returns(out / "learning_curve.png", curves, title, summary.get("expert_return"))
+            path = out / "learning_curve.png"
+            plot_returns(path, writer.rows, config.method, title, summary.get("expert_return"))
         if projector:
             projector.write(out / "video.mp4", final.episodes.first_qpos, config.action_repeat, demos)
         writer.finish(summary)
