@@ -224,7 +224,12 @@ def test_grad_cam_of_a_linear_score_has_a_closed_form():
     rng = np.random.default_rng(0)
     activations, weights = rng.normal(size=(2, 3, 3, 4)), rng.normal(size=(3, 3, 4))
     maps = grad_cam(jnp.asarray(activations), lambda x: jnp.sum(x * weights, axis=(1, 2, 3)))
-    np.testing.assert_allclose(maps, np.maximum(activations @ weights.mean(axis=(0, 1)), 0), atol=1e-5)
+    np.testing.assert_allclose(maps, np.maximum((activations * weights).sum(axis=-1), 0), atol=1e-5)
+
+
+def test_grad_cam_shows_a_place_that_raises_the_score_where_all_others_lower_it():
+    maps = grad_cam(jnp.ones((1, 2, 2, 1)), lambda x: 2 * x[:, 0, 1, 0] - x.sum(axis=(1, 2, 3)))
+    assert maps.tolist() == [[[0, 1], [0, 0]]]
 
 
 def test_a_unit_is_drawn_at_the_middle_of_the_pixels_that_it_reads():

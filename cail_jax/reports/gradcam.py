@@ -20,7 +20,7 @@ from cail_jax.training.demonstrations import arrange, check_fit, drawn_rows
 from cail_jax.types import Array, PyTree, UserError
 
 # Early on the expert is still on its way, and that is where most tasks have something to see.
-_SHARES_OF_AN_EPISODE = np.array([0.02, 0.06, 0.1, 0.2, 0.8])
+_SHARES_OF_AN_EPISODE = np.array([0.03, 0.05, 0.16, 0.2, 0.8])
 
 
 class Attention(NamedTuple):
@@ -32,8 +32,12 @@ class Attention(NamedTuple):
 
 
 def grad_cam(activations: Array, score: Callable[[Array], Array]) -> Array:
-    """ReLU of the channels of (B, h, w, C), each weighted by the mean gradient of that row's score in it."""
-    weights = jax.grad(lambda x: score(x).sum())(activations).mean(axis=(1, 2), keepdims=True)
+    """ReLU of the sum over the channels of (B, h, w, C), each unit weighted by its row's score's gradient.
+
+    Averaging the gradient over places first changes nothing under a head that pools. Under a dense head,
+    which gives a channel another sign at each place, it leaves most maps blank.
+    """
+    weights = jax.grad(lambda x: score(x).sum())(activations)
     return jax.nn.relu(jnp.sum(weights * activations, axis=-1))
 
 

@@ -62,8 +62,9 @@ def _attention(groups: list[Group]) -> list[Picture | Table]:
     sections: list[Picture | Table] = []
     if shown:
         note = (
-            "Grad-CAM of the learned reward on the last convolution under it, at five moments of the first "
-            "demonstration. Red raises the reward most. Each map is scaled to its own peak (Figure 5)."
+            "Element-wise Grad-CAM of the learned reward on the last convolution under it, at five moments "
+            "of the first demonstration. Red raises the reward most. Each map is scaled to its own peak "
+            "(Figure 5)."
         )
         sections.append(Picture("Where the discriminator looks", note, "gradcam.png", plots.attention(shown)))
     if refused:
