@@ -11,8 +11,11 @@ SETTINGS_HELP = (
 )
 
 
-def take_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
-    """Parts `--config.FIELD=VALUE` and `--config.FIELD VALUE` from the other words."""
+def take_settings(words: list[str], flags: dict[str, str] | None = None) -> tuple[dict[str, str], list[str]]:
+    """Parts `--config.FIELD=VALUE` and `--config.FIELD VALUE` from the other words.
+
+    `flags` names those of `OWN_FLAGS` that the command spells otherwise.
+    """
     settings, others, remaining = {}, [], iter(words)
     for word in remaining:
         if not word.startswith("--config."):
@@ -20,7 +23,7 @@ def take_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
             continue
         name, has_value, value = word.removeprefix("--config.").partition("=")
         if name in OWN_FLAGS:
-            raise UserError(f"{name} has a flag of its own; use --{name}")
+            raise UserError(f"{name} has a flag of its own; use --{(flags or {}).get(name, name)}")
         settings[name] = value if has_value else next(remaining, "")
     return settings, others
 

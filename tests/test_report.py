@@ -7,6 +7,7 @@ import json
 import re
 import shutil
 import statistics
+import subprocess
 
 import jax
 import jax.numpy as jnp
@@ -100,6 +101,31 @@ def test_the_papers_tables_take_each_run_by_its_augmentation(tmp_path):
     quoted = {row[2]: (row[3], row[5]) for row in tables["Returns"]}
     assert quoted["140 (1 seed)"] == (DASH, DASH) and quoted["150 (1 seed)"] == (DASH, "755 ± 71")
     assert quoted["120 (1 seed)"] == ("206 ± 89", "676 ± 130")
+    header, hopper, walker = tables["Figure 6, the final return of cail by alpha"]
+    assert header == ["task", "0.9", "0.3 to 0.5"] and walker == ["walker_walk", "no run", "161 (1 seed) †"]
+    assert hopper[1:] == ["141 (1 seed)", "cail: 131 (1 seed); cail (disc_augmentation=crop): 151 (1 seed)"]
+
+
+def test_other_demonstrations_are_another_method_on_the_same_tasks(tmp_path):
+    for task in ("hopper_hop", "walker_run"):
+        write_run(tmp_path / task / "a", {WHOLE: 800}, task=task)
+        write_run(tmp_path / task / "b", {WHOLE: 80}, task=task, demos=f"/few/{task}.npz")
+    assert [(row[0], row[-1]) for row in report(tmp_path)["Share of the expert's return"][1:]] == [
+        ("cail", "1.00 (2 seeds on 2 tasks)"),
+        ("cail (demos=/few/{task}.npz) †", "0.10 (2 seeds on 2 tasks)"),
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
+def test_the_latex_compiles_and_fits_the_page(tmp_path):
+    for method in ("gail", "gail_se", "pcil", "cail_uncalibrated", "cail", "bc"):
+        for seed in range(3):
+            write_run(tmp_path / f"{method}{seed}", {WHOLE - (seed == 2): 300 * seed}, method, seed=seed)
+    write_run(tmp_path / "odd", {WHOLE: 5}, "mine", "/a/[*] <a>&b|c $\\frac_x$ 50% #{ü}^~ 猫.xml")
+    assert "Table 1, at 1M frames" in report(tmp_path)
+    command = ["pdflatex", "-halt-on-error", "report.tex"]
+    log = subprocess.run(command, cwd=tmp_path / "report", input=b"", capture_output=True).stdout
+    assert b"Output written" in log and b"Overfull" not in log
 
 
 def test_the_papers_figures_are_whole():
@@ -195,6 +221,7 @@ def test_no_text_breaks_out_of_its_cell(text):
         ("metrics.jsonl", lambda text: b"[]\n" + text, "damaged"),
         ("metrics.jsonl", lambda text: text.replace(b": 7}", b": NaN}"), "damaged"),
         ("summary.json", lambda text: text.replace(b": 800", b': "800"'), "damaged"),
+        ("config.json", lambda text: b"", "damaged"),
         ("config.json", lambda text: json.dumps({"model_type": "bert"}).encode(), "damaged"),
     ],
 )

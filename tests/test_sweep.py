@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -80,6 +81,10 @@ def test_a_sweep_skips_what_is_finished_and_goes_on_past_a_failure(tmp_path, cap
         ("--only gail", "unknown arm"),
         ("--config.batchsize=8", "Did you mean batch_size?"),
         ("--config.temperature=2", "varies temperature"),
+        ("--only cail --config.temperature=2", "varies temperature"),
+        ("--config.seed=1", "use --seeds"),
+        ("--dry-run --tasks hopper_hop --demos cartpole_swingup", "are of 'cartpole_swingup'"),
+        ("--dry-run --submit slurm --slurm time=12:00:00", "timeout_min"),
         ("--config.batch_size=8", "holds another run (batch_size '256', not '8')"),
         ("--seeds 1 --demos nowhere/{task}.npz", "nowhere/cartpole_swingup.npz"),
         ("--jobs 0", "--jobs must be"),
@@ -138,7 +143,7 @@ def test_a_stopped_sweep_waits_for_its_runs_to_save_and_starts_no_more(tmp_path,
 
 def test_an_element_of_the_array_saves_at_its_time_limit_and_is_queued_again(tmp_path):
     patient = job(tmp_path / "a", PATIENT)
-    element = cluster.make_executor("local", [], tmp_path).submit(
+    element = cluster.make_executor("local", cluster.read_parameters([]), tmp_path).submit(
         cluster.Launch(patient.command, patient.log)
     )
     wait_for(tmp_path / "a/ready")
@@ -146,18 +151,34 @@ def test_an_element_of_the_array_saves_at_its_time_limit_and_is_queued_again(tmp
     assert element.result() == 0 and (tmp_path / "a/saved").exists()
 
 
-def test_slurm_is_given_one_array_with_the_resources(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("options", "resources"),
+    [
+        ("", "--gpus-per-node=1 --cpus-per-task=4 --mem=32GB"),
+        (
+            "gres=gpu:a100:1 mem_per_cpu=4G exclusive=false",
+            "--gres=gpu:a100:1 --cpus-per-task=4 --mem-per-cpu=4G",
+        ),
+        (
+            "gpus_per_node= cpus_per_task=8 mem_gb=1.5 exclusive=true",
+            "--cpus-per-task=8 --mem=1536MB --exclusive",
+        ),
+    ],
+)
+def test_slurm_is_given_one_array_with_the_resources(tmp_path, monkeypatch, options, resources):
     for name, body in [("sbatch", f"cp $1 {tmp_path}/script; echo full >&2; exit 1"), ("srun", "")]:
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    options = ["partition=a100", "timeout_min=30", "array_parallelism=2", "setup=module load cuda"]
+    usual = ["partition=a100", "timeout_min=30", "array_parallelism=2", "setup=module load cuda"]
+    parameters = cluster.read_parameters(usual + options.split())
     jobs = [job(tmp_path / name, "") for name in "abc"]
     with pytest.raises(UserError, match="refused: full"):
-        list(cluster.run_as_array(jobs, cluster.make_executor("slurm", options, tmp_path / "logs")))
-    wanted = ["--array=0-2%2", "--partition=a100", "--time=30", "--gpus-per-node=1", "--mem=32GB"]
-    lines = set((tmp_path / "script").read_text().splitlines())
-    assert {"module load cuda", *(f"#SBATCH {flag}" for flag in wanted)} <= lines
+        list(cluster.run_as_array(jobs, cluster.make_executor("slurm", parameters, tmp_path / "logs")))
+    wanted = ["--array=0-2%2", "--partition=a100", "--time=30"]
+    text = (tmp_path / "script").read_text()
+    assert {"module load cuda", *(f"#SBATCH {flag}" for flag in wanted)} <= set(text.splitlines())
+    assert set(re.findall(r"#SBATCH (--(?:g|cpus|mem|excl).*)", text)) == set(resources.split())
 
 
 def test_planning_takes_no_accelerator_from_the_runs(tmp_path):

@@ -52,6 +52,7 @@ _LATEX = {
     "†": r"\dag{}",
     "\N{EN DASH}": "--",
 }
+_SIGNS_A_LINE, _SIGNS_OF_PADDING = 170, 4
 
 
 def as_markdown(document: Document) -> str:
@@ -103,28 +104,40 @@ def as_html(document: Document) -> str:
 
 
 def as_latex(document: Document) -> str:
-    """A document of the tables, on a page as large as they need."""
+    """A document of the tables. Cells wrap to fit the page, and a long table goes on to the next."""
     parts = [
-        r"\documentclass[border=1em]{standalone}",
+        r"\documentclass{article}",
         r"\usepackage[T1]{fontenc}",
-        r"\usepackage{booktabs}",
-        r"\begin{document}",
-        r"\begin{tabular}{l}",
+        r"\usepackage[a4paper,landscape,margin=15mm]{geometry}",
+        r"\usepackage{array,booktabs,longtable}",
+        r"\setlength{\parindent}{0pt}",
+        r"\begin{document}\footnotesize",
+        *(_latex(text) + r"\par" for text in document.paragraphs),
     ]
-
-    def paragraph(text: str) -> str:
-        return rf"\parbox{{16cm}}{{{text}}} \\ \addlinespace"
-
-    parts += [paragraph(_latex(text)) for text in document.paragraphs]
     for table in (section for section in document.sections if isinstance(section, Table)):
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
-        columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
         parts += [
-            paragraph(rf"\textbf{{{_latex(table.title)}.}} {_latex(table.note)}"),
-            *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular} \\ \addlinespace[2em]",
+            rf"\subsection*{{{_latex(table.title)}}}",
+            _latex(table.note),
+            rf"\begin{{longtable}}[l]{{{_latex_columns(table)}}}",
+            *(r"\toprule", header, r"\midrule\endhead", *rows, r"\bottomrule"),
+            r"\end{longtable}",
         ]
-    return "\n".join([*parts, r"\end{tabular}", "\\end{document}\n"])
+    return "\n".join([*parts, "\\end{document}\n"])
+
+
+def _latex_columns(table: Table) -> str:
+    """Each is as wide as its longest word, and shares what is left of the line by how much more it needs."""
+    columns = list(zip(table.header, *table.rows, strict=True))
+    most = [max(map(len, cells)) for cells in columns]
+    least = [max(map(len, " ".join(cells).split()), default=0) for cells in columns]
+    spare = _SIGNS_A_LINE - _SIGNS_OF_PADDING * len(columns) - sum(least)
+    share = min(1, max(0, spare) / max(1, sum(most) - sum(least)))
+    return "".join(
+        rf">{{\ragged{'right' if i < table.text_columns else 'left'}\arraybackslash}}"
+        rf"p{{{(word + share * (cell - word) + 1) / _SIGNS_A_LINE:.3f}\linewidth}}"
+        for i, (word, cell) in enumerate(zip(least, most, strict=True))
+    )
 
 
 def as_csv(records: list[dict[str, Any]]) -> str:
@@ -140,6 +153,10 @@ def as_csv(records: list[dict[str, Any]]) -> str:
     rows = [*map(list, records[:1]), *(map(guarded, record.values()) for record in records)]
     csv.writer(file, lineterminator="\n").writerows(rows)
     return file.getvalue()
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def printable(text: str) -> str:

@@ -42,11 +42,14 @@ def grad_cam(activations: Array, score: Callable[[Array], Array]) -> Array:
 
 
 def spread(maps: Array, size: int, first: float, step: float) -> Array:
-    """Enlarges maps to (B, size, size), with unit i at pixel `first + i * step`, and scales each to 1."""
+    """Enlarges maps to (B, size, size), with unit i at pixel `first + i * step`, and scales each to 1.
+
+    Beyond the outermost units a map fades to nothing.
+    """
     at = (jnp.arange(size) - first) / step
 
     def enlarge(units: Array) -> Array:
-        return jax.scipy.ndimage.map_coordinates(units, jnp.meshgrid(at, at, indexing="ij"), 1, "nearest")
+        return jax.scipy.ndimage.map_coordinates(units, jnp.meshgrid(at, at, indexing="ij"), 1)
 
     enlarged = jax.vmap(enlarge)(maps)
     return enlarged / jnp.maximum(enlarged.max(axis=(1, 2), keepdims=True), 1e-30)

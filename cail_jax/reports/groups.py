@@ -52,7 +52,7 @@ class Sample(NamedTuple):
 @dataclasses.dataclass
 class Group:
     task: str
-    """The name to print, with the demonstrations if they are not the task's own."""
+    """The name to print."""
     label: str
     variant: Variant
     runs: list[Run]
@@ -90,20 +90,20 @@ class Group:
 
 def pool(runs: list[Run]) -> tuple[list[Group], str]:
     """The groups, and the settings that all share, which their labels leave out."""
-    pooled: dict[tuple[str, str, Variant], list[Run]] = collections.defaultdict(list)
+    pooled: dict[tuple[str, Variant], list[Run]] = collections.defaultdict(list)
     for run in runs:
         if run.config:
-            pooled[run.config.task, run.config.demos, _variant(run.config)].append(run)
+            pooled[run.config.task, _variant(run.config)].append(run)
     settings = {variant: _settings(variant) for *_, variant in pooled}
     shared = [word for word in next(iter(settings.values()), []) if all(word in s for s in settings.values())]
     names = collections.Counter(map(short_name, {task for task, *_ in pooled}))
     groups = []
-    for (task, demos, variant), members in pooled.items():
+    for (task, variant), members in pooled.items():
         name = short_name(task) if names[short_name(task)] == 1 else task
         own = ", ".join(word for word in settings[variant] if word not in shared)
         label = variant.method + f" ({own})" * bool(own) + f" {NOT_COMPARABLE}" * (not variant.is_comparable)
         members.sort(key=lambda run: run.config.seed)
-        groups.append(Group(name + f" (demos={demos})" * bool(demos), label, variant, members))
+        groups.append(Group(name, label, variant, members))
     return sorted(groups, key=_order), ", ".join(shared)
 
 
@@ -112,7 +112,9 @@ def _variant(config: ConfigDict) -> Variant:
     usual = run_config(config.method, config.task, config.preset) if is_known else DEFAULTS
     fields = (name for name in DEFAULTS if name not in ("method", "task", "preset", "seed", "demos"))
     changes = tuple((name, config[name]) for name in fields if config[name] != usual[name])
-    return Variant(config.method, config.preset, changes)
+    # As an experiment takes them, so that a set for each task is one variant.
+    demos = (("demos", config.demos.replace(short_name(config.task), "{task}")),) * bool(config.demos)
+    return Variant(config.method, config.preset, changes + demos)
 
 
 def _settings(variant: Variant) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from cail_jax.reports.formats import Picture, printable
+from cail_jax.reports.formats import Picture, plural, printable
 from cail_jax.reports.gradcam import Attention
 from cail_jax.reports.groups import Group
 
@@ -25,9 +25,10 @@ def curves(groups: list[Group]) -> list[Picture]:
     if not groups:
         return []
     note = "The mean over finished seeds, and a band of one deviation. The dashed line is the expert."
-    scale = " The clock starts before compiling. The upper scale is in whole runs of cail (Figure 4)."
+    frames = " The frames of bc only count its updates." * any(g.variant.method == "bc" for g in groups)
+    scale = " The clock starts before compiling (Figure 4)."
     return [
-        Picture("Learning curves", note, "frames.png", _curves(groups, "env_frames")),
+        Picture("Learning curves", note + frames, "frames.png", _curves(groups, "env_frames")),
         Picture("Learning curves against time", note + scale, "time.png", _curves(groups, "wall_s")),
     ]
 
@@ -52,9 +53,14 @@ def _curves(groups: list[Group], against: str) -> bytes:
             axes.axhline(expert, color="black", linestyle="--", linewidth=0.8)
         axes.set(title=_wrapped(task), ylabel="return", xlim=(0, None))
         _label_x(axes, members, against)
-    names = list(map(_wrapped, lines))
+    names = [_wrapped(f"{label}, {_seeds([g for g in groups if g.label == label])}") for label in lines]
     figure.legend(lines.values(), names, loc="upper left", bbox_to_anchor=(1, 0.95), frameon=False)
     return _png(figure)
+
+
+def _seeds(groups: list[Group]) -> str:
+    fewest, *_, most = sorted([len(group.returns(None).values) for group in groups] * 2)
+    return f"{fewest} to " * (fewest < most) + plural(most, "seed")
 
 
 def _series(group: Group, against: str) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +82,8 @@ def _label_x(axes: Any, groups: list[Group], against: str) -> None:
     axes.set_xlabel("minutes")
     cail = next((group for group in groups if group.variant.method == "cail"), None)
     if cail and (minutes := np.mean(cail.of_summaries("wall_s").values) / 60) > 0:
-        axes.secondary_xaxis("top", functions=(lambda x: x / minutes, lambda x: x * minutes))
+        top = axes.secondary_xaxis("top", functions=(lambda x: x / minutes, lambda x: x * minutes))
+        top.set_xlabel("whole runs of cail")
 
 
 @mpl.rc_context(_PLAIN_TEXT)

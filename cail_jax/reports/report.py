@@ -19,7 +19,7 @@ def write_report(root: Path, out: Path | None = None) -> str:
     out.mkdir(parents=True, exist_ok=True)
     groups, shared = pool(runs)
     finished = sum(run.state == "finished" for run in runs)
-    count = f"{finished} of {len(runs)} runs are finished and counted."
+    count = f"Finished and counted: {finished} of {formats.plural(len(runs), 'run')}."
     paragraphs = [count + f" All have {shared}." * bool(shared), paper.CREDIT]
     if not all(group.variant.is_comparable for group in groups):
         paragraphs.append(
@@ -28,6 +28,7 @@ def write_report(root: Path, out: Path | None = None) -> str:
     returns = tables.returns(groups)
     sections = [
         *tables.as_in_the_paper(groups),
+        *tables.alphas(groups),
         returns,
         tables.aggregate(groups),
         *plots.curves(groups),

@@ -59,14 +59,18 @@ def _walk(root: Path) -> Iterator[tuple[Path, Path]]:
             folders.clear()
             continue
         visited.add(folder.resolve())
-        if is_started(folder):
+        if _is_run(folder):
             yield folder, folder / "config.json"
-        skipped = ("checkpoints", "resume", "tensorboard") if is_started(folder) else ()
+        skipped = ("checkpoints", "resume", "tensorboard") if _is_run(folder) else ()
         folders[:] = sorted(name for name in folders if name not in skipped and not name.startswith("."))
         for name in files:
             planned = folder / name.removesuffix(PLAN_SUFFIX)
-            if name.endswith(PLAN_SUFFIX) and not name.startswith(".") and not is_started(planned):
+            if name.endswith(PLAN_SUFFIX) and not name.startswith(".") and not _is_run(planned):
                 yield planned, folder / name
+
+
+def _is_run(folder: Path) -> bool:
+    return is_started(folder) or (folder / "metrics.jsonl").is_file()
 
 
 def _read(folder: Path, config_file: Path) -> Run:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cail_jax.reports import paper
-from cail_jax.reports.formats import Table
+from cail_jax.reports.formats import Table, plural
 from cail_jax.reports.groups import LATEST_EVALUATION, NOT_COMPARABLE, Group, Sample
 from cail_jax.reports.runs import Run
 from cail_jax.reports.statistics import RESAMPLES, bootstrap_interval, interquartile_mean, mean_and_deviation
@@ -68,7 +68,12 @@ def as_in_the_paper(groups: list[Group]) -> list[Table]:
             continue
         rows = []
         for task, members in _by(inside, "task").items():
-            ours = [_entry(members, column, frames) for column in columns]
+            ours = [
+                _expert(members)
+                if at[0] == "expert"
+                else _entry([g for g in members if _column(g) == at], frames)
+                for at in columns
+            ]
             theirs = [
                 _quote(paper.find(members[0].config.task, *column, frames, number)) for column in columns
             ]
@@ -76,8 +81,28 @@ def as_in_the_paper(groups: list[Group]) -> list[Table]:
         header = [method if number == 1 else f"{method}, {augmentation}" for method, augmentation in columns]
         note = "The paper's experts for the two stand tasks look swapped, and are quoted as printed."
         title = f"Table {number}, at {_HEADINGS[frames]} frames"
-        tables.append(Table(title, note * (number == 1), ["task", "", *header], rows, 2))
+        is_swapped = number == 1 and any(group.config.task.endswith("_stand") for group in inside)
+        tables.append(Table(title, note * is_swapped, ["task", "", *header], rows, 2))
     return tables
+
+
+def alphas(groups: list[Group]) -> list[Table]:
+    """Figure 6, if any run of cail has a fixed alpha."""
+
+    def alpha(group: Group) -> tuple[bool, float, float]:
+        start, end = group.config.alpha_start, group.config.alpha_end
+        return start != end, start, end
+
+    cail = [group for group in groups if group.variant.method == "cail"]
+    columns = sorted(set(map(alpha, cail)))
+    if all(is_scheduled for is_scheduled, *_ in columns):
+        return []
+    rows = [
+        [task, *(_entry([group for group in members if alpha(group) == at], None) for at in columns)]
+        for task, members in _by(cail, "task").items()
+    ]
+    header = [f"{start:g}" + f" to {end:g}" * is_scheduled for is_scheduled, start, end in columns]
+    return [Table("Figure 6, the final return of cail by alpha", "", ["task", *header], rows, 1)]
 
 
 def aggregate(groups: list[Group]) -> Table:
@@ -137,11 +162,9 @@ def _printed(group: Group, frames: int, table: int | None = None) -> paper.Print
     return paper.find(group.config.task, *_column(group), frames, table) if is_there else None
 
 
-def _entry(groups: list[Group], column: tuple[str, str], frames: int) -> str:
+def _entry(groups: list[Group], frames: int | None) -> str:
     """Groups that compete for one place in a table are all given, by name."""
-    if column[0] == "expert":
-        return _expert(groups)
-    match [group for group in groups if _column(group) == column]:
+    match groups:
         case []:
             return "no run"
         case [group]:
@@ -151,8 +174,9 @@ def _entry(groups: list[Group], column: tuple[str, str], frames: int) -> str:
 
 
 def _expert(groups: list[Group]) -> str:
+    """The return of each set of demonstrations."""
     values = [value for group in groups for value in group.of_summaries("expert_return").values]
-    return _spread(mean_and_deviation(values)[0], None)
+    return "; ".join(dict.fromkeys(_spread(value, None) for value in values)) or _NOTHING
 
 
 def _aggregate_cell(groups: list[Group], frames: int | None) -> str:
@@ -167,13 +191,13 @@ def _aggregate_cell(groups: list[Group], frames: int | None) -> str:
         return f"{_NOTHING} ({', '.join(['0 seeds', *_counts(absent)])})"
     interval = bootstrap_interval(strata)
     brackets = " [{:.2f}, {:.2f}]".format(*interval) if interval else ""
-    size = f"{_plural(sum(map(len, strata)), 'seed')} on {_plural(len(strata), 'task')}"
+    size = f"{plural(sum(map(len, strata)), 'seed')} on {plural(len(strata), 'task')}"
     return f"{interquartile_mean(strata):.2f}{brackets} ({', '.join([size, *_counts(absent)])})"
 
 
 def _cell(sample: Sample, unit: float = 1) -> str:
     spread = _spread(*mean_and_deviation([value / unit for value in sample.values]))
-    return f"{spread} ({', '.join([_plural(len(sample.values), 'seed'), *_counts(sample.absent)])})"
+    return f"{spread} ({', '.join([plural(len(sample.values), 'seed'), *_counts(sample.absent)])})"
 
 
 def _quote(printed: paper.Printed | None) -> str:
@@ -189,7 +213,3 @@ def _spread(mean: float | None, deviation: float | None, digits: int | None = No
 
 def _counts(absent: collections.Counter[str]) -> list[str]:
     return [f"{count} {reason}" for reason, count in sorted(absent.items())]
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,5 +1,7 @@
 """Runs jobs as a Slurm array, through submitit."""
 
+import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,19 +13,42 @@ from cail_jax.sweep.plan import Endings, Job
 from cail_jax.types import UserError
 
 RESOURCES: dict[str, Any] = {"gpus_per_node": 1, "cpus_per_task": 4, "mem_gb": 32, "timeout_min": 240}
+# Other ways to ask for the same thing, which Slurm refuses beside the default.
+_RIVALS = {
+    "gpus_per_node": ("gres", "gpus_per_task"),
+    "cpus_per_task": ("cpus_per_gpu",),
+    "mem_gb": ("mem_per_cpu", "mem_per_gpu"),
+}
 
 
-def make_executor(cluster: str, options: Sequence[str], folder: Path) -> submitit.AutoExecutor:
-    """`options` are submitit's parameters as KEY=VALUE. Those of Slurm alone may go without `slurm_`."""
-    parameters = RESOURCES | {"name": "cail-jax"}
+def read_parameters(options: Sequence[str]) -> dict[str, Any]:
+    """Submitit's parameters from KEY=VALUE. Those of Slurm alone may go without `slurm_`."""
+    given: dict[str, Any] = {}
     for option in options:
-        key, has_value, value = option.partition("=")
+        key, has_value, text = option.partition("=")
         if not has_value:
             raise UserError(f"--slurm takes KEY=VALUE, such as partition=gpu, not {option!r}")
-        key = key if key in parameters or key.startswith("slurm_") else f"slurm_{key}"
-        parameters[key] = (
-            int(value) if value.isdecimal() else value.splitlines() if key == "slurm_setup" else value
-        )
+        key = key.removeprefix("slurm_")
+        given[key] = text.splitlines() if key in ("setup", "teardown", "srun_args") else _value(text)
+    if not isinstance(given.get("time", 0), int):
+        raise UserError("submitit counts time in whole minutes; give it as in --slurm timeout_min=720")
+    # Submitit would write this flag with its value, which sbatch refuses.
+    given["exclusive"] = given.get("exclusive") or None
+    kept = {key: value for key, value in RESOURCES.items() if not given.keys() & _RIVALS.get(key, ())}
+    return {
+        key if key in (*RESOURCES, "name") else f"slurm_{key}": value
+        for key, value in ({"name": "cail-jax"} | kept | given).items()
+    }
+
+
+def _value(text: str) -> Any:
+    """Submitit leaves out what is None."""
+    if re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?", text):
+        return json.loads(text)
+    return {"": None, "true": True, "false": False}.get(text.lower(), text)
+
+
+def make_executor(cluster: str, parameters: dict[str, Any], folder: Path) -> submitit.AutoExecutor:
     try:
         executor = submitit.AutoExecutor(folder.resolve(), cluster=cluster)
         executor.update_parameters(**parameters)

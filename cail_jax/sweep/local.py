@@ -43,6 +43,8 @@ def slots_for(platform: str, chips: int, at_once: int | None) -> list[Slot]:
     if platform == "cpu":
         if at_once in (None, 1):
             return [Slot({}, [])]
+        if sys.platform != "linux":
+            raise UserError("only Linux can give each run its own cores; leave out --jobs")
         shares = np.array_split(sorted(os.sched_getaffinity(0)), at_once)
         slots = [Slot({}, cores.tolist()) for cores in shares if len(cores)]
     else:

@@ -63,8 +63,6 @@ def plan(
 
     A folder is named by task, arm and seed alone, so experiments with one `out` share their common runs.
     """
-    if varied := sorted({name for arm in arms for name in arm.settings} & settings.keys()):
-        raise UserError(f"this experiment varies {', '.join(varied)}; choose among its arms with --only")
     located = list(dict.fromkeys(map(locate, tasks)))
     if len(set(map(short_name, located))) < len(located):
         raise UserError("two of the tasks have the same name, and so the same folder; rename one")

@@ -6,19 +6,24 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from cail_jax.arguments import SETTINGS_HELP, exit_status, take_settings
 from cail_jax.configs.presets import PRESETS
 from cail_jax.data.demos import load_demos
 from cail_jax.envs.catalog import short_name
 from cail_jax.methods import get_method
+from cail_jax.reports.formats import plural
 from cail_jax.reports.report import write_report
-from cail_jax.sweep.cluster import RESOURCES, make_executor, run_as_array
+from cail_jax.sweep.cluster import RESOURCES, make_executor, read_parameters, run_as_array
 from cail_jax.sweep.local import find_slots, last_line, run_locally
 from cail_jax.sweep.plan import Arm, Job, plan
+from cail_jax.training.demonstrations import check_task
 from cail_jax.types import UserError, lookup
 
 __all__ = ["Arm", "Experiment"]
+
+_FLAGS = {"method": "only", "task": "tasks", "seed": "seeds"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,9 +41,13 @@ class Experiment:
         parser = self._parser()
 
         def work() -> int:
-            settings, words = take_settings(list(sys.argv[1:] if argv is None else argv))
+            settings, words = take_settings(list(sys.argv[1:] if argv is None else argv), _FLAGS)
             args = parser.parse_args(words)
             arms = {arm.name: arm for arm in self.arms}
+            if varied := sorted({name for arm in self.arms for name in arm.settings} & settings.keys()):
+                raise UserError(
+                    f"this experiment varies {', '.join(varied)}; choose among its arms with --only"
+                )
             chosen = [lookup("arm", name, arms) for name in dict.fromkeys(args.only or arms)]
             jobs = plan(chosen, args.tasks, args.seeds, args.preset, settings, args.demos, args.out)
             return _sweep(jobs, args)
@@ -75,27 +84,31 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
         raise UserError("--slurm sets an array's resources; add --submit slurm")
     if args.jobs is not None and (args.submit or args.jobs < 1):
         raise UserError("--jobs must be 1 or more, and is for this machine; on Slurm use array_parallelism=N")
+    parameters = read_parameters(args.slurm)
     states = {job.name: job.state() for job in jobs}
     due = [job for job in jobs if states[job.name] != "finished"]
     imitated = (job.config for job in due if get_method(job.config.method).imitates)
-    for source in {config.demos or short_name(config.task) for config in imitated}:
-        load_demos(source)
+    for source, task in {(config.demos, short_name(config.task)) for config in imitated}:
+        check_task(load_demos(source or task), task)
     if args.dry_run:
         print(*(f"{state:11}{name}" for name, state in states.items()), sep="\n")
-    print(f"{len(jobs)} runs: {len(jobs) - len(due)} finished, {len(due)} to do", flush=True)
+    print(f"{plural(len(jobs), 'run')}: {len(jobs) - len(due)} finished, {len(due)} to do", flush=True)
     if args.dry_run:
         return 0
-    failures = _run(due, args) if due else []
-    print(write_report(args.out), flush=True)
-    if failures:
-        print(f"{len(failures)} of {len(jobs)} runs failed:", *failures, sep="\n  ", file=sys.stderr)
+    failures = _run(due, args, parameters) if due else []
+    try:
+        print(write_report(args.out), flush=True)
+    finally:
+        if failures:
+            count = f"{len(failures)} of {plural(len(jobs), 'run')} failed:"
+            print(count, *failures, sep="\n  ", file=sys.stderr)
     return 1 if failures else 0
 
 
-def _run(jobs: list[Job], args: argparse.Namespace) -> list[str]:
+def _run(jobs: list[Job], args: argparse.Namespace, parameters: dict[str, Any]) -> list[str]:
     """Returns a line for each run that failed."""
     endings = (
-        run_as_array(jobs, make_executor(args.submit, args.slurm, args.out / ".submitit"))
+        run_as_array(jobs, make_executor(args.submit, parameters, args.out / ".submitit"))
         if args.submit
         else run_locally(jobs, find_slots(args.jobs))
     )

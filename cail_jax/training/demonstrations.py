@@ -13,13 +13,17 @@ from cail_jax.render.camera import Camera, to_grey
 from cail_jax.types import ExpertImages, UserError
 
 
+def check_task(demos: Demos, task: str) -> None:
+    if demos.task != task:
+        raise UserError(
+            f"the demonstrations are of {demos.task!r}, not {task!r}; change the task or --demos, "
+            "or if only the name is wrong, run `cail-jax demos convert SRC DST.npz --task TASK`"
+        )
+
+
 def check_fit(demos: Demos, config: ConfigDict, world: AnyWorld) -> None:
     """Refuses demonstrations that a discriminator could tell from the agent by anything but behaviour."""
-    if demos.task != short_name(config.task):
-        raise UserError(
-            f"the demonstrations are of {demos.task!r}, not {short_name(config.task)!r}; change --task or "
-            "--demos, or if only the name is wrong, run `cail-jax demos convert SRC DST.npz --task TASK`"
-        )
+    check_task(demos, short_name(config.task))
     if config.action_repeat % demos.action_repeat:
         can_match = world.episode_frames % demos.action_repeat == 0
         match = f"set --config.action_repeat={demos.action_repeat}, or " * can_match
