@@ -1,6 +1,7 @@
 """The manual's code and tables, and the benchmark."""
 
 import re
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,11 @@ import pytest
 
 from benchmarks import throughput
 from cail_jax import losses
-from cail_jax.configs.build import checked_value
+from cail_jax.configs.build import checked_value, differences
 from cail_jax.configs.presets import DEFAULTS, PRESETS
 from cail_jax.data.demos import load_demos
-from cail_jax.methods import METHODS, Method
+from cail_jax.methods import METHODS, Method, run_config
+from cail_jax.reports.runs import find_runs
 from cail_jax.training.assemble import make_world
 from cail_jax.training.host_learner import HostLearner
 from cail_jax.training.learner import DeviceLearner
@@ -63,6 +65,25 @@ def test_the_manual_gives_every_field_its_values():
     flags = {"method", "task", "preset", "seed", "demos"}
     assert paper == {name: value for name, value in DEFAULTS.items() if name not in flags}
     assert {name: checked_value(name, value) for name, _, value in rows if value} == PRESETS["quick"]
+
+
+def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
+    def spread(values):
+        mean = f"{statistics.mean(values):.0f}"
+        return f"{mean} ± {statistics.stdev(values):.0f}" if len(values) > 1 else mean
+
+    runs = find_runs(ROOT / "experiments/results")
+    for method in METHODS:
+        own = [run for run in runs if run.config.method == method]
+        usual = run_config(method, "cartpole_swingup", "quick", {"backend": "dm_control"})
+        assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
+        final = [run.summary["eval_return"] for run in own]
+        half = [row["eval_return"] for run in own for row in run.evaluations if row["env_frames"] == 512_000]
+        (row,) = re.findall(rf"^\| `{method}` \| (.*) \|$", page("docs/results.md"), re.MULTILINE)
+        each, mean, _, halfway, _, minutes = row.split(" | ")
+        assert (each, mean) == (", ".join(f"{value:.0f}" for value in final), spread(final))
+        assert halfway == spread(final if method == "bc" else half)
+        assert int(minutes) == round(statistics.median(run.summary["wall_s"] for run in own) / 60)
 
 
 def test_the_manual_lists_every_public_loss():

@@ -127,10 +127,10 @@ def as_latex(document: Document) -> str:
 
 
 def _latex_columns(table: Table) -> str:
-    """Each is as wide as its longest word, and shares what is left of the line by how much more it needs."""
+    """Each is as wide as its longest word or figure, and gets a share of the rest by what it lacks."""
     columns = list(zip(table.header, *table.rows, strict=True))
     most = [max(map(len, cells)) for cells in columns]
-    least = [max(map(len, " ".join(cells).split()), default=0) for cells in columns]
+    least = [max(map(len, re.split("(?<!±) (?!±)", " ".join(cells)))) for cells in columns]
     spare = _SIGNS_A_LINE - _SIGNS_OF_PADDING * len(columns) - sum(least)
     share = min(1, max(0, spare) / max(1, sum(most) - sum(least)))
     return "".join(
