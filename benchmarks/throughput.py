@@ -7,14 +7,15 @@ free. With the dm_control backend, OpenGL's time counts as physics. Run it on an
 """
 
 import argparse
+import functools
 import json
 import os
 import platform
-import time
 from pathlib import Path
 
 import jax
 import numpy as np
+from timing import ROUNDS, Stopwatch, built
 
 from cail_jax.configs.presets import DEFAULTS, PRESETS
 from cail_jax.data.demos import load_demos
@@ -23,30 +24,6 @@ from cail_jax.parallel import compile_for
 from cail_jax.training.assemble import make_learner, make_world
 from cail_jax.training.demonstrations import expert_images
 from cail_jax.training.host_learner import HostLearner
-
-ROUNDS = 5
-
-
-class Stage:
-    """A compiled function from (state, expert) to (state, anything), and its timings."""
-
-    def __init__(self, build, frames):
-        started = time.perf_counter()
-        self.program, self.frames, self.seconds = build(), frames, []
-        self.compile_s = time.perf_counter() - started
-
-    def time(self, state, expert, seconds):
-        calls, started = 0, time.perf_counter()
-        while not calls or time.perf_counter() - started < seconds:
-            state, _ = jax.block_until_ready(self.program(state, expert))
-            calls += 1
-        self.seconds.append((time.perf_counter() - started) / calls)
-        return state
-
-    def result(self):
-        low, median, high = np.percentile(self.seconds, [0, 50, 100])
-        timing = {"ms": 1e3 * median, "ms_min": 1e3 * low, "ms_max": 1e3 * high}
-        return {"frames_per_s": self.frames / median, **timing, "compile_s": self.compile_s}
 
 
 def on_device(learner, state, expert):
@@ -95,16 +72,22 @@ def measure(learner, expert, seconds):
     )
     state, expert = learner.start(), learner.devices.replicate(expert)
     parts = (on_host if isinstance(learner, HostLearner) else on_device)(learner, state, expert)
-    stages = {name: Stage(build, frames) for name, build in parts.items()}
-    stages["update"] = Stage(builder(learner, learner.update, state, expert), frames / updates)
-    stages["loop"] = Stage(lambda: learner.compile(state, expert), frames)
-    # Stages take turns, so that a machine's drift touches all alike. The first round only warms up.
-    for round_ in range(1 + ROUNDS):
-        for stage in stages.values():
-            state = stage.time(state, expert, seconds / ROUNDS)
-            if round_ == 0:
-                stage.seconds.clear()
-    results = {name: stage.result() for name, stage in stages.items()}
+    parts["update"] = builder(learner, learner.update, state, expert)
+    parts["loop"] = lambda: learner.compile(state, expert)
+    programs, held = {name: built(build) for name, build in parts.items()}, [state]
+
+    def advance(program):
+        held[0], _ = jax.block_until_ready(program(held[0], expert))
+
+    watches = {
+        name: Stopwatch(functools.partial(advance, program), frames / updates if name == "update" else frames)
+        for name, (program, _) in programs.items()
+    }
+    # Stages take turns, so that a machine's drift touches all alike.
+    for _ in range(1 + ROUNDS):
+        for watch in watches.values():
+            watch.round(seconds / ROUNDS)
+    results = {name: watch.result() | programs[name][1] for name, watch in watches.items()}
     in_loop = (results["loop"]["ms"] - results["collect"]["ms"]) / updates
     return {"stages": results, "update_in_loop_over_alone": in_loop / results["update"]["ms"]}
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cail_jax import hosts
 from cail_jax.arguments import OWN_FLAGS, SETTINGS_HELP, exit_status, take_settings
 from cail_jax.configs.build import CHOICES, checked_value, make_config
 from cail_jax.configs.presets import DEFAULTS, EXPERT, PRESETS, task_settings
@@ -15,6 +16,7 @@ from cail_jax.data.demos import load_demos, save_demos, shipped_tasks
 from cail_jax.envs.catalog import is_file, locate, open_world, short_name
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS, run_config
+from cail_jax.parallel import keep_compiled_programs
 from cail_jax.render.camera import Camera
 from cail_jax.types import UserError
 
@@ -30,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
         settings, others = take_settings(words) if words[:1] in (["train"], ["expert"]) else ({}, words)
         args = _parser().parse_args(others, argparse.Namespace(settings=settings))
+        keep_compiled_programs()
         args.handler(args)
 
     return exit_status("cail-jax", work)
@@ -50,6 +53,11 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--method", required=True, help=", ".join(METHODS))
     train.add_argument("--preset", default="quick", help=f"{', '.join(PRESETS)} (default: quick)")
     train.add_argument("--demos", default="", metavar="SRC", help=f"{_SOURCE} (default: the task's)")
+    many = train.add_argument_group("one run on several hosts")
+    many.add_argument("--distributed", action="store_true", help="find the others through Slurm or a TPU pod")
+    many.add_argument("--coordinator", metavar="HOST:PORT", help="or through a free port of host 0")
+    many.add_argument("--hosts", type=int, metavar="N", help="how many processes there are")
+    many.add_argument("--host-index", type=int, metavar="I", help="this one's number, from 0")
     expert = add(
         commands, "expert", _expert, "train an expert from states and record demonstrations", SETTINGS_HELP
     )
@@ -96,9 +104,13 @@ def _parser() -> argparse.ArgumentParser:
 def _train(args: argparse.Namespace) -> None:
     flags = {"seed": args.seed, "demos": args.demos}
     config = run_config(args.method, locate(args.task), args.preset, args.settings, flags)
+    meeting = args.coordinator, args.hosts, args.host_index
+    if args.distributed or any(part is not None for part in meeting):
+        hosts.connect(*meeting)
     from cail_jax.training.run import train
 
-    summary = train(config, args.out)
+    if not (summary := train(config, args.out)):
+        return
     if not summary["updates"]:
         print(
             "cail-jax: warning: the policy is untrained; total_frames must pass warmup_frames",

@@ -1,12 +1,17 @@
 """Data parallelism. This is the only file that knows `pmap`."""
 
 import dataclasses
+import os
+import resource
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+import platformdirs
 from jax import lax
+from jax.experimental import multihost_utils
 
 from cail_jax.types import Array, PyTree
 
@@ -15,6 +20,7 @@ _AXIS = "devices"
 # XLA's CPU backend hands convolutions to YNNPACK by default, which is slower at the encoder's shapes than
 # the Eigen kernels that it replaces.
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+_CACHE_BYTES = 2 * 10**9
 
 
 def compile_for(function: Any, *args: PyTree) -> Any:
@@ -22,22 +28,59 @@ def compile_for(function: Any, *args: PyTree) -> Any:
     return function.lower(*args).compile(_CPU_OPTIONS if jax.default_backend() == "cpu" else None)
 
 
+def keep_compiled_programs() -> None:
+    """Turns on JAX's cache on disk, in the user's cache folder unless JAX has been given one."""
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("cail_jax"))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def peak_bytes() -> int:
+    """Of the fullest accelerator, or on a CPU of the process."""
+    if jax.default_backend() != "cpu":
+        return max(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """The first `count` local devices, each holding consecutive rows of a global batch.
+    """`count` devices, as many on each host, each holding consecutive rows of a global batch.
 
+    Arguments and results of `map` are those of this host's devices.
     With one device the collectives are identities, so code that uses them also runs under plain `jit`.
     """
 
     count: int = 1
 
+    @property
+    def local_count(self) -> int:
+        return self.count // jax.process_count()
+
+    def memory_bytes(self) -> int:
+        """What all the devices have between them."""
+        if jax.default_backend() == "cpu":
+            return jax.process_count() * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return self.count * jax.local_devices()[0].memory_stats()["bytes_limit"]
+
     def map(self, function: Callable[..., PyTree], *, donate: Sequence[int] = ()) -> Any:
         """Runs `function` on every device, over the leading axis of its arguments."""
-        return jax.pmap(function, _AXIS, devices=jax.local_devices()[: self.count], donate_argnums=donate)
+        return jax.pmap(function, _AXIS, devices=self._all(), donate_argnums=donate)
+
+    def compile(self, mapped: Any, *args: PyTree) -> Callable[..., PyTree]:
+        """`compile_for` a result of `map`."""
+        program = compile_for(mapped, *args)
+        if jax.process_count() == 1:
+            return program
+        # Once compiled, it takes and gives arrays that span the hosts.
+        layout = jax.sharding.Mesh(np.array(self._all()), (_AXIS,)), jax.P(_AXIS)
+        return lambda *args: multihost_utils.global_array_to_host_local_array(
+            program(*multihost_utils.host_local_array_to_global_array(args, *layout)), *layout
+        )
 
     def replicate(self, tree: PyTree) -> PyTree:
         """Puts a copy of `tree` on every device, as arguments for `map`."""
-        copies = jax.tree.map(lambda x: np.broadcast_to(x, (self.count, *np.shape(x))), tree)
+        copies = jax.tree.map(lambda x: np.broadcast_to(x, (self.local_count, *np.shape(x))), tree)
         return self.put(copies)
 
     def put(self, tree: PyTree) -> PyTree:
@@ -46,7 +89,8 @@ class Devices:
 
     def split(self, tree: PyTree) -> PyTree:
         """Deals the rows of host arrays out to the devices, as arguments for `map`."""
-        return jax.tree.map(lambda x: x.reshape(self.count, len(x) // self.count, *x.shape[1:]), tree)
+        count = self.local_count
+        return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), tree)
 
     def join(self, tree: PyTree) -> PyTree:
         """Fetches every device's rows of a result of `map` to the host: the reverse of `split`."""
@@ -71,3 +115,7 @@ class Devices:
         rows, *rest = shape
         drawn = sampler(key, (rows * self.count, *rest), *args)
         return lax.dynamic_slice_in_dim(drawn, self.index() * rows, rows)
+
+    def _all(self) -> list[Any]:
+        hosts = range(jax.process_count())
+        return [device for host in hosts for device in jax.local_devices(host)[: self.local_count]]

@@ -1,4 +1,4 @@
-"""The manual's code and tables, and the benchmark."""
+"""The manual's code and tables."""
 
 import re
 import statistics
@@ -6,18 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import probe
-import pytest
 
-from benchmarks import throughput
 from cail_jax import losses
 from cail_jax.configs.build import checked_value, differences
 from cail_jax.configs.presets import DEFAULTS, PRESETS
 from cail_jax.data.demos import load_demos
 from cail_jax.methods import METHODS, Method, run_config
 from cail_jax.reports.runs import find_runs
-from cail_jax.training.assemble import make_world
-from cail_jax.training.host_learner import HostLearner
-from cail_jax.training.learner import DeviceLearner
 
 ROOT = Path(__file__).parent.parent
 
@@ -88,14 +83,3 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
 
 def test_the_manual_lists_every_public_loss():
     assert sorted(re.findall(r"^\| `(\w+)\(", page("docs/losses.md"), re.MULTILINE)) == losses.__all__
-
-
-@pytest.mark.parametrize("backend", ["mjx", "dm_control"])
-def test_the_benchmark_times_every_stage(backend):
-    config = probe.probe_config("drqv2", warmup_frames=0)
-    learner = (
-        DeviceLearner(config, probe.Probe()) if backend == "mjx" else HostLearner(config, make_world(config))
-    )
-    stages = throughput.measure(learner, None, seconds=0.01)["stages"]
-    frames = {name: stage["frames_per_s"] * stage["ms"] / 1000 for name, stage in stages.items()}
-    assert frames == pytest.approx({"physics": 8, "camera": 8, "collect": 8, "update": 4, "loop": 8})

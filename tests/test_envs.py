@@ -9,7 +9,7 @@ from cail_jax.envs import host
 from cail_jax.envs.host import FedEnv, HostPhysics
 from cail_jax.envs.mjx import MjxSimulator
 from cail_jax.envs.tasks import TASKS
-from cail_jax.envs.vector import VectorEnv
+from cail_jax.envs.vector import Stacker, VectorEnv
 from cail_jax.envs.world import World
 from cail_jax.tasks import Task
 from cail_jax.training.evaluate import Evaluator
@@ -139,3 +139,10 @@ def test_threads_do_not_change_the_physics(monkeypatch):
         return [physics.step(action).frames for action in actions]
 
     np.testing.assert_array_equal(frames(1), frames(3))
+
+
+@pytest.mark.parametrize("count", [3, 6, 7, 8])
+def test_large_images_drawn_a_few_at_a_time_keep_their_order(count):
+    stacker = Stacker(lambda x: jnp.full((84, 84, 1), x), 1)
+    images = stacker.begin(jnp.arange(count)).observation
+    np.testing.assert_array_equal(images.reshape(count, -1).T, np.tile(np.arange(count), (84**2, 1)))

@@ -136,7 +136,7 @@ def test_the_iteration_compiles_once_and_keeps_devices_in_step(on_four_devices):
     assert len(compiled) == 1
     assert old.replay.images.is_deleted()
     assert np.ravel(state.updates).tolist() == [70] * 4
-    for on_each in jax.tree.leaves(jax.device_get((state.agent.ddpg, state.agent.reward_model))):
+    for on_each in jax.tree.leaves(jax.device_get(state.agent)):
         assert (on_each == on_each[0]).all()
 
 

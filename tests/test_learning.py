@@ -13,9 +13,9 @@ LEARNED = 10
 SETTINGS = {"patchail": {"encoder_input": "plain", "disc_learning_rate": 1e-3}}
 
 
-def median_return(method):
+def median_return(method, **settings):
     """Of the final policies of three seeds: a single adversarial run can turn on a processor's rounding."""
-    learner = probe_learner(probe_config(method, **SETTINGS.get(method, {})))
+    learner = probe_learner(probe_config(method, **SETTINGS.get(method, {}), **settings))
     expert, iterate, policies = learner.devices.replicate(probe_expert(method)), None, []
     for learner.config.seed in range(3):
         state = learner.start()
@@ -30,6 +30,10 @@ def median_return(method):
 @pytest.mark.parametrize("method", METHODS)
 def test_learns_the_probe(method):
     assert median_return(method) > LEARNED
+
+
+def test_learns_the_probe_in_bfloat16():
+    assert median_return("cail", compute_dtype="bfloat16") > LEARNED
 
 
 def test_the_proof_fails_when_the_reward_is_flipped(monkeypatch):

@@ -72,10 +72,10 @@ def test_encoder_inputs():
     np.testing.assert_allclose(differences, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("form", [layers.convolved, layers.multiplied])
+@pytest.mark.parametrize("form", [layers.convolved, layers.chunked, layers.multiplied])
 def test_each_form_of_a_stack_of_layers_matches_plain_convolutions_to_the_second_derivative(form):
     rng, strides = np.random.default_rng(0), (2, 1, 3)
-    x = rng.normal(size=(2, 17, 22, 3))
+    x = rng.normal(size=(6, 17, 22, 3))
     shapes = [(4, 4, 3, 5), (3, 3, 5, 4), (2, 2, 4, 6)]
     weights = [(rng.normal(size=shape) / shape[0], rng.normal(size=shape[-1])) for shape in shapes]
 

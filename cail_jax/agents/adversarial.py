@@ -25,7 +25,7 @@ class AdversarialState(NamedTuple):
     ddpg: DDPGState
     reward_model: PyTree
     reward_metrics: Metrics
-    """Those of the reward model's latest update."""
+    """Those of the reward model's latest update, alike on every device."""
 
 
 class Adversarial:
@@ -78,6 +78,7 @@ class Adversarial:
         ddpg, metrics = self.ddpg.learn(state.ddpg, ddpg_key, batch, next_features, clock)
         return state._replace(ddpg=ddpg), metrics | state.reward_metrics
 
+    @jax.named_scope("reward_model")
     def update_reward_model(
         self, state: AdversarialState, key: Array, batch: Batch, expert: ExpertImages, clock: Clock
     ) -> AdversarialState:
@@ -96,8 +97,11 @@ class Adversarial:
             agent,
             clock,
         )
-        return AdversarialState(state.ddpg._replace(encoder=encoder), reward_model, metrics)
+        return AdversarialState(
+            state.ddpg._replace(encoder=encoder), reward_model, self.devices.mean(metrics)
+        )
 
+    @jax.named_scope("rewards")
     def rewards(self, state: AdversarialState, batch: Batch, next_features: Array) -> Array:
         """The reward of each step of the batch, (n, B). `next_features` encode a view of each last step."""
         config, rewards = self.config, batch.rewards

@@ -94,6 +94,7 @@ class DDPG:
         target = optax.incremental_update(state.critics, state.target_critics, self.config.target_ema)
         return state._replace(target_critics=target), critic_metrics | actor_metrics
 
+    @jax.named_scope("critics")
     def update_critics(
         self, state: DDPGState, key: Array, batch: Batch, next_features: Array, clock: Clock
     ) -> tuple[DDPGState, Array, Metrics]:
@@ -115,6 +116,7 @@ class DDPG:
         )
         return state._replace(encoder=encoder, critics=critics, critic_moments=moments), features, metrics
 
+    @jax.named_scope("actor")
     def update_actor(
         self, state: DDPGState, key: Array, features: Array, clock: Clock
     ) -> tuple[DDPGState, Metrics]:

@@ -14,6 +14,7 @@ CHOICES = {
     "renderer": ("raycast", "opengl"),
     "observation": ("pixels", "state"),
     "encoder_input": ("plain", "differences"),
+    "compute_dtype": ("float32", "bfloat16"),
     "disc_augmentation": ("none", "shift", "crop", "cutout", "random"),
     "patch_regularizer": ("plain", "weight", "bonus"),
     "penalty_at": ("head", "images"),

@@ -38,6 +38,7 @@ DEFAULTS: dict[str, Any] = {
     "encoder_strides": (2, 1, 1, 1),
     "trunk_dim": 50,
     "hidden_dim": 1024,
+    "compute_dtype": "float32",
     # The agent
     "batch_size": 256,
     "n_step": 3,

@@ -43,6 +43,11 @@ class Replay:
     discount: float
     image_shape: tuple[int, ...]
 
+    @staticmethod
+    def row_bytes(image_bytes: int, action_dim: int) -> int:
+        """Of one environment: an image, an action, a reward, three counts and a flag."""
+        return image_bytes + 4 * (action_dim + 4) + 1
+
     def init(self, first_image: Array, action_dim: int) -> ReplayState:
         envs = len(first_image)
         flat = first_image.reshape(envs, -1)

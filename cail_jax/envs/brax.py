@@ -28,6 +28,8 @@ class BraxSimulator:
     episode_frames, has_reward, terminates = _EPISODE_FRAMES, True, True
 
     def __init__(self, env: Any, camera: Camera | None, renderer: str) -> None:
+        if jax.process_count() > 1:
+            raise UserError("Brax puts its model on one host's device; train this task on one host")
         # Brax's pipelines check that this field is uniform. MuJoCo 4 has dropped it, so it always is.
         mujoco.MjModel.geom_solmix = property(lambda model: np.ones(model.ngeom))
         self.action_dim, self._reset, self._step = env.action_size, jax.jit(env.reset), jax.jit(env.step)

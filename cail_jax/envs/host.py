@@ -51,7 +51,9 @@ class Feed(NamedTuple):
 class HostPhysics:
     """An environment for each entry of `elapsed`, the agent steps already counted toward its time limit."""
 
-    def __init__(self, world: World, action_repeat: int, key: Array, elapsed: Sequence[int]) -> None:
+    def __init__(
+        self, world: World, action_repeat: int, key: Array, elapsed: Sequence[int] | np.ndarray
+    ) -> None:
         # A diverged environment is counted in the metrics. MuJoCo would also print it and write a log file.
         mujoco.set_mju_user_warning(lambda message: None)
         self._world, self._repeat, self._starts = world, action_repeat, world.starts(key)
@@ -79,19 +81,22 @@ class HostPhysics:
         return Feed(action, frames, images, ended, diverged, self._restart(ended))
 
     def snapshot(self) -> dict[str, np.ndarray]:
+        """Each array has a row for each environment."""
         model = self._world.model
         states = np.empty((len(self.datas), mujoco.mj_stateSize(model, _STATE)))
         for data, state in zip(self.datas, states, strict=True):
             mujoco.mj_getState(model, data, state, _STATE)
-        return {"states": states, "elapsed": self._elapsed.copy(), "episodes": np.array(self._episodes)}
+        episodes = np.full(len(states), self._episodes)
+        return {"states": states, "elapsed": self._elapsed.copy(), "episodes": episodes}
 
     def restore(self, snapshot: dict[str, np.ndarray]) -> None:
         """Moves on to a later moment of environments that were made with the same key."""
         for data, state in zip(self.datas, snapshot["states"], strict=True):
             mujoco.mj_setState(self._world.model, data, state, _STATE)
             mujoco.mj_step1(self._world.model, data)
-        self._starts = itertools.islice(self._starts, int(snapshot["episodes"]) - self._episodes, None)
-        self._elapsed, self._episodes = snapshot["elapsed"].copy(), int(snapshot["episodes"])
+        episodes = max(self._episodes, int(snapshot["episodes"].max()))
+        self._starts = itertools.islice(self._starts, episodes - self._episodes, None)
+        self._elapsed, self._episodes = snapshot["elapsed"].copy(), episodes
 
     def _advance(self, envs: np.ndarray, ctrl: np.ndarray, frames: np.ndarray) -> None:
         model, substeps = self._world.model, self._world.task.substeps

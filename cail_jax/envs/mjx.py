@@ -49,7 +49,8 @@ def is_unstable(*values: PyTree) -> Array:
 def _put(model: mujoco.MjModel) -> tuple[mjx.Model, mjx.Data]:
     # MJX refuses this flag, which only asks for the energy to be reported.
     model.opt.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_ENERGY)
-    return mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
+    device = jax.local_devices()[0]  # MJX's default is host 0's.
+    return mjx.put_model(model, device, impl="jax"), mjx.make_data(model, device, impl="jax")
 
 
 def _through(stages: Sequence[Callable[..., mjx.Data]], model: mjx.Model, data: mjx.Data) -> Snapshot:
@@ -104,6 +105,7 @@ class MjxSimulator:
     def ending(self, physics: Physics) -> Ending:
         return Ending(jnp.bool_(False), is_unstable(physics.qpos, physics.qvel, physics.qacc_warmstart))
 
+    @jax.named_scope("physics")
     def _advanced(self, physics: Physics, ctrl: Array) -> Physics:
         def substep(physics: Physics, _: None) -> tuple[Physics, None]:
             return _carried(mjx.step(self._model, self._data(physics).replace(ctrl=ctrl))), None

@@ -1,6 +1,7 @@
 """Many episodes in lockstep: action repeat, image stack, time limit and reset."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from cail_jax.types import Array, PyTree, Simulator, Transition
+
+# The ray caster's intermediate arrays for this many pixels stay in a CPU's cache.
+_PIXELS_AT_ONCE = 4 * 84**2
 
 
 class EnvState(NamedTuple):
@@ -25,12 +29,12 @@ class Stacker:
     frame_stack: int
 
     def begin(self, physics: PyTree) -> EnvState:
-        image = jax.vmap(self.observe)(physics)
+        image = self._images(physics)
         observation = jnp.repeat(image[:, None], self.frame_stack, axis=1)
         return EnvState(physics, observation, jnp.zeros(len(image), jnp.int32))
 
     def follow(self, state: EnvState, physics: PyTree) -> EnvState:
-        image = jax.vmap(self.observe)(physics)
+        image = self._images(physics)
         observation = jnp.concatenate([state.observation[:, 1:], image[:, None]], axis=1)
         return EnvState(physics, observation, state.elapsed + 1)
 
@@ -41,6 +45,17 @@ class Stacker:
 
         # Most steps end no episode, and skip the reset and its drawing.
         return jax.lax.cond(ended.any(), choose, lambda: state)
+
+    def _images(self, physics: PyTree) -> Array:
+        at_once = jax.jit(jax.vmap(self.observe))
+        count, *shape = jax.eval_shape(at_once, physics).shape
+        most = max(1, _PIXELS_AT_ONCE // math.prod(shape[:2]))
+        if count <= most:
+            return at_once(physics)
+        size = max(size for size in range(1, most + 1) if count % size == 0)
+        return jax.lax.platform_dependent(
+            physics, cpu=lambda physics: jax.lax.map(self.observe, physics, batch_size=size), default=at_once
+        )
 
 
 class VectorEnv:

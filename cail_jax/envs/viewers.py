@@ -44,8 +44,13 @@ class RaycastViewer:
 
     def __init__(self, model: mujoco.MjModel, camera_id: int, camera: Camera) -> None:
         self.camera, self._model, self._scene = camera, model, Scene(model, camera_id)
+        self._traced = jax.jit(self._draw)  # So that it is traced once for all the programs that hold it.
 
     def draw(self, data: Snapshot) -> Array:
+        return self._traced(data)
+
+    @jax.named_scope("camera")
+    def _draw(self, data: Snapshot) -> Array:
         with jax.default_matmul_precision("highest"):
             return render(self._scene, self._scene.pose(data), self.camera)
 

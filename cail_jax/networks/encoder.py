@@ -22,6 +22,8 @@ class Encoder(nn.Module):
     kernels: tuple[int, ...]
     strides: tuple[int, ...]
     differences: bool
+    dtype: str = "float32"
+    """Of the arithmetic and the features. Weights are float32."""
 
     @staticmethod
     def from_config(config: ConfigDict) -> "Encoder":
@@ -29,7 +31,9 @@ class Encoder(nn.Module):
         channels, kernels, strides = (
             tuple(sizes) if config.observation == "pixels" else () for sizes in layers
         )
-        return Encoder(channels, kernels, strides, config.encoder_input == "differences")
+        return Encoder(
+            channels, kernels, strides, config.encoder_input == "differences", config.compute_dtype
+        )
 
     @nn.nowrap
     def inputs(self, observation: Array) -> Array:
@@ -82,4 +86,5 @@ class Encoder(nn.Module):
             kernel = self.param(f"kernel_{i}", init, (size, size, inputs, channels))
             weights.append((kernel, self.param(f"bias_{i}", nn.initializers.zeros, (channels,))))
             inputs = channels
+        x, weights = jax.tree.map(lambda value: value.astype(self.dtype), (x, weights))
         return apply_layers(x, weights, self.strides).reshape(len(x), -1)

@@ -1,4 +1,4 @@
-"""What reads the encoder's features."""
+"""What reads the encoder's features, in their dtype. Weights and final outputs are float32."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,11 +10,14 @@ class MLP(nn.Module):
     """Orthogonally initialised dense layers with ReLU between them."""
 
     sizes: tuple[int, ...]
+    rounds_output: bool = False
+    """Whether the last layer too works in the input's dtype."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for i, size in enumerate(self.sizes):
-            x = nn.Dense(size, kernel_init=nn.initializers.orthogonal())(nn.relu(x) if i else x)
+            dtype = x.dtype if self.rounds_output or i < len(self.sizes) - 1 else jnp.float32
+            x = nn.Dense(size, dtype=dtype, kernel_init=nn.initializers.orthogonal())(nn.relu(x) if i else x)
         return x
 
 
@@ -25,7 +28,8 @@ class Trunk(nn.Module):
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
-        return jnp.tanh(nn.LayerNorm(epsilon=1e-5)(MLP((self.size,))(features)))
+        hidden = MLP((self.size,), rounds_output=True)(features)
+        return jnp.tanh(nn.LayerNorm(epsilon=1e-5)(hidden)).astype(features.dtype)
 
 
 class Actor(nn.Module):
@@ -48,5 +52,5 @@ class Critics(nn.Module):
 
     @nn.compact
     def __call__(self, features: Array, action: Array) -> Array:
-        x = jnp.concatenate([Trunk(self.trunk_dim)(features), action], axis=-1)
+        x = jnp.concatenate([Trunk(self.trunk_dim)(features), action.astype(features.dtype)], axis=-1)
         return jnp.stack([MLP((self.hidden_dim, self.hidden_dim, 1))(x)[:, 0] for _ in range(2)])

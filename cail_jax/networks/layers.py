@@ -1,20 +1,25 @@
 """A stack of convolutions with ReLU, in the form that is fastest for its size and platform."""
 
+import functools
+import math
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from cail_jax.networks.convolution import convolve
-from cail_jax.types import Array
+from cail_jax.types import Array, PyTree
 
 Weights = Sequence[tuple[Array, Array]]
 """Each layer's square kernel, (k, k, I, O), and bias."""
 
 # Past this many values for one image, a batch's patches no longer stay in a CPU's cache.
 _MOST_UNFOLDED = 2**15
+# So many of the paper's images, with all their activations, do stay there.
+_CHUNK = 16
 
 
 def apply_layers(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
@@ -23,20 +28,26 @@ def apply_layers(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
     for (kernel, _), stride in zip(weights, strides, strict=True):
         size = (size - len(kernel)) // stride + 1
         unfolded.append(size**2 * kernel.size // kernel.shape[-1])
-    if not weights or max(unfolded) > _MOST_UNFOLDED:
-        return convolved(x, weights, strides)
+    if not weights:
+        return x
+    on_cpu = chunked if max(unfolded) > _MOST_UNFOLDED else multiplied
     return lax.platform_dependent(
         x,
         weights,
-        cpu=lambda x, weights: multiplied(x, weights, strides),
+        cpu=lambda x, weights: on_cpu(x, weights, strides),
         default=lambda x, weights: convolved(x, weights, strides),
     )
 
 
 def convolved(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
-    for (kernel, bias), stride in zip(weights, strides, strict=True):
-        x = jax.nn.relu(convolve(x, kernel, stride) + bias)
-    return x
+    return _activations(x, weights, strides)[-1]
+
+
+def chunked(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
+    """The same a few images at a time, in both directions."""
+    chunks = x.reshape(-1, math.gcd(len(x), _CHUNK), *x.shape[1:])
+    outputs = _over_chunks(chunks, list(weights), tuple(strides))
+    return outputs.reshape(-1, *outputs.shape[2:])
 
 
 def multiplied(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
@@ -53,3 +64,44 @@ def multiplied(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
         products = kernel.reshape(-1, len(bias)).T @ patches.reshape(size * size * channels, -1)
         x = jax.nn.relu(products + bias[:, None]).reshape(-1, rows, columns, batch)
     return x.transpose(3, 1, 2, 0)
+
+
+def _activations(x: Array, weights: Weights, strides: Sequence[int]) -> list[Array]:
+    outputs = []
+    for (kernel, bias), stride in zip(weights, strides, strict=True):
+        x = jax.nn.relu(convolve(x, kernel, stride) + bias)
+        outputs.append(x)
+    return outputs
+
+
+# Autodiff would keep each ReLU's mask beside its output, and sum a bias's gradient with a slow kernel.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _over_chunks(chunks: Array, weights: Weights, strides: Sequence[int]) -> Array:
+    return lax.map(lambda x: convolved(x, weights, strides), chunks)
+
+
+def _forward(chunks: Array, weights: Weights, strides: Sequence[int]) -> tuple[Array, PyTree]:
+    outputs = lax.map(lambda x: _activations(x, weights, strides), chunks)
+    return outputs[-1], ([chunks, *outputs], weights)
+
+
+def _backward(strides: Sequence[int], saved: PyTree, gradients: Array) -> tuple[Array, Weights]:
+    values, weights = saved
+
+    def through_chunk(total: Weights, chunk: tuple[list[Array], Array]) -> tuple[Weights, Array]:
+        (values, g), own = chunk, []
+        for layer, (kernel, _) in reversed(list(enumerate(weights))):
+            g = jnp.where(values[layer + 1] > 0, g, 0)
+            rows = g.reshape(-1, g.shape[-1])
+            g, d_kernel = jax.vjp(functools.partial(convolve, stride=strides[layer]), values[layer], kernel)[
+                1
+            ](g)
+            own.append((d_kernel, jnp.ones(len(rows), rows.dtype) @ rows))
+        return jax.tree.map(jnp.add, total, own[::-1]), g
+
+    zeros = jax.tree.map(lambda w: jnp.zeros(w.shape, jnp.float32), weights)
+    d_weights, d_chunks = lax.scan(through_chunk, zeros, (values, gradients))
+    return d_chunks, jax.tree.map(lambda d, w: d.astype(w.dtype), d_weights, weights)
+
+
+_over_chunks.defvjp(_forward, _backward)

@@ -38,7 +38,7 @@ def grad_cam(activations: Array, score: Callable[[Array], Array]) -> Array:
     which gives a channel another sign at each place, it leaves most maps blank.
     """
     weights = jax.grad(lambda x: score(x).sum())(activations)
-    return jax.nn.relu(jnp.sum(weights * activations, axis=-1))
+    return jax.nn.relu(jnp.sum(weights * activations, axis=-1, dtype=jnp.float32))
 
 
 def spread(maps: Array, size: int, first: float, step: float) -> Array:

@@ -23,17 +23,19 @@ class Patches(nn.Module):
     """4x4 convolutions, padded by 1, the first with stride 2. Returns the map of logits, flattened."""
 
     channels: tuple[int, ...]
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
+        x = x.astype(self.dtype)
         for i, channels in enumerate((*self.channels, 1)):
             kernel = self.param(
                 f"kernel_{i}", nn.initializers.orthogonal(2**0.5), (4, 4, x.shape[-1], channels)
             )
             bias = self.param(f"bias_{i}", nn.initializers.zeros, (channels,))
             x = jnp.pad(nn.leaky_relu(x, 0.2) if i else x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-            x = convolve(x, kernel, 1 if i else 2) + bias
-        return x.reshape(len(x), -1)
+            x = convolve(x, kernel.astype(self.dtype), 1 if i else 2) + bias.astype(self.dtype)
+        return x.reshape(len(x), -1).astype(jnp.float32)
 
 
 class PatchState(NamedTuple):
@@ -54,7 +56,8 @@ class PatchAil:
                 f"patchail needs an image_size of at least {least}; raise it or use fewer patch_channels"
             )
         self.config, self.devices = config, devices
-        self.inputs, self.patches = Encoder.from_config(config).inputs, Patches(tuple(config.patch_channels))
+        self.inputs = Encoder.from_config(config).inputs
+        self.patches = Patches(tuple(config.patch_channels), config.compute_dtype)
         self._adam = Adam(config.disc_learning_rate, config.final_learning_rate_scale, devices)
 
     def init(self, key: Array, shared: Shared, seen: Array) -> PatchState:

@@ -7,18 +7,32 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import serialization
 
+from cail_jax import hosts
 from cail_jax.types import PyTree, UserError
+
+# Orbax would otherwise wait for the other hosts.
+_LEADER_ALONE = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="leader")
 
 
 class Checkpoints:
-    """Keeps the latest in `folder`, named by its `env_frames`. It is written in the background."""
+    """Keeps the latest in `folder`, named by its `env_frames`. The leader writes it in the background."""
 
     def __init__(self, folder: Path) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._manager = None
+        if hosts.is_leader():
+            folder.mkdir(parents=True, exist_ok=True)
+            options = ocp.CheckpointManagerOptions(
+                max_to_keep=1,
+                cleanup_tmp_directories=True,
+                create=False,
+                multiprocessing_options=_LEADER_ALONE,
+            )
+            self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
 
     def save(self, env_frames: int, **items: PyTree) -> None:
         """Replaces one that an earlier attempt left at the same frame, and yields to a later one."""
+        if not self._manager:
+            return
         if env_frames == self._manager.latest_step():
             self._manager.delete(env_frames)
         parts = {
@@ -27,7 +41,8 @@ class Checkpoints:
         self._manager.save(env_frames, args=ocp.args.Composite(**parts))
 
     def close(self) -> None:
-        self._manager.close()
+        if self._manager:
+            self._manager.close()
 
 
 def latest(folder: Path) -> Path | None:
@@ -40,7 +55,7 @@ def load(path: Path, like: PyTree, cure: str = "restore it from a copy") -> PyTr
     """One item of a checkpoint, which must be shaped `like` the given tree."""
     target = serialization.to_state_dict(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like))
     try:
-        with ocp.StandardCheckpointer() as reader:
+        with ocp.StandardCheckpointer(multiprocessing_options=_LEADER_ALONE) as reader:
             found = reader.restore(path, target)
         if jax.tree.map(np.shape, found) != jax.tree.map(np.shape, target):
             raise ValueError("its arrays have other shapes")

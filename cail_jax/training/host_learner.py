@@ -4,13 +4,16 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from cail_jax import hosts
 from cail_jax.envs.host import FedEnv, Feed, HostPhysics, Moment
 from cail_jax.envs.vector import head_starts
 from cail_jax.envs.world import World
-from cail_jax.parallel import compile_for
 from cail_jax.training.evaluate import HostEvaluator
 from cail_jax.training.learner import Iterate, Learner, LearnerState
 from cail_jax.types import Array, ExpertImages, PyTree
+
+# Keeps the other hosts' start states apart from the leader's, whose keys are split from the same one.
+_HOSTS = 1 << 20
 
 
 class HostLearner(Learner):
@@ -29,14 +32,15 @@ class HostLearner(Learner):
 
         config, devices = self.config, self.devices
         key, env_key = jax.random.split(jax.random.PRNGKey(config.seed))
-        elapsed = head_starts(config.num_envs, self.episode_steps)
+        env_key = env_key if hosts.is_leader() else jax.random.fold_in(env_key, _HOSTS + jax.process_index())
+        elapsed = hosts.own(np.array(head_starts(config.num_envs, self.episode_steps)))
         self.physics = HostPhysics(self.env.world, config.action_repeat, env_key, elapsed)
         state, self._action = devices.map(init)(devices.replicate(key), devices.split(self.physics.first))
         return state
 
     def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate:
-        collect, blank = self.compile_collect(state), np.zeros((self.devices.count, 2), np.float32)
-        learn = compile_for(self.devices.map(self._learn, donate=(0,)), state, expert, blank)
+        collect, blank = self.compile_collect(state), np.zeros((self.devices.local_count, 2), np.float32)
+        learn = self.devices.compile(self.devices.map(self._learn, donate=(0,)), state, expert, blank)
 
         def iterate(state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
             state, collected = collect(state, None)
@@ -56,17 +60,17 @@ class HostLearner(Learner):
             state, self._action, collected = program(state, self.devices.split(feed))
             return state, collected
 
-        feed = self.devices.split(self._spare_feed(self.config.num_envs))
-        program = compile_for(self.devices.map(take, donate=(0,)), state, feed)
+        feed = self.devices.split(self._spare_feed(len(self.physics.datas)))
+        program = self.devices.compile(self.devices.map(take, donate=(0,)), state, feed)
         return collect
 
     def snapshot(self, state: LearnerState) -> dict[str, PyTree]:
         host = {"physics": self.physics.snapshot(), "action": self.devices.join(self._action)}
-        return super().snapshot(state) | host
+        return super().snapshot(state) | hosts.gather(host)
 
     def restore(self, snapshot: dict[str, PyTree]) -> LearnerState:
-        self.physics.restore(snapshot["physics"])
-        self._action = self.devices.split(snapshot["action"])
+        self.physics.restore(hosts.own(snapshot["physics"]))
+        self._action = self.devices.split(hosts.own(snapshot["action"]))
         return super().restore(snapshot)
 
     def evaluator(self, episodes: int, policy: PyTree) -> HostEvaluator:

@@ -10,12 +10,15 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
+from cail_jax import hosts
 from cail_jax.data.replay import Replay
 from cail_jax.envs.vector import EnvState, VectorEnv, head_starts
 from cail_jax.methods import get_method
-from cail_jax.parallel import Devices, compile_for
+from cail_jax.parallel import Devices
 from cail_jax.training.evaluate import Episodes, Evaluator
 from cail_jax.types import Array, Clock, ExpertImages, PyTree, Simulator, Transition, UserError
+
+_REPLAY_SHARE, _COPIES_IN_A_SAVE = 0.8, 3
 
 
 class LearnerState(NamedTuple):
@@ -64,14 +67,31 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def observation_spec(self) -> jax.ShapeDtypeStruct: ...
 
+    def check_room(self) -> None:
+        """Refuses a replay that would leave the devices too little memory for anything else."""
+        if not self.plays:
+            return
+        config, spec, memory = self.config, self.observation_spec(), self.devices.memory_bytes()
+        replay, image_bytes = self._replay(spec), math.prod(spec.shape[2:]) * spec.dtype.itemsize
+        row_bytes = config.num_envs * replay.row_bytes(image_bytes, self.action_dim)
+        # A save copies replay to the host, whose memory a CPU shares.
+        room = int(memory * _REPLAY_SHARE) // (_COPIES_IN_A_SAVE if jax.default_backend() == "cpu" else 1)
+        if replay.rows * row_bytes > room:
+            raise UserError(
+                f"replay would take {replay.rows * row_bytes / 1e9:,.1f} GB, but {memory / 1e9:,.1f} GB "
+                f"of memory has room for {room / 1e9:,.1f}; set --config.replay_agent_steps to at most "
+                f"{room // row_bytes * config.num_envs}, or use smaller images"
+            )
+
     def snapshot(self, state: LearnerState) -> dict[str, PyTree]:
-        """All that training goes on from, as host arrays that fit any number of devices."""
+        """All that training goes on from, as host arrays that fit any number of devices and hosts."""
         common = self.devices.first(state._replace(env=None, replay=None))
-        return {"common": common, "sharded": self.devices.join({"env": state.env, "replay": state.replay})}
+        sharded = self.devices.join({"env": state.env, "replay": state.replay})
+        return {"common": common, "sharded": hosts.gather(sharded)}
 
     def restore(self, snapshot: dict[str, PyTree]) -> LearnerState:
         """Follows `start`."""
-        sharded = self.devices.put(self.devices.split(snapshot["sharded"]))
+        sharded = self.devices.put(self.devices.split(hosts.own(snapshot["sharded"])))
         return self.devices.replicate(snapshot["common"])._replace(**sharded)
 
     def update(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
@@ -84,19 +104,21 @@ class Learner(abc.ABC):
 
     def _first_state(self, key: Array, env: EnvState) -> LearnerState:
         key, agent_key = jax.random.split(key)
-        replay = self._replay(env).init(env.observation[:, -1], self.action_dim)
+        replay = self._replay(env.observation).init(env.observation[:, -1], self.action_dim)
         zero = jnp.zeros((), jnp.int32)
         return LearnerState(key, self.agent.init(agent_key, env.observation), env, replay, zero, zero, zero)
 
+    @jax.named_scope("explore")
     def _explore(self, state: LearnerState) -> tuple[LearnerState, Array]:
         key, action_key = jax.random.split(state.key)
         action = self.agent.explore(state.agent, action_key, state.env.observation, self._clock(state))
         return state._replace(key=key), action
 
+    @jax.named_scope("store")
     def _store(self, state: LearnerState, env: EnvState, step: Transition) -> tuple[LearnerState, Array]:
         """Also returns, for the log alone, the task's mean reward and how many environments diverged."""
         stored = step._replace(reward=self.agent.reward_to_store(state.agent, state.env.observation, step))
-        replay = self._replay(env).add(state.replay, stored)
+        replay = self._replay(env.observation).add(state.replay, stored)
         state = state._replace(env=env, replay=replay, agent_steps=state.agent_steps + self.config.num_envs)
         reward = jnp.where(step.diverged, 0, step.reward).mean()
         return state, jnp.stack([reward, step.diverged.sum() * self.devices.count])
@@ -117,21 +139,22 @@ class Learner(abc.ABC):
         return state._replace(credit=credit), self.devices.mean(jnp.hstack([collected, due, totals]))
 
     def _is_warm(self, state: LearnerState) -> Array:
-        config = self.config
-        is_filled = self.devices.mean(jnp.float32(self._replay(state.env).is_empty(state.replay))) == 0
+        config, replay = self.config, self._replay(state.env.observation)
+        is_filled = self.devices.mean(jnp.float32(replay.is_empty(state.replay))) == 0
         return is_filled & (
             (state.agent_steps - config.num_envs) * config.action_repeat >= config.warmup_frames
         )
 
+    @jax.named_scope("sample")
     def _batch(self, state: LearnerState, key: Array) -> PyTree:
         rows = self.config.batch_size // self.devices.count
-        return self._replay(state.env).sample(state.replay, self._own(key), rows)
+        return self._replay(state.env.observation).sample(state.replay, self._own(key), rows)
 
-    def _replay(self, env: EnvState) -> Replay:
+    def _replay(self, observation: Array | jax.ShapeDtypeStruct) -> Replay:
         config = self.config
         # Every step may also start an episode.
         rows = min(config.replay_agent_steps // config.num_envs, 2 * self.iterations + config.frame_stack + 2)
-        return Replay(rows, config.frame_stack, config.n_step, config.discount, env.observation.shape[2:])
+        return Replay(rows, config.frame_stack, config.n_step, config.discount, observation.shape[2:])
 
     def _own(self, key: Array) -> Array:
         return jax.random.fold_in(key, self.devices.index())
@@ -153,7 +176,7 @@ class DeviceLearner(Learner):
         return self.devices.map(self._init)(self.devices.replicate(jax.random.PRNGKey(self.config.seed)))
 
     def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate:
-        return compile_for(self.iterate, state, expert)
+        return self.devices.compile(self.iterate, state, expert)
 
     def evaluator(self, episodes: int, policy: PyTree) -> Evaluator:
         return Evaluator(self.env, self.agent, episodes, policy)
@@ -178,11 +201,15 @@ class DeviceLearner(Learner):
 
 
 def _devices(config: ConfigDict, *, halves: bool) -> Devices:
-    available = jax.local_device_count()
+    available = jax.device_count()
     count = config.num_devices or available
     if count > available:
         raise UserError(
             f"num_devices is {count} but JAX sees {available}; lower it, or set it to 0 to use all"
+        )
+    if count % jax.process_count():
+        raise UserError(
+            f"num_devices {count} does not divide among {jax.process_count()} hosts; set it to 0 to use all"
         )
     why = " (the discriminator takes half of each one's rows)" if halves else ""
     for name, multiple, reason in [("batch_size", count * (1 + halves), why), ("num_envs", count, "")]:

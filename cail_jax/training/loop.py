@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from cail_jax import hosts
 from cail_jax.training.evaluate import Episodes
 from cail_jax.training.learner import Learner
 from cail_jax.types import Array, ExpertImages, PyTree, UserError
@@ -60,7 +61,13 @@ class Loop:
         learner, config, first = self._learner, self._learner.config, self.env_frames
         step, end = learner.iteration_frames, learner.iterations * learner.iteration_frames
         with tqdm(
-            initial=first, total=end, unit=" frames", unit_scale=True, mininterval=1, smoothing=0.05
+            initial=first,
+            total=end,
+            unit=" frames",
+            unit_scale=True,
+            mininterval=1,
+            smoothing=0.05,
+            disable=not hosts.is_leader(),
         ) as bar:
             for frames in range(first + step, end + 1, step):
                 self._state, result = self._iterate(self._state, self._expert)
@@ -83,6 +90,11 @@ class Loop:
                     yield Report(self._when() | returns | diverged, agent, episodes)
                 if frames < end:
                     between()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the devices have done all that was queued, as they have after each report."""
+        return not self._queued
 
     def snapshot(self) -> dict[str, PyTree]:
         """Host arrays from which `restore` continues. A run that has diverged has none."""

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from cail_jax.parallel import compile_for
 from cail_jax.training.evaluate import Episodes
 from cail_jax.training.learner import Iterate, Learner, LearnerState
 from cail_jax.types import Array, ExpertImages, PyTree
@@ -35,7 +34,7 @@ class OfflineLearner(Learner):
             state = state._replace(agent_steps=state.agent_steps + self.config.num_envs)
             return self._learn(state, expert, jnp.zeros(2))
 
-        return compile_for(self.devices.map(iterate, donate=(0,)), state, expert)
+        return self.devices.compile(self.devices.map(iterate, donate=(0,)), state, expert)
 
     def evaluator(self, episodes: int, policy: PyTree) -> Callable[..., Episodes]:
         return self._online.evaluator(episodes, policy)

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
+from cail_jax import hosts
 from cail_jax.training.checkpoint import Checkpoints, latest, load
 from cail_jax.training.loop import Loop
 from cail_jax.types import PyTree, Stopped
@@ -21,9 +23,13 @@ _FOLDER = "resume"
 
 def restore(run: Path, loop: Loop) -> None:
     """Moves `loop` to where the run was last saved, if it was."""
-    if path := latest(run / _FOLDER):
-        like = loop.snapshot()
-        stored = load(path / "state", _by_name(like), f"remove {run / _FOLDER} to start the run again")
+    path = latest(run / _FOLDER) if hosts.is_leader() else None
+    if hosts.from_leader(path is not None):
+        stored = _by_name(like := loop.snapshot())
+        with hosts.together():
+            if path:
+                stored = load(path / "state", stored, f"remove {run / _FOLDER} to start the run again")
+        stored = hosts.from_leader(stored)
         loop.restore(jax.tree.map_with_path(lambda keys, empty: stored.get(_name(keys), empty), like))
         print(f"continuing from frame {loop.env_frames:,}", file=sys.stderr)
 
@@ -35,12 +41,17 @@ def saving(run: Path, loop: Loop, every_s: float) -> Iterator[Callable[[], None]
 
     def between() -> None:
         nonlocal due
-        stops = bool(caught)
-        if stops or time.monotonic() >= due:
+        # Hosts must agree, and asking them waits for the devices.
+        if jax.process_count() > 1 and not loop.is_idle:
+            return
+        stop, is_due = hosts.gather(np.array([[caught[0] if caught else 0, time.monotonic() >= due]])).max(
+            axis=0
+        )
+        if stop or is_due:
             checkpoints.save(loop.env_frames, state=_by_name(loop.snapshot()))
             due = time.monotonic() + every_s
-        if stops:
-            raise Stopped(caught[0], f"stopped at frame {loop.env_frames:,}; the same command continues")
+        if stop:
+            raise Stopped(int(stop), f"stopped at frame {loop.env_frames:,}; the same command continues")
 
     with _deferred_signals() as caught, contextlib.closing(Checkpoints(run / _FOLDER)) as checkpoints:
         yield between

@@ -1,7 +1,7 @@
 """Runs from start to finish: imitation, experts, and the evaluation of a finished run."""
 
+import collections
 import contextlib
-import resource
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,10 +12,12 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from cail_jax import hosts
 from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
 from cail_jax.envs.catalog import AnyWorld, short_name
 from cail_jax.envs.world import World
 from cail_jax.methods import get_method
+from cail_jax.parallel import peak_bytes
 from cail_jax.pictures.curves import plot_returns
 from cail_jax.pictures.video import Projector, check_video_path
 from cail_jax.training import resume
@@ -26,6 +28,7 @@ from cail_jax.training.folder import (
     RunWriter,
     check_unused,
     check_usable,
+    config_text,
     is_finished,
     read_config,
     read_summary,
@@ -35,38 +38,39 @@ from cail_jax.training.loop import Loop, Report
 from cail_jax.types import UserError
 
 
-def train(config: ConfigDict, out: Path) -> dict[str, Any]:
+def train(config: ConfigDict, out: Path) -> dict[str, Any] | None:
     """Trains, fills the run folder and returns its summary, which is of the final policy.
 
-    A folder that holds the same run is continued, or left alone if it is complete.
+    A folder that holds the same run is continued, or left alone if it is complete. Of several hosts, only
+    the leader has a summary.
     """
-    started, imitates = time.monotonic(), get_method(config.method).imitates
-    if imitates and config.observation != "pixels":
-        raise UserError(f"{config.method} learns from pixels only; leave out --config.observation")
-    if config.demos and not imitates:
-        raise UserError(f"{config.method} uses no demonstrations; leave out --demos")
-    check_usable(out, config)
-    if is_finished(out):
+    started, imitates, leads = time.monotonic(), get_method(config.method).imitates, hosts.is_leader()
+    hosts.check_same(config_text(config), "config")
+    with hosts.together():
+        if imitates and config.observation != "pixels":
+            raise UserError(f"{config.method} learns from pixels only; leave out --config.observation")
+        if config.demos and not imitates:
+            raise UserError(f"{config.method} uses no demonstrations; leave out --demos")
+        if leads:
+            check_usable(out, config)
+    if hosts.from_leader(is_finished(out)):
         print(f"{out} is already complete", file=sys.stderr)
-        return read_summary(out)
-    world, demos = make_world(config), load_demos(config.demos) if config.demos else _shipped(config)
-    if not imitates:
-        _check_rewarded(config, world)
-    elif demos is None:
-        recorder = "`cail-jax expert` can record" + " once the task has a reward" * (not world.has_reward)
-        raise UserError(
-            f"{short_name(config.task)} comes with no demonstrations; give --demos a file of your own "
-            f"(docs/formats.md), or one that {recorder}"
-        )
-    else:
-        check_fit(demos, config, world)
-    learner, projector = make_learner(config, world), world.studio and Projector(world.studio)
-    with contextlib.closing(RunWriter(out, config)) as writer:
+        return read_summary(out) if leads else None
+    with contextlib.ExitStack() as stack:
+        with hosts.together():
+            world = make_world(config)
+            demos = _fitting_demos(config, world)
+            learner, projector = make_learner(config, world), world.studio and Projector(world.studio)
+            learner.check_room()
+            writer = stack.enter_context(contextlib.closing(RunWriter(out, config))) if leads else None
         expert = expert_images(demos, config, world) if imitates and demos else None
         loop = Loop(learner, expert, started, has_reward=world.has_reward)
         resume.restore(out, loop)
-        writer.rewind(loop.env_frames)
         with resume.saving(out, loop, config.save_every_s) as between:
+            if not writer:
+                collections.deque(loop.reports(between), maxlen=0)
+                return None
+            writer.rewind(loop.env_frames)
             for report in _evaluations(loop.reports(between), learner, writer):
                 final = report
         assert final.episodes is not None
@@ -94,6 +98,7 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
         )
     judge = make_learner(config, world)
     learner = make_learner(config, world.with_hint()) if isinstance(world, World) else judge
+    learner.check_room()
     with contextlib.closing(RunWriter(out, config)) as writer:
         loop = Loop(learner, None, started, judge=judge)
         *_, best = _evaluations(loop, learner, writer, best_only=True)
@@ -144,6 +149,21 @@ def _shipped(config: ConfigDict) -> Demos | None:
     return load_demos(config.task) if config.task in shipped_tasks() else None
 
 
+def _fitting_demos(config: ConfigDict, world: AnyWorld) -> Demos | None:
+    demos = load_demos(config.demos) if config.demos else _shipped(config)
+    if not get_method(config.method).imitates:
+        _check_rewarded(config, world)
+    elif demos is None:
+        recorder = "`cail-jax expert` can record" + " once the task has a reward" * (not world.has_reward)
+        raise UserError(
+            f"{short_name(config.task)} comes with no demonstrations; give --demos a file of your own "
+            f"(docs/formats.md), or one that {recorder}"
+        )
+    else:
+        check_fit(demos, config, world)
+    return demos
+
+
 def _check_rewarded(config: ConfigDict, world: AnyWorld) -> None:
     if not world.has_reward:
         raise UserError(
@@ -176,12 +196,5 @@ def _summary(config: ConfigDict, report: Report, loop: Loop) -> dict[str, Any]:
         "compile_s": round(loop.compile_s, 3),
         "frames_per_s": report.row["env_frames"] / (report.row["wall_s"] - loop.compile_s),
         "device": jax.local_devices()[0].device_kind,
-        "peak_memory_mb": round(_peak_bytes() / 1e6),
+        "peak_memory_mb": round(peak_bytes() / 1e6),
     }
-
-
-def _peak_bytes() -> int:
-    """Of the fullest accelerator, or on a CPU of the process."""
-    if jax.default_backend() != "cpu":
-        return max(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# The figures to take on one GPU, in steps of under ten minutes. Results go to $OUT (runs/accelerator).
+#
+#     benchmarks/accelerator.sh tests | bench [ARGS] | head [ARGS] | images [ARGS]
+#
+# `head` and `images` train CAIL with the gradient penalty there. One that exits 124 has saved its run, and the same
+# command continues it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+out=${OUT:-runs/accelerator} python=${PYTHON:-python} step=${1:-}
+
+case $step in
+tests)
+    JAX_PLATFORMS=${JAX_PLATFORMS:-cuda} timeout 570 "$python" -m pytest \
+        tests/test_losses.py tests/test_networks.py tests/test_replay.py tests/test_learning.py "${@:2}"
+    ;;
+bench)
+    timeout 570 "$python" benchmarks/suite.py "${@:2}" --out "$out/bench"
+    ;;
+head | images)
+    timeout 540 "$python" -m cail_jax train --method cail --task cartpole_swingup --preset paper \
+        --config.penalty_at="$step" --out "$out/$step" "${@:2}"
+    ;;
+*)
+    echo "usage: $0 tests | bench | head | images" >&2
+    exit 2
+    ;;
+esac

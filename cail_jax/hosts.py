@@ -1,0 +1,80 @@
+"""One run on several hosts, a process on each. With one host, nothing here moves any data.
+
+Every host must make the same calls in the same order. Only the first, the leader, uses the run folder.
+"""
+
+import contextlib
+import zlib
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from cail_jax.types import PyTree, UserError, one_line
+
+# What passes through a device at once, from each host.
+_CHUNK_BYTES = 2**24
+
+
+def connect(coordinator: str | None, count: int | None, index: int | None) -> None:
+    """Comes before any use of a device. What is not given is read from Slurm, Open MPI or a TPU pod."""
+    if count is not None and index is not None and not 0 <= index < count:
+        raise UserError(f"--host-index must be from 0 to one less than --hosts, {count}, not {index}")
+    if coordinator is not None and not coordinator.rpartition(":")[2].isdecimal():
+        raise UserError(f"--coordinator must be HOST:PORT, not {coordinator!r}")
+    try:
+        jax.distributed.initialize(coordinator, count, index)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(
+            f"the hosts cannot find each other ({one_line(error)}); start them with srun or on a TPU pod, "
+            "or give each --coordinator, --hosts and --host-index"
+        ) from None
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def own(tree: PyTree) -> PyTree:
+    """This host's share of the rows of each array."""
+    return jax.tree.map(lambda x: np.split(x, jax.process_count())[jax.process_index()], tree)
+
+
+def gather(tree: PyTree) -> PyTree:
+    """Every host's rows: the reverse of `own`."""
+    if (count := jax.process_count()) == 1:
+        return tree
+    return jax.tree.map(lambda x: _of_first(count, x).reshape(count * len(x), *x.shape[1:]), tree)
+
+
+def from_leader(tree: PyTree) -> PyTree:
+    """The other hosts give arrays of the same shapes and dtypes."""
+    return tree if jax.process_count() == 1 else jax.tree.map(lambda x: _of_first(1, x)[0], tree)
+
+
+def check_same(text: str, name: str) -> None:
+    if len(set(gather(np.array([zlib.crc32(text.encode())])))) > 1:
+        raise UserError(f"the hosts differ in their {name}; give each the same command but for --host-index")
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """A mistake that one host meets in this block ends them all, so that none waits for it."""
+    try:
+        yield
+    except (UserError, OSError):
+        gather(np.array([True]))
+        raise
+    if (failed := gather(np.array([False]))).any():
+        raise UserError(f"host {failed.argmax()} has stopped; its output says why")
+
+
+def _of_first(count: int, value: np.ndarray) -> np.ndarray:
+    """The arrays of the first `count` hosts, stacked. They travel as bytes, since JAX would round float64."""
+    value = np.asarray(value)
+    sent, found = value.ravel().view(np.uint8), np.empty((count, value.size), value.dtype)
+    for start in range(0, len(sent), _CHUNK_BYTES):
+        chunk = slice(start, start + _CHUNK_BYTES)
+        found.view(np.uint8)[:, chunk] = multihost_utils.process_allgather(sent[chunk])[:count]
+    return found.reshape(count, *value.shape)

@@ -1,0 +1,129 @@
+"""The benchmarks count what they should. No test here depends on a speed."""
+
+import argparse
+import json
+
+import baseline
+import numpy as np
+import parts
+import probe
+import pytest
+import suite
+import throughput
+import timing
+from conftest import needs_opengl
+
+from cail_jax import losses
+from cail_jax.methods import run_config
+from cail_jax.training.assemble import make_world
+from cail_jax.training.host_learner import HostLearner
+from cail_jax.training.learner import DeviceLearner
+
+TOY = {
+    **{"image_size": 12, "supersample": 1, "encoder_channels": 2, "encoder_kernels": 4, "encoder_strides": 2},
+    **{"hidden_dim": 4, "disc_hidden_dim": 4, "batch_size": 4, "num_envs": 2, "num_devices": 1},
+}
+
+
+def frames_a_call(row):
+    return row["frames_per_s"] * row["ms"] / 1000
+
+
+@pytest.mark.parametrize(("call_s", "rounds"), [(1 / 64, 5), (2, 2), (8, 1)])
+def test_a_timing_leaves_out_the_first_call_and_waits_for_queued_work(monkeypatch, call_s, rounds):
+    now, queued = [0], [100]
+
+    def wait():
+        now[0] += sum(queued)
+        queued.clear()
+
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
+    row = timing.timed(lambda: queued.append(call_s), 1, 4, wait)
+    assert row == dict.fromkeys(["ms", "ms_min", "ms_max"], 1e3 * call_s) | {
+        "rounds": rounds,
+        "frames_per_s": 4 / call_s,
+    }
+
+
+@pytest.mark.parametrize("backend", ["mjx", "dm_control"])
+def test_throughput_times_every_stage(backend):
+    config = probe.probe_config("drqv2", warmup_frames=0)
+    learner = (
+        DeviceLearner(config, probe.Probe()) if backend == "mjx" else HostLearner(config, make_world(config))
+    )
+    stages = throughput.measure(learner, None, seconds=0.01)["stages"]
+    frames = {name: frames_a_call(stage) for name, stage in stages.items()}
+    assert frames == pytest.approx({"physics": 8, "camera": 8, "collect": 8, "update": 4, "loop": 8})
+
+
+def test_the_suite_writes_its_table_plot_and_trace(tmp_path, monkeypatch):
+    monkeypatch.setattr(suite, "alone", suite.here)
+    monkeypatch.setattr(suite.os, "environ", dict(suite.os.environ))
+    flags = [
+        "--no-baseline",
+        "--trace",
+        "--seconds=0.01",
+        f"--tasks={suite.TASK}",
+        "--methods=drqv2",
+        "--envs",
+    ]
+    assert suite.main([*(f"{name}={value}" for name, value in TOY.items()), f"--out={tmp_path}", *flags]) == 0
+    report = json.loads((tmp_path / "results.json").read_text())
+    rows = {row["stage"]: row for row in report["rows"]}
+    framed = ["physics", "camera", "environment", "update", "loop"]
+    assert set(rows) == {*framed, *losses.__all__, "matmul"}
+    assert [frames_a_call(rows[stage]) for stage in framed] == pytest.approx([4] * 5)
+    assert "jax" in report["software"] and report["hardware"] in (tmp_path / "results.md").read_text()
+    assert (tmp_path / "results.png").stat().st_size and list((tmp_path / "trace").rglob("*.xplane.pb"))
+
+
+def test_the_environments_are_timed_on_mjx_too():
+    rows = parts.environment(suite.TASK, TOY | {"backend": "mjx"}, 0.01, False)
+    assert {stage: frames_a_call(row) for stage, row in rows.items()} == pytest.approx(
+        {"physics": 4, "environment": 4}
+    )
+
+
+def test_ratios_are_to_the_baseline_of_the_same_task_or_method():
+    def run(name, *args):
+        if name == "parts.matmul":
+            return {"matmul": {"gflop_per_s": 200}}
+        stage, ours = name.split(".")[1], name.startswith("parts")
+        rate = args[1]["num_envs"] if name == "parts.environment" else 60 if ours else len(args[0])
+        return {stage: {"frames_per_s": rate} | ({"gflop_per_s": 50} if name == "parts.update" else {})}
+
+    args = argparse.Namespace(
+        only=["environments", "updates"],
+        tasks=["finger_spin", "hopper_hop"],
+        envs=[33],
+        methods=["cail", "bc"],
+        seconds=1,
+    )
+    rows = list(suite.measure(suite.jobs(args, {"compute_dtype": "float32"}), run))
+    assert {row["of"]: row["ratio"] for row in rows if "ratio" in row} == pytest.approx(
+        {"finger_spin x 16": 16 / 11, "hopper_hop x 16": 1.6, "finger_spin x 33": 3, "cail": 15}
+    )
+    assert [row["matmul_share"] for row in rows if "matmul_share" in row] == [0.25, 0.25]
+
+
+@needs_opengl
+def test_the_baselines_environment_stacks_new_images_last():
+    env = baseline.Environment(run_config("cail", "cheetah_run", "paper"))
+    first = env.observation
+    second, ended = env.step(np.ones(6))
+    assert first.shape == (9, 84, 84) and not ended
+    assert (second[:6] == first[3:]).all() and (second[6:] != first[6:]).any()
+
+
+def test_the_baselines_contrastive_losses_are_ours():
+    torch = pytest.importorskip("torch")
+    from torch_agent import calibrated_contrast
+
+    views = np.random.default_rng(0).normal(size=(3, 5, 7))
+    expert, agent = torch.tensor(views[0]), torch.tensor(np.vstack(views[1:]))
+    ours = (
+        losses.calibrated_sup_con(*views, alpha=0.3, temperature=0.1),
+        losses.info_nce(*views[1:], temperature=0.1),
+    )
+    theirs = calibrated_contrast(expert, agent, 0.3, 0.1), calibrated_contrast(expert[:0], agent, 0, 0.1)
+    np.testing.assert_allclose(theirs, ours, rtol=1e-5)
