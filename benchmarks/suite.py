@@ -18,7 +18,7 @@ from pathlib import Path
 
 import cpuinfo
 
-from cail_jax.arguments import exit_status
+from cail_jax.arguments import OWN_FLAGS, exit_status
 from cail_jax.methods import METHODS, run_config
 from cail_jax.types import UserError
 
@@ -106,6 +106,8 @@ def plot(path, title, rows):
     from matplotlib.figure import Figure  # Every process of a job imports this file.
 
     rows = [row for row in rows if row["stage"] in ("environment", "update", "loop")][::-1]
+    if not rows:
+        return
     figure = Figure(figsize=(9, 1.5 + len(rows) / 4), layout="constrained")
     axes, rates = figure.subplots(), [row["frames_per_s"] for row in rows]
     spread = [
@@ -123,6 +125,8 @@ def plot(path, title, rows):
 
 def run(args):
     settings = dict(setting.partition("=")[::2] for setting in args.settings)
+    if fixed := sorted({*settings} & {*OWN_FLAGS}):
+        raise UserError(f"{fixed[0]} cannot be set here; see --help, or throughput.py for a preset")
     config, device = run_config("cail", TASK, "paper", settings), alone("parts.platform")
     backend = config.backend.replace("auto", "dm_control" if device["backend"] == "cpu" else "mjx")
     settings |= {"backend": backend, "compute_dtype": config.compute_dtype}

@@ -103,10 +103,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def _train(args: argparse.Namespace) -> None:
     flags = {"seed": args.seed, "demos": args.demos}
-    config = run_config(args.method, locate(args.task), args.preset, args.settings, flags)
     meeting = args.coordinator, args.hosts, args.host_index
     if args.distributed or any(part is not None for part in meeting):
         hosts.connect(*meeting)
+    with hosts.together():
+        config = run_config(args.method, locate(args.task), args.preset, args.settings, flags)
     from cail_jax.training.run import train
 
     if not (summary := train(config, args.out)):

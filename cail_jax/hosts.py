@@ -4,8 +4,10 @@ Every host must make the same calls in the same order. Only the first, the leade
 """
 
 import contextlib
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,10 +21,15 @@ _CHUNK_BYTES = 2**24
 
 def connect(coordinator: str | None, count: int | None, index: int | None) -> None:
     """Comes before any use of a device. What is not given is read from Slurm, Open MPI or a TPU pod."""
+    if count is not None and count < 1:
+        raise UserError(f"--hosts must be at least 1, not {count}")
     if count is not None and index is not None and not 0 <= index < count:
         raise UserError(f"--host-index must be from 0 to one less than --hosts, {count}, not {index}")
-    if coordinator is not None and not coordinator.rpartition(":")[2].isdecimal():
+    address = re.fullmatch(r".+:([0-9]{1,5})", coordinator or "")
+    if coordinator is not None and not (address and 0 < int(address[1]) < 2**16):
         raise UserError(f"--coordinator must be HOST:PORT, not {coordinator!r}")
+    # That service would swallow a SIGTERM that comes before training has a handler of its own.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(coordinator, count, index)
     except (RuntimeError, ValueError) as error:
@@ -53,9 +60,11 @@ def from_leader(tree: PyTree) -> PyTree:
     return tree if jax.process_count() == 1 else jax.tree.map(lambda x: _of_first(1, x)[0], tree)
 
 
-def check_same(text: str, name: str) -> None:
-    if len(set(gather(np.array([zlib.crc32(text.encode())])))) > 1:
-        raise UserError(f"the hosts differ in their {name}; give each the same command but for --host-index")
+def check_same(values: Mapping[str, Any]) -> None:
+    """Each value is a number, a text or an array, and every host gives the same names."""
+    sums = gather(np.array([[zlib.crc32(np.ascontiguousarray(value)) for value in values.values()]]))
+    if names := [name for name, column in zip(values, sums.T, strict=True) if len(set(column)) > 1]:
+        raise UserError(f"the hosts differ in {', '.join(names)}; give each the same command and files")
 
 
 @contextlib.contextmanager

@@ -20,7 +20,6 @@ _AXIS = "devices"
 # XLA's CPU backend hands convolutions to YNNPACK by default, which is slower at the encoder's shapes than
 # the Eigen kernels that it replaces.
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
-_CACHE_BYTES = 2 * 10**9
 
 
 def compile_for(function: Any, *args: PyTree) -> Any:
@@ -32,8 +31,11 @@ def keep_compiled_programs() -> None:
     """Turns on JAX's cache on disk, in the user's cache folder unless JAX has been given one."""
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("cail_jax"))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def host_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def peak_bytes() -> int:
@@ -58,9 +60,9 @@ class Devices:
         return self.count // jax.process_count()
 
     def memory_bytes(self) -> int:
-        """What all the devices have between them."""
+        """What all the devices have between them; on a CPU, what one host has."""
         if jax.default_backend() == "cpu":
-            return jax.process_count() * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            return host_memory_bytes()
         return self.count * jax.local_devices()[0].memory_stats()["bytes_limit"]
 
     def map(self, function: Callable[..., PyTree], *, donate: Sequence[int] = ()) -> Any:

@@ -105,12 +105,19 @@ def test_a_mistake_on_one_host_ends_both(tmp_path):
         leader, follower = ends(processes, 2)
     assert "already exists" in leader and "host 0 has stopped" in follower
     with two_hosts(tmp_path / "other", words("cail"), words("gail")) as processes:
-        assert all("differ in their config" in text for text in ends(processes, 2))
+        assert all("differ in disc_augmentation, method" in text for text in ends(processes, 2))
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [(["--hosts=2", "--host-index=2"], "--host-index must be"), (["--coordinator=localhost"], "HOST:PORT")],
+    [
+        (["--hosts=2", "--host-index=2"], "--host-index must be"),
+        (["--hosts=0"], "--hosts must be"),
+        *(
+            ([f"--coordinator={address}"], "HOST:PORT")
+            for address in ("localhost", "7777", ":7777", "localhost:99999")
+        ),
+    ],
 )
 def test_hosts_that_could_never_meet_are_refused(tmp_path, capsys, flags, cause):
     assert main([*words("cail"), *flags, f"--out={tmp_path}"]) == 2

@@ -14,11 +14,11 @@ from cail_jax import hosts
 from cail_jax.data.replay import Replay
 from cail_jax.envs.vector import EnvState, VectorEnv, head_starts
 from cail_jax.methods import get_method
-from cail_jax.parallel import Devices
+from cail_jax.parallel import Devices, host_memory_bytes
 from cail_jax.training.evaluate import Episodes, Evaluator
 from cail_jax.types import Array, Clock, ExpertImages, PyTree, Simulator, Transition, UserError
 
-_REPLAY_SHARE, _COPIES_IN_A_SAVE = 0.8, 3
+_REPLAY_SHARE, _COPIES_IN_A_SAVE = 0.8, 2
 
 
 class LearnerState(NamedTuple):
@@ -74,12 +74,14 @@ class Learner(abc.ABC):
         config, spec, memory = self.config, self.observation_spec(), self.devices.memory_bytes()
         replay, image_bytes = self._replay(spec), math.prod(spec.shape[2:]) * spec.dtype.itemsize
         row_bytes = config.num_envs * replay.row_bytes(image_bytes, self.action_dim)
-        # A save copies replay to the host, whose memory a CPU shares.
-        room = int(memory * _REPLAY_SHARE) // (_COPIES_IN_A_SAVE if jax.default_backend() == "cpu" else 1)
+        if jax.default_backend() == "cpu":
+            room = int(_REPLAY_SHARE * memory) // (1 + _COPIES_IN_A_SAVE)
+        else:
+            room = int(_REPLAY_SHARE * min(memory, host_memory_bytes() // _COPIES_IN_A_SAVE))
         if replay.rows * row_bytes > room:
             raise UserError(
-                f"replay would take {replay.rows * row_bytes / 1e9:,.1f} GB, but {memory / 1e9:,.1f} GB "
-                f"of memory has room for {room / 1e9:,.1f}; set --config.replay_agent_steps to at most "
+                f"replay would take {replay.rows * row_bytes / 1e9:,.1f} GB, but there is memory to hold and "
+                f"save {room / 1e9:,.1f}; set --config.replay_agent_steps to at most "
                 f"{room // row_bytes * config.num_envs}, or use smaller images"
             )
 

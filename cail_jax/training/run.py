@@ -28,7 +28,6 @@ from cail_jax.training.folder import (
     RunWriter,
     check_unused,
     check_usable,
-    config_text,
     is_finished,
     read_config,
     read_summary,
@@ -45,7 +44,7 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any] | None:
     the leader has a summary.
     """
     started, imitates, leads = time.monotonic(), get_method(config.method).imitates, hosts.is_leader()
-    hosts.check_same(config_text(config), "config")
+    hosts.check_same(config.to_dict() | {"task": short_name(config.task), "demos": bool(config.demos)})
     with hosts.together():
         if imitates and config.observation != "pixels":
             raise UserError(f"{config.method} learns from pixels only; leave out --config.observation")
@@ -64,6 +63,8 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any] | None:
             learner.check_room()
             writer = stack.enter_context(contextlib.closing(RunWriter(out, config))) if leads else None
         expert = expert_images(demos, config, world) if imitates and demos else None
+        if demos:
+            hosts.check_same({"the demonstrations": demos.frames if demos.qpos is None else demos.qpos})
         loop = Loop(learner, expert, started, has_reward=world.has_reward)
         resume.restore(out, loop)
         with resume.saving(out, loop, config.save_every_s) as between:
