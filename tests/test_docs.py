@@ -67,14 +67,14 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
         mean = f"{statistics.mean(values):.0f}"
         return f"{mean} ± {statistics.stdev(values):.0f}" if len(values) > 1 else mean
 
-    runs = find_runs(ROOT / "experiments/results")
+    runs, section = find_runs(ROOT / "experiments/results"), page("docs/results.md").split("\n## ")[1]
     for method in METHODS:
         own = [run for run in runs if run.config.method == method]
         usual = run_config(method, "cartpole_swingup", "quick", {"backend": "dm_control"})
         assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
         final = [run.summary["eval_return"] for run in own]
         half = [row["eval_return"] for run in own for row in run.evaluations if row["env_frames"] == 512_000]
-        (row,) = re.findall(rf"^\| `{method}` \| (.*) \|$", page("docs/results.md"), re.MULTILINE)
+        (row,) = re.findall(rf"^\| `{method}` \| (.*) \|$", section, re.MULTILINE)
         each, mean, _, halfway, _, minutes = row.split(" | ")
         assert (each, mean) == (", ".join(f"{value:.0f}" for value in final), spread(final))
         assert halfway == spread(final if method == "bc" else half)
