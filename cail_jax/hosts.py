@@ -62,7 +62,7 @@ def from_leader(tree: PyTree) -> PyTree:
 
 def check_same(values: Mapping[str, Any]) -> None:
     """Each value is a number, a text or an array, and every host gives the same names."""
-    sums = gather(np.array([[zlib.crc32(np.ascontiguousarray(value)) for value in values.values()]]))
+    sums = gather(np.array([[zlib.crc32(np.asarray(value).tobytes()) for value in values.values()]]))
     if names := [name for name, column in zip(values, sums.T, strict=True) if len(set(column)) > 1]:
         raise UserError(f"the hosts differ in {', '.join(names)}; give each the same command and files")
 
