@@ -49,7 +49,7 @@ def on_host(learner, state, expert):
     rng, shape = np.random.default_rng(0), (learner.config.num_envs, learner.action_dim)
 
     def physics(state, _):
-        return state, learner.physics.step(rng.uniform(-1, 1, shape)).ended
+        return state, learner.physics[0].step(rng.uniform(-1, 1, shape)).ended
 
     def camera(state, _):
         return state, learner.env.begin(state.env.physics).observation[:, -1]

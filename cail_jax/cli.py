@@ -65,7 +65,12 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--task", required=True, help=f"{', '.join(TASKS)}; or MODEL.xml, TASK.py or brax:NAME"
         )
-        command.add_argument("--seed", default=DEFAULTS["seed"], metavar="N")
+        seeds = command.add_mutually_exclusive_group()
+        seeds.add_argument("--seed", default=DEFAULTS["seed"], metavar="N")
+        if command is train:
+            seeds.add_argument(
+                "--seeds", nargs="+", metavar="N", help="at once on one device, into DIR/seed-N"
+            )
         folder = "a new or empty folder" + ", or that of this run, to continue it" * (command is train)
         command.add_argument("--out", required=True, type=Path, metavar="DIR", help=folder)
 
@@ -108,10 +113,29 @@ def _train(args: argparse.Namespace) -> None:
         hosts.connect(*meeting)
     with hosts.together():
         config = run_config(args.method, locate(args.task), args.preset, args.settings, flags)
-    from cail_jax.training.run import train
+    folders = _seed_folders(args.seeds, args.out) if args.seeds else None
+    from cail_jax.training.run import train, train_seeds
 
-    if not (summary := train(config, args.out)):
-        return
+    if folders:
+        for seed, summary in train_seeds(config, folders).items():
+            print(f"seed {seed}:")
+            _show_run(summary, folders[seed])
+    elif only := train(config, args.out):
+        _show_run(only, args.out)
+
+
+def _seed_folders(words: list[str], out: Path) -> dict[int, Path]:
+    seeds = [checked_value("seed", word, "--seeds") for word in words]
+    if len(set(seeds)) < len(seeds):
+        raise UserError(f"--seeds {' '.join(words)} repeats a seed; give each once")
+    if out.is_file():
+        raise UserError(f"{out} is a file; give --out a folder")
+    if (out / "config.json").exists():
+        raise UserError(f"{out} is one run's folder, but --seeds makes a folder for each; give another --out")
+    return {seed: out / f"seed-{seed}" for seed in seeds}
+
+
+def _show_run(summary: dict[str, Any], out: Path) -> None:
     if not summary["updates"]:
         print(
             "cail-jax: warning: the policy is untrained; total_frames must pass warmup_frames",
@@ -119,8 +143,8 @@ def _train(args: argparse.Namespace) -> None:
         )
     print("{env_frames:,} frames in {wall_s:.0f} s, at {frames_per_s:,.0f} frames/s".format(**summary))
     for title, name in [("learning curve", "learning_curve.png"), ("video", "video.mp4")]:
-        if (args.out / name).exists():
-            print(f"{title}: {args.out / name}")
+        if (out / name).exists():
+            print(f"{title}: {out / name}")
     print(f"return {_text(summary['eval_return'])}, expert {_text(summary.get('expert_return'))}")
 
 

@@ -1,6 +1,7 @@
 """Data parallelism. This is the only file that knows `pmap`."""
 
 import dataclasses
+import operator
 import os
 import resource
 import sys
@@ -15,7 +16,7 @@ from jax.experimental import multihost_utils
 
 from cail_jax.types import Array, PyTree
 
-_AXIS = "devices"
+_AXIS, _RUNS = "devices", "runs"
 
 # XLA's CPU backend hands convolutions to YNNPACK by default, which is slower at the encoder's shapes than
 # the Eigen kernels that it replaces.
@@ -51,13 +52,17 @@ class Devices:
 
     Arguments and results of `map` are those of this host's devices.
     With one device the collectives are identities, so code that uses them also runs under plain `jit`.
+
+    One device may instead hold several independent `runs`, which then take the devices' place on the
+    leading axis.
     """
 
     count: int = 1
+    runs: int = 1
 
     @property
     def local_count(self) -> int:
-        return self.count // jax.process_count()
+        return self.runs * self.count // jax.process_count()
 
     def memory_bytes(self) -> int:
         """What all the devices have between them; on a CPU, what one host has."""
@@ -67,6 +72,8 @@ class Devices:
 
     def map(self, function: Callable[..., PyTree], *, donate: Sequence[int] = ()) -> Any:
         """Runs `function` on every device, over the leading axis of its arguments."""
+        if self.runs > 1:
+            return jax.jit(jax.vmap(function, axis_name=_RUNS), donate_argnums=donate)
         return jax.pmap(function, _AXIS, devices=self._all(), donate_argnums=donate)
 
     def compile(self, mapped: Any, *args: PyTree) -> Callable[..., PyTree]:
@@ -80,27 +87,46 @@ class Devices:
             program(*multihost_utils.host_local_array_to_global_array(args, *layout)), *layout
         )
 
-    def replicate(self, tree: PyTree) -> PyTree:
-        """Puts a copy of `tree` on every device, as arguments for `map`."""
-        copies = jax.tree.map(lambda x: np.broadcast_to(x, (self.local_count, *np.shape(x))), tree)
-        return self.put(copies)
+    def replicate(self, *trees: PyTree) -> PyTree:
+        """Puts a copy of one tree on every device, or a tree for each run, as arguments for `map`."""
+
+        def copies(*each: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(np.stack(each), (self.local_count, *np.shape(each[0])))
+
+        return self.put(jax.tree.map(copies, *trees))
 
     def put(self, tree: PyTree) -> PyTree:
         """Moves host arrays that have a device axis to the devices."""
         return self.map(lambda x: x)(tree) if jax.tree.leaves(tree) else tree
 
-    def split(self, tree: PyTree) -> PyTree:
-        """Deals the rows of host arrays out to the devices, as arguments for `map`."""
+    def split(self, *trees: PyTree) -> PyTree:
+        """Deals the rows of each run's host arrays out to the devices, as arguments for `map`."""
+        if self.runs > 1:
+            return jax.tree.map(lambda *each: np.stack(each), *trees)
         count = self.local_count
-        return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), tree)
+        return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), *trees)
 
-    def join(self, tree: PyTree) -> PyTree:
-        """Fetches every device's rows of a result of `map` to the host: the reverse of `split`."""
-        return jax.tree.map(lambda x: np.concatenate(np.asarray(x)), tree)
+    def join(self, tree: PyTree) -> list[PyTree]:
+        """The reverse of `split`. On a CPU these are views, and while one lives its array is not donated."""
+
+        def rows(x: Array) -> np.ndarray:
+            return np.asarray(x).reshape(self.runs, len(x) // self.runs * x.shape[1], *x.shape[2:])
+
+        return self._by_run(jax.tree.map(rows, tree))
+
+    def each(self, tree: PyTree) -> list[PyTree]:
+        """Fetches each run's part of a result of `map` to the host, from the first device."""
+        return self._by_run(jax.tree.map(np.array, tree))
 
     def first(self, tree: PyTree) -> PyTree:
-        """Fetches the first device's part of a result of `map` to the host."""
-        return jax.tree.map(lambda x: np.array(x)[0], tree)
+        return self.each(tree)[0]
+
+    def least(self, value: Array) -> Array:
+        """One value for all runs. A loop or branch on it stays one, where `vmap` would compute all ways."""
+        return lax.pmin(value, _RUNS) if self.runs > 1 else value
+
+    def in_any_run(self, flags: Array) -> Array:
+        return ~self.least(~flags.any())
 
     def index(self) -> Array | int:
         return lax.axis_index(_AXIS) if self.count > 1 else 0
@@ -117,6 +143,9 @@ class Devices:
         rows, *rest = shape
         drawn = sampler(key, (rows * self.count, *rest), *args)
         return lax.dynamic_slice_in_dim(drawn, self.index() * rows, rows)
+
+    def _by_run(self, tree: PyTree) -> list[PyTree]:
+        return [jax.tree.map(operator.itemgetter(run), tree) for run in range(self.runs)]
 
     def _all(self) -> list[Any]:
         hosts = range(jax.process_count())

@@ -82,8 +82,8 @@ def probe_expert(method="cail"):
     return arrange(np.asarray(jax.vmap(Probe().observe)(x.ravel())), demos, probe_config(method))
 
 
-def probe_learner(config, simulator=None):
-    learner = DeviceLearner(config, simulator or Probe())
+def probe_learner(config, simulator=None, seeds=()):
+    learner = DeviceLearner(config, simulator or Probe(), seeds)
     return OfflineLearner(learner) if get_method(config.method).clones else learner
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import parts
 import probe
 import pytest
+import scaling
 import suite
 import throughput
 import timing
@@ -17,7 +18,7 @@ from cail_jax import losses
 from cail_jax.methods import run_config
 from cail_jax.training.assemble import make_world
 from cail_jax.training.host_learner import HostLearner
-from cail_jax.training.learner import DeviceLearner
+from cail_jax.training.learner import DeviceLearner, LearnerState
 
 TOY = {
     **{"image_size": 12, "supersample": 1, "encoder_channels": 2, "encoder_kernels": 4, "encoder_strides": 2},
@@ -54,6 +55,22 @@ def test_throughput_times_every_stage(backend):
     stages = throughput.measure(learner, None, seconds=0.01)["stages"]
     frames = {name: frames_a_call(stage) for name, stage in stages.items()}
     assert frames == pytest.approx({"physics": 8, "camera": 8, "collect": 8, "update": 4, "loop": 8})
+
+
+def test_scaling_grows_one_thing_at_a_time_and_samples_all_of_replay():
+    cases = scaling.cases("quick", 3, TOY | {"replay_agent_steps": 40}).values()
+    learners = [scaling.prepared(*case)[0] for case in cases]
+    replays = [learner._replay(learner.observation_spec()) for learner in learners]
+    assert [replay.rows for replay in replays] == [20, 200, 20, 20]
+    assert [(each.iterations, len(each.seeds)) for each in learners] == [
+        (200, 1),
+        (200, 1),
+        (2000, 1),
+        (200, 3),
+    ]
+    state = LearnerState(*[None] * 7)._replace(replay=replays[0].init(np.zeros((2, 1), np.uint8), 1))
+    full = scaling.filled(state).replay
+    assert (full.steps - replays[0].oldest_step(full)).tolist() == [19, 19]
 
 
 def test_the_suite_writes_its_table_plot_and_trace(tmp_path, monkeypatch):

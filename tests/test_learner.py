@@ -103,9 +103,9 @@ def test_the_host_steps_while_the_devices_update(monkeypatch):
 
     monkeypatch.setattr(learner, "_learn", slow_learn)
     state = learner.start()
-    iterate, step = learner.compile(state, None), learner.physics.step
+    iterate, step = learner.compile(state, None), learner.physics[0].step
     state, _ = iterate(state, None)
-    monkeypatch.setattr(learner.physics, "step", lambda action: (step(action), stepped.set())[0])
+    monkeypatch.setattr(learner.physics[0], "step", lambda action: (step(action), stepped.set())[0])
     state, _ = jax.block_until_ready(iterate(state, None))
     assert waits == [True] * 4 and np.ravel(state.updates).tolist() == [16, 16]
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+import tracemalloc
 
 import jax
 import numpy as np
@@ -24,13 +25,13 @@ SHORT = {"total_frames": 800, "eval_every_frames": 400, "log_every_frames": 200}
 
 
 def new_loop(method, **settings):
-    config = probe_config(method, **SHORT, **settings)
+    config = probe_config(method, **SHORT | settings)
     return Loop(probe_learner(config), probe_expert(method), time.monotonic())
 
 
 def stop_at(env_frames, loop, folder, number=signal.SIGTERM):
     reports = []
-    with pytest.raises(Stopped) as stop, resume.saving(folder, loop, 1000) as save:
+    with pytest.raises(Stopped) as stop, resume.saving([folder], loop, 1000) as save:
 
         def between():
             if loop.env_frames == env_frames:
@@ -51,7 +52,7 @@ def timeless(reports):
 def test_a_signal_between_two_rows_loses_nothing(tmp_path, method, number):
     handler, first, second = signal.getsignal(number), new_loop(method), new_loop(method)
     before = stop_at(536, first, tmp_path, number)
-    resume.restore(tmp_path, second)
+    resume.restore([tmp_path], second)
     unbroken, after = list(first), list(second)
     assert timeless(after) == timeless(unbroken) and after[0].row["env_frames"] == 600
     jax.tree.map(np.testing.assert_array_equal, after[-1].agent, unbroken[-1].agent)
@@ -61,14 +62,14 @@ def test_a_signal_between_two_rows_loses_nothing(tmp_path, method, number):
 def test_a_run_goes_on_with_another_number_of_devices_and_names_a_damaged_save(tmp_path):
     first, second = new_loop("drqv2", num_devices=2), new_loop("drqv2", num_devices=1)
     stop_at(536, first, tmp_path)
-    resume.restore(tmp_path, second)
-    saved, restored = (loop.snapshot() | {"clock": 0} for loop in (first, second))
+    resume.restore([tmp_path], second)
+    saved, restored = (loop.snapshots()[0] | {"clock": 0} for loop in (first, second))
     jax.tree.map(np.testing.assert_array_equal, saved, restored)
     assert list(second)[-1].row["updates"] == 100
-    for path in (tmp_path / "resume/536/state").rglob("manifest.ocdbt"):
+    for path in (tmp_path / "resume/536/state").rglob("0.0.0"):
         path.write_bytes(b"")
     with pytest.raises(UserError, match=r"damaged.*to start the run again"):
-        resume.restore(tmp_path, second)
+        resume.restore([tmp_path], second)
 
 
 @pytest.mark.parametrize("task", ["cartpole_swingup", "walker_walk", "quadruped_run"])
@@ -82,6 +83,22 @@ def test_the_hosts_physics_goes_on_exactly_through_contacts_and_new_episodes(tas
     feeds = [[physics.step(action) for action in actions[60:]] for physics in (first, second)]
     assert sum(feed.ended.sum() for feed in feeds[0]) == 1
     jax.tree.map(np.testing.assert_array_equal, *feeds)
+
+
+def test_a_save_reads_replay_in_place_and_lets_go_of_it(tmp_path, caplog):
+    loop = new_loop("drqv2", total_frames=10**7, replay_agent_steps=500_000)
+    images = loop._state.replay.images
+    address, size = images.unsafe_buffer_pointer(), images.nbytes
+    tracemalloc.start()
+    try:
+        with resume.saving([tmp_path], loop, 0) as save:
+            save()
+            peak = tracemalloc.get_traced_memory()[1]
+            next(iter(loop))
+    finally:
+        tracemalloc.stop()
+    assert resume.latest(tmp_path / "resume") and peak < 0.3 * size and not caplog.records
+    assert loop._state.replay.images.unsafe_buffer_pointer() == address
 
 
 def test_rows_past_the_save_and_a_row_cut_short_are_forgotten(tmp_path):

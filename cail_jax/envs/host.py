@@ -6,7 +6,7 @@ stacks what it is fed.
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -132,10 +132,12 @@ class HostPhysics:
 
 
 class FedEnv:
-    def __init__(self, world: World, action_repeat: int, frame_stack: int) -> None:
+    def __init__(
+        self, world: World, action_repeat: int, frame_stack: int, any_of: Callable[[Array], Array] = jnp.any
+    ) -> None:
         self.world, self.action_repeat, self.packer = world, action_repeat, Packer(world.model)
         self.episode_steps = world.episode_frames // action_repeat
-        self._stacker = Stacker(self._observe, frame_stack)
+        self._stacker = Stacker(self._observe, frame_stack, any_of)
         self.begin = self._stacker.begin
 
     def advance(self, state: EnvState, feed: Feed) -> tuple[EnvState, Array]:

@@ -27,6 +27,7 @@ class Stacker:
 
     observe: Callable[[PyTree], Array]
     frame_stack: int
+    any_of: Callable[[Array], Array] = jnp.any
 
     def begin(self, physics: PyTree) -> EnvState:
         image = self._images(physics)
@@ -44,7 +45,7 @@ class Stacker:
             return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(ended, new, old), fresh, state)
 
         # Most steps end no episode, and skip the reset and its drawing.
-        return jax.lax.cond(ended.any(), choose, lambda: state)
+        return jax.lax.cond(self.any_of(ended), choose, lambda: state)
 
     def _images(self, physics: PyTree) -> Array:
         at_once = jax.jit(jax.vmap(self.observe))
@@ -61,10 +62,16 @@ class Stacker:
 class VectorEnv:
     """Environments that live on the device."""
 
-    def __init__(self, simulator: Simulator, action_repeat: int, frame_stack: int) -> None:
+    def __init__(
+        self,
+        simulator: Simulator,
+        action_repeat: int,
+        frame_stack: int,
+        any_of: Callable[[Array], Array] = jnp.any,
+    ) -> None:
         self.simulator, self.action_repeat = simulator, action_repeat
         self.episode_steps = simulator.episode_frames // action_repeat
-        self._stacker = Stacker(simulator.observe, frame_stack)
+        self._stacker = Stacker(simulator.observe, frame_stack, any_of)
 
     def reset(self, key: Array, count: int) -> EnvState:
         return self._stacker.begin(self._starts(key, count))

@@ -121,7 +121,7 @@ def aggregate(groups: list[Group]) -> Table:
 def costs(groups: list[Group]) -> Table:
     rows = []
     for group in groups:
-        devices = sorted({str(run.summary.get("device", "not recorded")) for run in group.finished})
+        devices = sorted({_device(run.summary) for run in group.finished})
         cells = [
             _cell(group.of_summaries(name), unit)
             for name, unit in [("wall_s", 60), ("frames_per_s", 1), ("peak_memory_mb", 1)]
@@ -133,6 +133,11 @@ def costs(groups: list[Group]) -> Table:
     )
     header = ["task", "method", "device", "minutes", "frames/s", "peak memory, MB"]
     return Table("Time and memory", note, header, rows, 3)
+
+
+def _device(summary: dict[str, Any]) -> str:
+    sharing = summary.get("seeds_at_once", 1)
+    return str(summary.get("device", "not recorded")) + f" shared by {sharing} seeds" * (sharing != 1)
 
 
 def left_out(runs: list[Run], root: Path) -> list[Table]:

@@ -1,6 +1,7 @@
 """From a config to its world and its learner."""
 
 import sys
+from collections.abc import Sequence
 
 import jax
 from ml_collections import ConfigDict
@@ -28,26 +29,26 @@ def make_world(config: ConfigDict) -> AnyWorld:
     return world
 
 
-def make_learner(config: ConfigDict, world: AnyWorld) -> Learner:
+def make_learner(config: ConfigDict, world: AnyWorld, seeds: Sequence[int] = ()) -> Learner:
     """Also replaces the backend `auto` in `config` by the one chosen, and says which that is."""
-    learner = _online_learner(config, world)
+    learner = _online_learner(config, world, seeds)
     return OfflineLearner(learner) if get_method(config.method).clones else learner
 
 
-def _online_learner(config: ConfigDict, world: AnyWorld) -> Learner:
+def _online_learner(config: ConfigDict, world: AnyWorld, seeds: Sequence[int]) -> Learner:
     if not isinstance(world, World):
         if config.backend not in ("auto", "brax"):
             raise UserError(
                 f"a Brax environment brings its own physics; leave out the backend {config.backend}"
             )
         config.backend = "brax"
-        return DeviceLearner(config, world)
+        return DeviceLearner(config, world, seeds)
     if config.backend == "brax":
         raise UserError(f"{config.task} is not a Brax environment; use the backend mjx or dm_control")
     if config.backend == "auto":
         platform = jax.default_backend()
         config.backend = "dm_control" if platform == "cpu" else "mjx"
         print(f"backend {config.backend}, the default on a {platform.upper()}", file=sys.stderr)
-    return (
-        DeviceLearner(config, MjxSimulator(world)) if config.backend == "mjx" else HostLearner(config, world)
-    )
+    if config.backend == "mjx":
+        return DeviceLearner(config, MjxSimulator(world), seeds)
+    return HostLearner(config, world, seeds)

@@ -1,6 +1,8 @@
 """Orbax checkpoints, free of any device axis."""
 
+import logging
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,13 +14,17 @@ from cail_jax.types import PyTree, UserError
 
 # Orbax would otherwise wait for the other hosts.
 _LEADER_ALONE = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="leader")
+_CHUNK_BYTES = 2**23
+
+# Orbax warns that it finds no OCDBT files even where it was told to write none.
+logging.getLogger("absl").addFilter(lambda record: "Skipping merge of OCDBT" not in str(record.msg))
 
 
 class Checkpoints:
     """Keeps the latest in `folder`, named by its `env_frames`. The leader writes it in the background."""
 
     def __init__(self, folder: Path) -> None:
-        self._manager = None
+        self._manager: ocp.CheckpointManager | None = None
         if hosts.is_leader():
             folder.mkdir(parents=True, exist_ok=True)
             options = ocp.CheckpointManagerOptions(
@@ -27,7 +33,9 @@ class Checkpoints:
                 create=False,
                 multiprocessing_options=_LEADER_ALONE,
             )
-            self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+            self._manager = ocp.CheckpointManager(
+                folder.resolve(), options=options, item_handlers=self._handlers()
+            )
 
     def save(self, env_frames: int, **items: PyTree) -> None:
         """Replaces one that an earlier attempt left at the same frame, and yields to a later one."""
@@ -35,14 +43,42 @@ class Checkpoints:
             return
         if env_frames == self._manager.latest_step():
             self._manager.delete(env_frames)
-        parts = {
-            name: ocp.args.StandardSave(serialization.to_state_dict(tree)) for name, tree in items.items()
-        }
+        parts = {name: self._part(serialization.to_state_dict(tree)) for name, tree in items.items()}
         self._manager.save(env_frames, args=ocp.args.Composite(**parts))
 
     def close(self) -> None:
         if self._manager:
             self._manager.close()
+
+    def _handlers(self) -> dict[str, Any] | None:
+        return None
+
+    def _part(self, tree: PyTree) -> ocp.args.CheckpointArgs:
+        return ocp.args.StandardSave(tree)
+
+
+class LargeCheckpoints(Checkpoints):
+    """Its one item, `state`, is written in pieces from the arrays themselves, with no copy of them."""
+
+    def wait(self) -> None:
+        """Returns once the arrays are let go."""
+        if self._manager:
+            self._manager.wait_until_finished()
+
+    def _handlers(self) -> dict[str, Any]:
+        arrays = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+        registry = ocp.type_handlers.create_type_handler_registry(
+            (np.ndarray, arrays), (jax.Array, ocp.type_handlers.ArrayHandler())
+        )
+        # OCDBT, Orbax's usual store, holds all that it writes in memory.
+        handler = ocp.PyTreeCheckpointHandler(
+            use_ocdbt=False, type_handler_registry=registry, multiprocessing_options=_LEADER_ALONE
+        )
+        return {"state": handler}
+
+    def _part(self, tree: PyTree) -> ocp.args.CheckpointArgs:
+        pieces = jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), tree)
+        return ocp.args.PyTreeSave(jax.tree.map(np.asarray, tree), save_args=pieces)
 
 
 def latest(folder: Path) -> Path | None:

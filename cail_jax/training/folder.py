@@ -90,6 +90,8 @@ def is_finished(folder: Path) -> bool:
 
 
 def check_unused(folder: Path) -> None:
+    if any(folder.glob("seed-*/config.json")):
+        raise UserError(f"{folder} holds a run for each of several seeds; give --out one of its folders")
     # A process that is killed as it claims a folder leaves an empty config.json.
     if folder.exists() and (
         not folder.is_dir()

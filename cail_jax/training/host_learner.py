@@ -1,5 +1,7 @@
 """The learner fed by C MuJoCo on the host."""
 
+from collections.abc import Sequence
+
 import jax
 import numpy as np
 from ml_collections import ConfigDict
@@ -22,20 +24,24 @@ class HostLearner(Learner):
     Actions therefore come from weights that are one iteration old. The order is fixed, and so is the run.
     """
 
-    def __init__(self, config: ConfigDict, world: World) -> None:
-        super().__init__(config, world.action_dim, world.episode_frames)
-        self.env = FedEnv(world, config.action_repeat, config.frame_stack)
+    def __init__(self, config: ConfigDict, world: World, seeds: Sequence[int] = ()) -> None:
+        super().__init__(config, world.action_dim, world.episode_frames, seeds)
+        self.env = FedEnv(world, config.action_repeat, config.frame_stack, self.devices.in_any_run)
 
     def start(self) -> LearnerState:
         def init(key: Array, first: Moment) -> tuple[LearnerState, Array]:
             return self._explore(self._first_state(key, self.env.begin(first)))
 
         config, devices = self.config, self.devices
-        key, env_key = jax.random.split(jax.random.PRNGKey(config.seed))
-        env_key = env_key if hosts.is_leader() else jax.random.fold_in(env_key, _HOSTS + jax.process_index())
+        keys, env_keys = zip(
+            *(jax.random.split(jax.random.PRNGKey(seed)) for seed in self.seeds), strict=True
+        )
+        if not hosts.is_leader():
+            env_keys = tuple(jax.random.fold_in(key, _HOSTS + jax.process_index()) for key in env_keys)
         elapsed = hosts.own(np.array(head_starts(config.num_envs, self.episode_steps)))
-        self.physics = HostPhysics(self.env.world, config.action_repeat, env_key, elapsed)
-        state, self._action = devices.map(init)(devices.replicate(key), devices.split(self.physics.first))
+        self.physics = [HostPhysics(self.env.world, config.action_repeat, key, elapsed) for key in env_keys]
+        first = devices.split(*(physics.first for physics in self.physics))
+        state, self._action = devices.map(init)(devices.replicate(*keys), first)
         return state
 
     def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate:
@@ -56,22 +62,27 @@ class HostLearner(Learner):
             return *self._explore(state), collected
 
         def collect(state: LearnerState, _: object) -> tuple[LearnerState, Array]:
-            feed = self.physics.step(np.asarray(self._action).reshape(-1, self.action_dim))
-            state, self._action, collected = program(state, self.devices.split(feed))
+            actions = self.devices.join(self._action)
+            feeds = (physics.step(action) for physics, action in zip(self.physics, actions, strict=True))
+            state, self._action, collected = program(state, self.devices.split(*feeds))
             return state, collected
 
-        feed = self.devices.split(self._spare_feed(len(self.physics.datas)))
+        feed = self.devices.split(*(self._spare_feed(len(physics.datas)) for physics in self.physics))
         program = self.devices.compile(self.devices.map(take, donate=(0,)), state, feed)
         return collect
 
-    def snapshot(self, state: LearnerState) -> dict[str, PyTree]:
-        host = {"physics": self.physics.snapshot(), "action": self.devices.join(self._action)}
-        return super().snapshot(state) | hosts.gather(host)
+    def snapshots(self, state: LearnerState) -> list[dict[str, PyTree]]:
+        runs = zip(super().snapshots(state), self.physics, self.devices.join(self._action), strict=True)
+        return [
+            snapshot | hosts.gather({"physics": physics.snapshot(), "action": action})
+            for snapshot, physics, action in runs
+        ]
 
-    def restore(self, snapshot: dict[str, PyTree]) -> LearnerState:
-        self.physics.restore(hosts.own(snapshot["physics"]))
-        self._action = self.devices.split(hosts.own(snapshot["action"]))
-        return super().restore(snapshot)
+    def restore(self, snapshots: list[dict[str, PyTree]]) -> LearnerState:
+        for physics, snapshot in zip(self.physics, snapshots, strict=True):
+            physics.restore(hosts.own(snapshot["physics"]))
+        self._action = self.devices.split(*(hosts.own(snapshot["action"]) for snapshot in snapshots))
+        return super().restore(snapshots)
 
     def evaluator(self, episodes: int, policy: PyTree) -> HostEvaluator:
         return HostEvaluator(self.env, self.agent, episodes, policy)

@@ -3,7 +3,7 @@
 import abc
 import fractions
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +18,7 @@ from cail_jax.parallel import Devices, host_memory_bytes
 from cail_jax.training.evaluate import Episodes, Evaluator
 from cail_jax.types import Array, Clock, ExpertImages, PyTree, Simulator, Transition, UserError
 
-_REPLAY_SHARE, _COPIES_IN_A_SAVE = 0.8, 2
+_REPLAY_SHARE = 0.8
 
 
 class LearnerState(NamedTuple):
@@ -41,14 +41,20 @@ Iterate = Callable[[LearnerState, ExpertImages | None], tuple[LearnerState, Arra
 
 
 class Learner(abc.ABC):
-    """The parts of an iteration that do not depend on where the physics runs. Making one compiles nothing."""
+    """The parts of an iteration that do not depend on where the physics runs. Making one compiles nothing.
+
+    Given `seeds`, it trains a run for each in one program on one device, in place of the config's seed.
+    """
 
     plays = True
     """Whether it steps environments to learn."""
 
-    def __init__(self, config: ConfigDict, action_dim: int, episode_frames: int) -> None:
+    def __init__(
+        self, config: ConfigDict, action_dim: int, episode_frames: int, seeds: Sequence[int] = ()
+    ) -> None:
         method = get_method(config.method)
-        self.config, self.devices = config, _devices(config, halves=method.reward_model is not None)
+        self.config, self.seeds = config, tuple(seeds) or (config.seed,)
+        self.devices = _devices(config, seeds, halves=method.reward_model is not None)
         self.action_dim, self.episode_steps = action_dim, episode_frames // config.action_repeat
         self.agent = method.agent(config, action_dim, self.devices)
         self.iteration_frames = config.num_envs * config.action_repeat
@@ -73,28 +79,32 @@ class Learner(abc.ABC):
             return
         config, spec, memory = self.config, self.observation_spec(), self.devices.memory_bytes()
         replay, image_bytes = self._replay(spec), math.prod(spec.shape[2:]) * spec.dtype.itemsize
-        row_bytes = config.num_envs * replay.row_bytes(image_bytes, self.action_dim)
+        row_bytes = len(self.seeds) * config.num_envs * replay.row_bytes(image_bytes, self.action_dim)
+        # Continuing reads a copy to the host. Gathering rows from other hosts or stacking runs makes another.
+        copies = 1 + (jax.process_count() > 1 or len(self.seeds) > 1)
         if jax.default_backend() == "cpu":
-            room = int(_REPLAY_SHARE * memory) // (1 + _COPIES_IN_A_SAVE)
+            room = int(_REPLAY_SHARE * memory) // (1 + copies)
         else:
-            room = int(_REPLAY_SHARE * min(memory, host_memory_bytes() // _COPIES_IN_A_SAVE))
+            room = int(_REPLAY_SHARE * min(memory, host_memory_bytes() // copies))
         if replay.rows * row_bytes > room:
             raise UserError(
                 f"replay would take {replay.rows * row_bytes / 1e9:,.1f} GB, but there is memory to hold and "
                 f"save {room / 1e9:,.1f}; set --config.replay_agent_steps to at most "
                 f"{room // row_bytes * config.num_envs}, or use smaller images"
+                + f" or fewer than {len(self.seeds)} seeds"
+                * (len(self.seeds) > 1)
             )
 
-    def snapshot(self, state: LearnerState) -> dict[str, PyTree]:
-        """All that training goes on from, as host arrays that fit any number of devices and hosts."""
-        common = self.devices.first(state._replace(env=None, replay=None))
-        sharded = self.devices.join({"env": state.env, "replay": state.replay})
-        return {"common": common, "sharded": hosts.gather(sharded)}
+    def snapshots(self, state: LearnerState) -> list[dict[str, PyTree]]:
+        """All that each run goes on from, as host arrays that fit any number of devices, hosts and runs."""
+        common = self.devices.each(state._replace(env=None, replay=None))
+        sharded = hosts.gather(self.devices.join({"env": state.env, "replay": state.replay}))
+        return [{"common": one, "sharded": rows} for one, rows in zip(common, sharded, strict=True)]
 
-    def restore(self, snapshot: dict[str, PyTree]) -> LearnerState:
+    def restore(self, snapshots: list[dict[str, PyTree]]) -> LearnerState:
         """Follows `start`."""
-        sharded = self.devices.put(self.devices.split(hosts.own(snapshot["sharded"])))
-        return self.devices.replicate(snapshot["common"])._replace(**sharded)
+        sharded = self.devices.put(self.devices.split(*(hosts.own(each["sharded"]) for each in snapshots)))
+        return self.devices.replicate(*(each["common"] for each in snapshots))._replace(**sharded)
 
     def update(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
         """One update on a fresh batch. Also returns the agent's metrics."""
@@ -103,6 +113,9 @@ class Learner(abc.ABC):
         agent, metrics = self.agent.update(state.agent, update_key, batch, expert, self._clock(state))
         values = jnp.stack([metrics[name] for name in self.agent.metric_names])
         return state._replace(key=key, agent=agent, updates=state.updates + 1), values
+
+    def _first_keys(self) -> Array:
+        return self.devices.replicate(*map(jax.random.PRNGKey, self.seeds))
 
     def _first_state(self, key: Array, env: EnvState) -> LearnerState:
         key, agent_key = jax.random.split(key)
@@ -131,6 +144,7 @@ class Learner(abc.ABC):
         config, is_warm = self.config, self._is_warm(state)
         ratio = fractions.Fraction(config.updates_per_agent_step * config.num_envs).limit_denominator(10_000)
         due, credit = jnp.divmod(state.credit + is_warm * ratio.numerator, ratio.denominator)
+        due = self.devices.least(due)
 
         def update(_: Array, carry: tuple[LearnerState, Array]) -> tuple[LearnerState, Array]:
             state, values = self.update(carry[0], expert)
@@ -163,19 +177,19 @@ class Learner(abc.ABC):
 
     def _clock(self, state: LearnerState) -> Clock:
         progress = state.agent_steps / (self.iterations * self.config.num_envs)
-        return Clock(state.agent_steps, state.updates, progress)
+        return Clock(state.agent_steps, self.devices.least(state.updates), progress)
 
 
 class DeviceLearner(Learner):
     """With the simulator on the device too, an iteration is one program and the host only queues it."""
 
-    def __init__(self, config: ConfigDict, simulator: Simulator) -> None:
-        super().__init__(config, simulator.action_dim, simulator.episode_frames)
-        self.env = VectorEnv(simulator, config.action_repeat, config.frame_stack)
+    def __init__(self, config: ConfigDict, simulator: Simulator, seeds: Sequence[int] = ()) -> None:
+        super().__init__(config, simulator.action_dim, simulator.episode_frames, seeds)
+        self.env = VectorEnv(simulator, config.action_repeat, config.frame_stack, self.devices.in_any_run)
         self.iterate = self.devices.map(self._iterate, donate=(0,))
 
     def start(self) -> LearnerState:
-        return self.devices.map(self._init)(self.devices.replicate(jax.random.PRNGKey(self.config.seed)))
+        return self.devices.map(self._init)(self._first_keys())
 
     def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate:
         return self.devices.compile(self.iterate, state, expert)
@@ -202,9 +216,9 @@ class DeviceLearner(Learner):
         return self._learn(state, expert, collected)
 
 
-def _devices(config: ConfigDict, *, halves: bool) -> Devices:
+def _devices(config: ConfigDict, seeds: Sequence[int], *, halves: bool) -> Devices:
     available = jax.device_count()
-    count = config.num_devices or available
+    count = 1 if seeds else config.num_devices or available
     if count > available:
         raise UserError(
             f"num_devices is {count} but JAX sees {available}; lower it, or set it to 0 to use all"
@@ -220,4 +234,4 @@ def _devices(config: ConfigDict, *, halves: bool) -> Devices:
                 f"{name} {config[name]} does not divide among {count} device(s){reason}; "
                 f"set --config.{name} to a multiple of {multiple}, or change --config.num_devices"
             )
-    return Devices(count)
+    return Devices(count, len(seeds) or 1)

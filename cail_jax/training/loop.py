@@ -20,15 +20,16 @@ _IN_FLIGHT = 3
 
 
 class Report(NamedTuple):
-    """A row of metrics. An evaluation's also has the agent's state and the episodes."""
+    """A row of one seed's metrics. An evaluation's also has the agent's state and the episodes."""
 
+    seed: int
     row: dict[str, Any]
     agent: PyTree = None
     episodes: Episodes | None = None
 
 
 class Loop:
-    """Compiles when it is made, and trains as it is iterated. The last report evaluates the final policy.
+    """Compiles when it is made, and trains as it is iterated. The last reports evaluate the final policies.
 
     Evaluations are played in the world of `judge`, which is by default the learner's own.
     """
@@ -50,14 +51,14 @@ class Loop:
         self.evaluate = (judge or learner).evaluator(learner.config.eval_episodes, policy)
         self.compile_s, self.env_frames = time.monotonic() - started, 0
         self._queued: collections.deque[Array] = collections.deque()
-        self._unlogged = np.zeros(1 + len(learner.total_names))
+        self._unlogged = {seed: np.zeros(1 + len(learner.total_names)) for seed in learner.seeds}
         """How many iterations there have been since the last row, then the sums of their totals."""
 
     def __iter__(self) -> Iterator[Report]:
         return self.reports(lambda: None)
 
     def reports(self, between: Callable[[], None]) -> Iterator[Report]:
-        """Calls `between` after the reports of every iteration but the last. It may take a `snapshot`."""
+        """Calls `between` after the reports of every iteration but the last. It may take `snapshots`."""
         learner, config, first = self._learner, self._learner.config, self.env_frames
         step, end = learner.iteration_frames, learner.iterations * learner.iteration_frames
         with tqdm(
@@ -78,16 +79,17 @@ class Loop:
                 self._wait(0 if logs else _IN_FLIGHT)
                 bar.update(step)
                 if logs:
-                    yield Report(self._when() | self._means())
-                    self._unlogged[:] = 0
+                    yield from [Report(seed, self._when() | self._means(seed)) for seed in learner.seeds]
+                    self._unlogged = jax.tree.map(np.zeros_like, self._unlogged)
                 if evaluates:
-                    agent = learner.devices.first(self._state.agent)
-                    episodes = self.evaluate(learner.agent.policy(agent), config.seed)
-                    mean, std = episodes.returns.mean(), episodes.returns.std()
-                    returns = self._if_rewarded(eval_return=mean, eval_return_std=std)
-                    bar.set_postfix_str(f"return {mean:.0f}" * self._has_reward, refresh=False)
-                    diverged = {"eval_diverged": int(episodes.diverged.sum())}
-                    yield Report(self._when() | returns | diverged, agent, episodes)
+                    reports = list(
+                        map(self._evaluation, learner.seeds, learner.devices.each(self._state.agent))
+                    )
+                    if self._has_reward:
+                        returns = (f"{report.row['eval_return']:.0f}" for report in reports)
+                        bar.set_postfix_str(f"return {' '.join(returns)}", refresh=False)
+                    when = self._when()
+                    yield from [report._replace(row=when | report.row) for report in reports]
                 if frames < end:
                     between()
 
@@ -96,24 +98,38 @@ class Loop:
         """Whether the devices have done all that was queued, as they have after each report."""
         return not self._queued
 
-    def snapshot(self) -> dict[str, PyTree]:
-        """Host arrays from which `restore` continues. A run that has diverged has none."""
+    def snapshots(self) -> list[dict[str, PyTree]]:
+        """Each seed's host arrays, from which `restore` continues. Once one has diverged there are none."""
         self._wait(0)
-        self._checked_sums()
+        for seed in self._unlogged:
+            self._checked_sums(seed)
         clock = np.array([self.env_frames, time.monotonic() - self._started, self.compile_s])
-        return self._learner.snapshot(self._state) | {"clock": clock, "unlogged": self._unlogged.copy()}
+        runs = zip(self._learner.snapshots(self._state), self._learner.seeds, strict=True)
+        return [each | {"clock": clock, "unlogged": self._unlogged[seed].copy()} for each, seed in runs]
 
-    def restore(self, snapshot: dict[str, PyTree]) -> None:
-        """The time of the earlier attempts is added to this one's."""
+    def restore(self, snapshots: list[dict[str, PyTree]]) -> None:
+        """They are all of one frame. The time of the earlier attempts is added to this one's."""
         del self._state  # The devices may have room for only one replay.
-        self._state, self._unlogged = self._learner.restore(snapshot), snapshot["unlogged"].copy()
-        env_frames, wall_s, compile_s = snapshot["clock"].tolist()
+        self._state = self._learner.restore(snapshots)
+        for seed, each in zip(self._learner.seeds, snapshots, strict=True):
+            self._unlogged[seed] = each["unlogged"].copy()
+        env_frames, wall_s, compile_s = snapshots[0]["clock"].tolist()
         self.env_frames, self.compile_s = int(env_frames), compile_s + time.monotonic() - self._started
         self._started -= wall_s
 
     def _wait(self, in_flight: int) -> None:
         while len(self._queued) > in_flight:
-            self._unlogged += [1, *self._learner.devices.first(self._queued.popleft())]
+            totals = self._learner.devices.each(self._queued.popleft())
+            for seed, each in zip(self._learner.seeds, totals, strict=True):
+                self._unlogged[seed] += [1, *each]
+
+    def _evaluation(self, seed: int, agent: PyTree) -> Report:
+        episodes = self.evaluate(self._learner.agent.policy(agent), seed)
+        returns = self._if_rewarded(
+            eval_return=episodes.returns.mean(), eval_return_std=episodes.returns.std()
+        )
+        diverged = {"eval_diverged": int(episodes.diverged.sum())}
+        return Report(seed, returns | diverged, agent, episodes)
 
     def _if_rewarded(self, **returns: float) -> dict[str, float | None]:
         return {name: value if self._has_reward else None for name, value in returns.items()}
@@ -126,22 +142,24 @@ class Loop:
             "wall_s": round(time.monotonic() - self._started, 3),
         }
 
-    def _checked_sums(self) -> dict[str, float]:
-        sums, frames = dict(zip(self._learner.total_names, self._unlogged[1:], strict=True)), self.env_frames
+    def _checked_sums(self, seed: int) -> dict[str, float]:
+        sums = dict(zip(self._learner.total_names, self._unlogged[seed][1:], strict=True))
+        when = f"by frame {self.env_frames}" + f" of seed {seed}" * (len(self._unlogged) > 1)
         if not np.isfinite(sums["task_reward"]):
-            raise UserError(f"the task's reward or hint was not finite by frame {frames}; mend it")
+            raise UserError(f"the task's reward or hint was not finite {when}; mend it")
+        others = ", or go on without that seed" * (len(self._unlogged) > 1)
         if broken := [name for name, value in sums.items() if not np.isfinite(value)]:
             raise UserError(
-                f"training diverged by frame {frames}: {', '.join(broken)} not finite; "
-                "lower the learning rates. Any checkpoint written so far is intact"
+                f"training diverged {when}: {', '.join(broken)} not finite; "
+                f"lower the learning rates{others}. Any checkpoint written so far is intact"
             )
         return sums
 
-    def _means(self) -> dict[str, Any]:
-        sums = self._checked_sums()
+    def _means(self, seed: int) -> dict[str, Any]:
+        sums, iterations = self._checked_sums(seed), self._unlogged[seed][0]
         updates, reward, diverged = (sums.pop(name) for name in ("updates", "task_reward", "diverged"))
         means = {name: value / updates for name, value in sums.items() if updates}
         if not self._learner.plays:
             return means
-        returns = self._if_rewarded(train_return=reward / self._unlogged[0] * self._learner.episode_steps)
+        returns = self._if_rewarded(train_return=reward / iterations * self._learner.episode_steps)
         return returns | {"diverged": round(diverged)} | means

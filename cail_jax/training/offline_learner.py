@@ -16,7 +16,9 @@ class OfflineLearner(Learner):
     plays = False
 
     def __init__(self, online: Learner) -> None:
-        super().__init__(online.config, online.action_dim, online.episode_steps * online.config.action_repeat)
+        super().__init__(
+            online.config, online.action_dim, online.episode_steps * online.config.action_repeat, online.seeds
+        )
         self._online = online
 
     def start(self) -> LearnerState:
@@ -27,7 +29,7 @@ class OfflineLearner(Learner):
             agent = self.agent.init(agent_key, jnp.zeros(spec.shape, spec.dtype))
             return LearnerState(key, agent, None, None, zero, zero, zero)
 
-        return self.devices.map(init)(self.devices.replicate(jax.random.PRNGKey(self.config.seed)))
+        return self.devices.map(init)(self._first_keys())
 
     def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate:
         def iterate(state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +14,39 @@ import jax
 import numpy as np
 
 from cail_jax import hosts
-from cail_jax.training.checkpoint import Checkpoints, latest, load
+from cail_jax.training.checkpoint import LargeCheckpoints, latest, load
 from cail_jax.training.loop import Loop
 from cail_jax.types import PyTree, Stopped
 
 _FOLDER = "resume"
 
 
-def restore(run: Path, loop: Loop) -> None:
-    """Moves `loop` to where the run was last saved, if it was."""
-    path = latest(run / _FOLDER) if hosts.is_leader() else None
-    if hosts.from_leader(path is not None):
-        stored = _by_name(like := loop.snapshot())
-        with hosts.together():
-            if path:
-                stored = load(path / "state", stored, f"remove {run / _FOLDER} to start the run again")
-        stored = hosts.from_leader(stored)
-        loop.restore(jax.tree.map_with_path(lambda keys, empty: stored.get(_name(keys), empty), like))
+def saved_at(run: Path) -> int:
+    """The frame of the last save, or 0."""
+    path = latest(run / _FOLDER)
+    return int(path.name) if path else 0
+
+
+def restore(runs: Sequence[Path], loop: Loop) -> None:
+    """Moves `loop` to where its seeds' runs were last saved, if they were. That is one frame for all."""
+    if hosts.from_leader(hosts.is_leader() and saved_at(runs[0]) > 0):
+        like = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), loop.snapshots()[0])
+        loop.restore([_read(run, like) for run in runs])
         print(f"continuing from frame {loop.env_frames:,}", file=sys.stderr)
 
 
+def _read(run: Path, like: PyTree) -> PyTree:
+    stored = _by_name(like)
+    with hosts.together():
+        if hosts.is_leader():
+            path = run.resolve() / _FOLDER / str(saved_at(run)) / "state"
+            stored = load(path, stored, f"remove {run / _FOLDER} to start the run again")
+    stored = hosts.from_leader(stored)
+    return jax.tree.map_with_path(lambda keys, empty: stored.get(_name(keys), empty), like)
+
+
 @contextlib.contextmanager
-def saving(run: Path, loop: Loop, every_s: float) -> Iterator[Callable[[], None]]:
+def saving(runs: Sequence[Path], loop: Loop, every_s: float) -> Iterator[Callable[[], None]]:
     """Gives a function to call between iterations. It saves when that is due, or on a signal to stop."""
     due = time.monotonic() + every_s
 
@@ -48,12 +59,17 @@ def saving(run: Path, loop: Loop, every_s: float) -> Iterator[Callable[[], None]
             axis=0
         )
         if stop or is_due:
-            checkpoints.save(loop.env_frames, state=_by_name(loop.snapshot()))
+            for store, snapshot in zip(stores, loop.snapshots(), strict=True):
+                store.save(loop.env_frames, state=_by_name(snapshot))
+                # A CPU's snapshot is a view, which would make the next iteration copy replay.
+                if jax.default_backend() == "cpu":
+                    store.wait()
             due = time.monotonic() + every_s
         if stop:
             raise Stopped(int(stop), f"stopped at frame {loop.env_frames:,}; the same command continues")
 
-    with _deferred_signals() as caught, contextlib.closing(Checkpoints(run / _FOLDER)) as checkpoints:
+    with _deferred_signals() as caught, contextlib.ExitStack() as stack:
+        stores = [stack.enter_context(contextlib.closing(LargeCheckpoints(run / _FOLDER))) for run in runs]
         yield between
 
 

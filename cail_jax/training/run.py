@@ -1,6 +1,5 @@
 """Runs from start to finish: imitation, experts, and the evaluation of a finished run."""
 
-import collections
 import contextlib
 import sys
 import time
@@ -13,6 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax import hosts
+from cail_jax.configs.build import make_config
 from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
 from cail_jax.envs.catalog import AnyWorld, short_name
 from cail_jax.envs.world import World
@@ -43,48 +43,85 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any] | None:
     A folder that holds the same run is continued, or left alone if it is complete. Of several hosts, only
     the leader has a summary.
     """
-    started, imitates, leads = time.monotonic(), get_method(config.method).imitates, hosts.is_leader()
+    return _train_all(config, {config.seed: out}, one_device=False).get(config.seed)
+
+
+def train_seeds(config: ConfigDict, folders: Mapping[int, Path]) -> dict[int, dict[str, Any]]:
+    """`train` for each seed and its folder, in one program on one device."""
+    if jax.process_count() > 1 or config.num_devices > 1:
+        raise UserError("several seeds share one device; leave out --config.num_devices and the other hosts")
+    return _train_all(config, folders, one_device=True)
+
+
+def _train_all(
+    config: ConfigDict, folders: Mapping[int, Path], *, one_device: bool
+) -> dict[int, dict[str, Any]]:
+    imitates, leads = get_method(config.method).imitates, hosts.is_leader()
     hosts.check_same(config.to_dict() | {"task": short_name(config.task), "demos": bool(config.demos)})
     with hosts.together():
         if imitates and config.observation != "pixels":
             raise UserError(f"{config.method} learns from pixels only; leave out --config.observation")
         if config.demos and not imitates:
             raise UserError(f"{config.method} uses no demonstrations; leave out --demos")
-        if leads:
-            check_usable(out, config)
-    if hosts.from_leader(is_finished(out)):
-        print(f"{out} is already complete", file=sys.stderr)
-        return read_summary(out) if leads else None
+        for seed, out in folders.items() if leads else ():
+            check_usable(out, _with_seed(config, seed))
+    waiting = dict(folders)
+    while waiting:
+        # Read afresh, since another process may have trained a folder meanwhile.
+        frames = {}
+        for seed, out in list(waiting.items()):
+            if hosts.from_leader(leads and is_finished(out)):
+                print(f"{waiting.pop(seed)} is already complete", file=sys.stderr)
+            else:
+                frames[seed] = resume.saved_at(out) if leads else 0
+        if group := {seed: waiting.pop(seed) for seed in frames if frames[seed] == max(frames.values())}:
+            if one_device:
+                print("training seeds", *group, file=sys.stderr)
+            _train_in_step(config, group, one_device=one_device)
+    return {seed: read_summary(out) for seed, out in folders.items() if leads}
+
+
+def _train_in_step(config: ConfigDict, folders: Mapping[int, Path], *, one_device: bool) -> None:
+    started, runs = time.monotonic(), list(folders.values())
     with contextlib.ExitStack() as stack:
         with hosts.together():
             world = make_world(config)
             demos = _fitting_demos(config, world)
-            learner, projector = make_learner(config, world), world.studio and Projector(world.studio)
+            learner = make_learner(config, world, list(folders) if one_device else ())
+            projector = world.studio and Projector(world.studio)
             learner.check_room()
-            writer = stack.enter_context(contextlib.closing(RunWriter(out, config))) if leads else None
+            writers = {
+                seed: stack.enter_context(contextlib.closing(RunWriter(out, _with_seed(config, seed))))
+                for seed, out in folders.items()
+                if hosts.is_leader()
+            }
+        imitates = get_method(config.method).imitates
         expert = expert_images(demos, config, world) if imitates and demos else None
         if demos:
             hosts.check_same({"the demonstrations": demos.frames if demos.qpos is None else demos.qpos})
         loop = Loop(learner, expert, started, has_reward=world.has_reward)
-        resume.restore(out, loop)
-        with resume.saving(out, loop, config.save_every_s) as between:
-            if not writer:
-                collections.deque(loop.reports(between), maxlen=0)
-                return None
+        resume.restore(runs, loop)
+        for writer in writers.values():
             writer.rewind(loop.env_frames)
-            for report in _evaluations(loop.reports(between), learner, writer):
-                final = report
-        assert final.episodes is not None
-        summary = _summary(config, final, loop) | expert_return(demos, world)
-        if world.has_reward:
-            title = f"{short_name(config.task)}, {config.preset} preset, seed {config.seed}"
-            path = out / "learning_curve.png"
-            plot_returns(path, writer.rows, config.method, title, summary.get("expert_return"))
-        if projector:
-            projector.write(out / "video.mp4", final.episodes.first_qpos, config.action_repeat, demos)
-        writer.finish(summary)
-        resume.discard(out)
-    return summary
+        with resume.saving(runs, loop, config.save_every_s) as between:
+            reports = (report for report in loop.reports(between) if writers)
+            finals = {report.seed: report for report in _evaluations(reports, learner, writers)}
+        for seed, final in finals.items():
+            assert final.episodes is not None
+            writer, out = writers[seed], folders[seed]
+            summary = _summary(learner, final, loop) | expert_return(demos, world)
+            if world.has_reward:
+                title = f"{short_name(config.task)}, {config.preset} preset, seed {seed}"
+                path = out / "learning_curve.png"
+                plot_returns(path, writer.rows, config.method, title, summary.get("expert_return"))
+            if projector:
+                projector.write(out / "video.mp4", final.episodes.first_qpos, config.action_repeat, demos)
+            writer.finish(summary)
+            resume.discard(out)
+
+
+def _with_seed(config: ConfigDict, seed: int) -> ConfigDict:
+    return make_config(config.to_dict(), {"seed": seed})
 
 
 def train_expert(config: ConfigDict, out: Path) -> Demos:
@@ -102,7 +139,7 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
     learner.check_room()
     with contextlib.closing(RunWriter(out, config)) as writer:
         loop = Loop(learner, None, started, judge=judge)
-        *_, best = _evaluations(loop, learner, writer, best_only=True)
+        *_, best = _evaluations(loop, learner, {config.seed: writer}, best_only=True)
         states, action, reward, length, diverged = loop.evaluate(
             learner.agent.policy(best.agent), config.seed, 1
         )
@@ -115,7 +152,7 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
             short_name(config.task), config.action_repeat, length, action=action, reward=reward, **states
         )
         save_demos(demos, out / "demos.npz")
-        writer.finish(_summary(config, best, loop) | expert_return(demos, world))
+        writer.finish(_summary(learner, best, loop) | expert_return(demos, world))
     return demos
 
 
@@ -174,28 +211,34 @@ def _check_rewarded(config: ConfigDict, world: AnyWorld) -> None:
 
 
 def _evaluations(
-    reports: Iterable[Report], learner: Learner, writer: RunWriter, *, best_only: bool = False
+    reports: Iterable[Report], learner: Learner, writers: Mapping[int, RunWriter], *, best_only: bool = False
 ) -> Iterator[Report]:
     """Trains, logging every row and checkpointing at evaluations."""
     best = -np.inf
-    with contextlib.closing(Checkpoints(writer.folder / "checkpoints")) as checkpoints:
+    with contextlib.ExitStack() as stack:
+        stores = {
+            seed: stack.enter_context(contextlib.closing(Checkpoints(writer.folder / "checkpoints")))
+            for seed, writer in writers.items()
+        }
         for report in reports:
-            writer.log(report.row)
+            writers[report.seed].log(report.row)
             if report.episodes is None or (best_only and report.episodes.returns.mean() <= best):
                 continue
             best = report.episodes.returns.mean()
-            checkpoints.save(
+            stores[report.seed].save(
                 report.row["env_frames"], policy=learner.agent.policy(report.agent), agent=report.agent
             )
             yield report
 
 
-def _summary(config: ConfigDict, report: Report, loop: Loop) -> dict[str, Any]:
+def _summary(learner: Learner, report: Report, loop: Loop) -> dict[str, Any]:
+    config = _with_seed(learner.config, report.seed)
     return {
         **{name: config[name] for name in ("method", "task", "preset", "seed", "backend", "renderer")},
         **report.row,
         "compile_s": round(loop.compile_s, 3),
         "frames_per_s": report.row["env_frames"] / (report.row["wall_s"] - loop.compile_s),
+        "seeds_at_once": len(learner.seeds),
         "device": jax.local_devices()[0].device_kind,
         "peak_memory_mb": round(peak_bytes() / 1e6),
     }
