@@ -125,6 +125,10 @@ class Devices:
         """One value for all runs. A loop or branch on it stays one, where `vmap` would compute all ways."""
         return lax.pmin(value, _RUNS) if self.runs > 1 else value
 
+    def in_turn(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        """Inside `map`, calls `function` for one run after another."""
+        return jax.custom_batching.sequential_vmap(function) if self.runs > 1 else function
+
     def in_any_run(self, flags: Array) -> Array:
         return ~self.least(~flags.any())
 

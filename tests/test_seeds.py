@@ -1,6 +1,7 @@
 """Several seeds in one program are the runs that each would be alone."""
 
 import json
+import re
 import shutil
 import signal
 import time
@@ -74,6 +75,12 @@ def test_replay_is_not_copied_and_rare_work_is_still_skipped():
     assert found[0] == found[1] >= 2
     spare = compile_for(learner.iterate, *args).memory_analysis().temp_size_in_bytes
     assert spare < args[0].replay.images.nbytes / 3 / 2
+
+
+def test_no_weights_come_from_a_batched_qr_which_can_deadlock():
+    learner = probe_learner(probe_config(), seeds=SEEDS)
+    text = learner.devices.map(learner._init).lower(np.zeros((3, 2), np.uint32)).as_text()
+    assert set(re.findall(r'@lapack_\w+.*num_batch_dims = "(\d)"', text)) == {"0"}
 
 
 def test_a_seed_left_by_itself_stays_on_one_device():

@@ -120,7 +120,8 @@ _QUICK: dict[str, Any] = {
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": _QUICK,
     "paper": {},
-    "fast": _QUICK | {"num_envs": 64, "batch_size": 256},
+    "fast": _QUICK
+    | {"num_envs": 64, "batch_size": 256, "updates_per_agent_step": 0.125, "disc_every_updates": 2},
 }
 
 EXPERT: dict[str, Any] = {

@@ -117,11 +117,15 @@ class Learner(abc.ABC):
     def _first_keys(self) -> Array:
         return self.devices.replicate(*map(jax.random.PRNGKey, self.seeds))
 
+    def _first_agent(self, key: Array, observation: Array) -> PyTree:
+        # Orthogonal weights take a QR each, and batched ones side by side deadlock a CPU's thread pool.
+        return self.devices.in_turn(self.agent.init)(key, observation)
+
     def _first_state(self, key: Array, env: EnvState) -> LearnerState:
         key, agent_key = jax.random.split(key)
         replay = self._replay(env.observation).init(env.observation[:, -1], self.action_dim)
         zero = jnp.zeros((), jnp.int32)
-        return LearnerState(key, self.agent.init(agent_key, env.observation), env, replay, zero, zero, zero)
+        return LearnerState(key, self._first_agent(agent_key, env.observation), env, replay, zero, zero, zero)
 
     @jax.named_scope("explore")
     def _explore(self, state: LearnerState) -> tuple[LearnerState, Array]:

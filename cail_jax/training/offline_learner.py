@@ -26,7 +26,7 @@ class OfflineLearner(Learner):
 
         def init(key: Array) -> LearnerState:
             (key, agent_key), zero = jax.random.split(key), jnp.zeros((), jnp.int32)
-            agent = self.agent.init(agent_key, jnp.zeros(spec.shape, spec.dtype))
+            agent = self._first_agent(agent_key, jnp.zeros(spec.shape, spec.dtype))
             return LearnerState(key, agent, None, None, zero, zero, zero)
 
         return self.devices.map(init)(self._first_keys())
