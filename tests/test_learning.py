@@ -3,26 +3,33 @@
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from probe import probe_config, probe_expert, probe_learner
 
 from cail_jax.methods import METHODS
 from cail_jax.rewards.gail_se import Discriminator
 
 LEARNED = 10
-# Convolutions alone are slow to notice where the bar is, and in differences they notice only that it rests.
-SETTINGS = {"patchail": {"encoder_input": "plain", "disc_learning_rate": 1e-3}}
+SETTINGS = {
+    # Convolutions alone are slow to notice where the bar is, and in differences they see only that it rests.
+    "patchail": {"encoder_input": "plain", "disc_learning_rate": 1e-3},
+    # At the usual weight one seed in five does not learn the probe.
+    "pcil": {"penalty_weight": 1},
+}
 
 
 def median_return(method, **settings):
     """Of the final policies of three seeds: a single adversarial run can turn on a processor's rounding."""
     learner = probe_learner(probe_config(method, **SETTINGS.get(method, {}), **settings))
     expert, iterate, policies = learner.devices.replicate(probe_expert(method)), None, []
-    for learner.config.seed in range(3):
+    for seed in range(3):
+        learner.seeds = (seed,)
         state = learner.start()
         iterate = iterate or learner.compile(state, expert)
         for _ in range(learner.iterations):
             state, _ = jax.block_until_ready(iterate(state, expert))
         policies.append(learner.devices.first(learner.agent.policy(state.agent)))
+    assert len({ravel_pytree(policy)[0].tobytes() for policy in policies}) == 3
     evaluate = learner.evaluator(32, policies[0])
     return np.median([evaluate(policy, 0).returns.mean() for policy in policies])
 
