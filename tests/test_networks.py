@@ -10,6 +10,7 @@ from cail_jax.methods import get_method
 from cail_jax.networks import layers
 from cail_jax.networks.convolution import convolve
 from cail_jax.networks.encoder import Encoder
+from cail_jax.networks.winograd import winograd
 from cail_jax.parallel import Devices
 
 
@@ -31,6 +32,17 @@ def test_convolution_has_the_first_and_second_derivatives_that_autodiff_gives(si
 
     for ours, theirs in zip(derivatives(convolve), derivatives(reference), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("pad", [0, 2])
+@pytest.mark.parametrize("height", [3, 6, 7, 8, 9])
+def test_winograd_matches_a_plain_loop_for_any_remainder_of_rows(height, pad):
+    rng = np.random.default_rng(height)
+    x, w = rng.normal(size=(2, height, 5, 3)), rng.normal(size=(3, 3, 3, 4))
+    padded = np.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+    rows, columns = height + 2 * pad - 2, 3 + 2 * pad
+    expected = sum(padded[:, i : i + rows, j : j + columns] @ w[i, j] for i in range(3) for j in range(3))
+    np.testing.assert_allclose(jax.jit(winograd, static_argnums=2)(x, w, pad), expected, atol=5e-5)
 
 
 def kernel_shapes(params):

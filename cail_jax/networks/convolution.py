@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from cail_jax.networks.winograd import winograd
 from cail_jax.types import Array
 
 _conv = functools.partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
@@ -25,12 +26,25 @@ _pinned = lax.optimization_barrier
 Shape = tuple[int, ...]
 
 
-def _forward(x: Array, w: Array, stride: int) -> Array:
+def _plain(x: Array, w: Array, stride: int) -> Array:
     return _conv(x, w, (stride, stride), "VALID")
+
+
+def _suits_winograd(w: Array, stride: int) -> bool:
+    """Its sums cancel, which bfloat16 has too few digits for."""
+    return len(w) == 3 and stride == 1 and w.dtype == jnp.float32
+
+
+def _forward(x: Array, w: Array, stride: int) -> Array:
+    if _suits_winograd(w, stride):
+        return lax.platform_dependent(x, w, cpu=winograd, default=lambda x, w: _plain(x, w, stride))
+    return _plain(x, w, stride)
 
 
 def _input_gradient(g: Array, w: Array, stride: int, x_shape: Shape) -> Array:
     def on_cpu(g: Array, w: Array) -> Array:
+        if _suits_winograd(w, stride):
+            return winograd(g, _pinned(w[::-1, ::-1].swapaxes(2, 3)), pad=2)
         # Each of the stride^2 phases of the input gets its own channels, so no zeros are multiplied.
         (batch, height, width, inputs), (size, _, _, outputs) = x_shape, w.shape
         taps, rows, columns = (-(-n // stride) for n in (size, height, width))
@@ -43,7 +57,7 @@ def _input_gradient(g: Array, w: Array, stride: int, x_shape: Shape) -> Array:
 
     def elsewhere(g: Array, w: Array) -> Array:
         like = jax.ShapeDtypeStruct(x_shape, g.dtype)
-        return jax.linear_transpose(lambda x: _forward(x, w, stride), like)(g)[0]
+        return jax.linear_transpose(lambda x: _plain(x, w, stride), like)(g)[0]
 
     return lax.platform_dependent(g, w, cpu=on_cpu, default=elsewhere)
 
@@ -56,7 +70,7 @@ def _kernel_gradient(x: Array, g: Array, stride: int, w_shape: Shape) -> Array:
 
     def elsewhere(x: Array, g: Array) -> Array:
         like = jax.ShapeDtypeStruct(w_shape, g.dtype)
-        return jax.linear_transpose(lambda w: _forward(x, w, stride), like)(g)[0]
+        return jax.linear_transpose(lambda w: _plain(x, w, stride), like)(g)[0]
 
     return lax.platform_dependent(x, g, cpu=on_cpu, default=elsewhere)
 
