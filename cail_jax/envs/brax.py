@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from cail_jax.envs.mjx import Kinematics, is_unstable
+from cail_jax.envs.snapshot import is_unstable
 from cail_jax.envs.studio import Studio
 from cail_jax.render.camera import Camera
 from cail_jax.types import Array, Ending, UserError, one_line
@@ -28,6 +28,8 @@ class BraxSimulator:
     episode_frames, has_reward, terminates = _EPISODE_FRAMES, True, True
 
     def __init__(self, env: Any, camera: Camera | None, renderer: str) -> None:
+        from cail_jax.envs import mjx  # Slow to load, and every run loads this file.
+
         if jax.process_count() > 1:
             raise UserError("Brax puts its model on one host's device; train this task on one host")
         # Brax's pipelines check that this field is uniform. MuJoCo 4 has dropped it, so it always is.
@@ -42,7 +44,7 @@ class BraxSimulator:
                 "--method drqv2 --config.observation=state --config.shift_pad=0"
             )
         self.viewer = self.studio.viewer(camera) if self.studio and camera else None
-        self._kinematics = Kinematics(model) if model and camera else None
+        self._kinematics = mjx.Kinematics(model) if model and camera else None
 
     def reset(self, key: Array) -> BraxPhysics:
         return self._physics(self._reset(key))

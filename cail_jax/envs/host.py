@@ -138,7 +138,7 @@ class FedEnv:
         self.world, self.action_repeat, self.packer = world, action_repeat, Packer(world.model)
         self.episode_steps = world.episode_frames // action_repeat
         self._stacker = Stacker(self._observe, frame_stack, any_of)
-        self.begin = self._stacker.begin
+        self.begin, self.spec = self._stacker.begin, self._stacker.spec
 
     def advance(self, state: EnvState, feed: Feed) -> tuple[EnvState, Array]:
         """One agent step that ends no episode. The reward is the sum over its frames."""

@@ -12,11 +12,10 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
-from cail_jax.envs.snapshot import Snapshot
+from cail_jax.envs.snapshot import Snapshot, is_unstable
 from cail_jax.envs.world import World
-from cail_jax.types import Array, Ending, PyTree, UserError
+from cail_jax.types import Array, Ending, UserError
 
 # MJX announces on import that Warp, which is not used here, is missing.
 with contextlib.redirect_stdout(io.StringIO()):
@@ -39,11 +38,6 @@ class Physics(NamedTuple):
     act: Array
     qacc_warmstart: Array
     sensordata: Array
-
-
-def is_unstable(*values: PyTree) -> Array:
-    """MuJoCo's own test."""
-    return ~jnp.all(jnp.abs(ravel_pytree(values)[0]) < mujoco.mjMAXVAL)
 
 
 def _put(model: mujoco.MjModel) -> tuple[mjx.Model, mjx.Data]:

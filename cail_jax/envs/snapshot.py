@@ -2,8 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from cail_jax.types import Array, PyTree
 
 
 class Snapshot(NamedTuple):
@@ -33,6 +37,11 @@ class Snapshot(NamedTuple):
         """Views of an `MjData` or `mjx.Data`."""
         fields = {name: getattr(data, name) for name in cls._fields}
         return cls(**{name: x.reshape(-1, 3, 3) if name.endswith("mat") else x for name, x in fields.items()})
+
+
+def is_unstable(*values: PyTree) -> Array:
+    """MuJoCo's own test."""
+    return ~jnp.all(jnp.abs(ravel_pytree(values)[0]) < mujoco.mjMAXVAL)
 
 
 class Packer:

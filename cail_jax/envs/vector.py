@@ -47,9 +47,15 @@ class Stacker:
         # Most steps end no episode, and skip the reset and its drawing.
         return jax.lax.cond(self.any_of(ended), choose, lambda: state)
 
+    def spec(self, physics: PyTree) -> jax.ShapeDtypeStruct:
+        """Of the observations. Batching the camera takes longer than tracing it, so this does not."""
+        image = jax.eval_shape(lambda all_of: self.observe(jax.tree.map(lambda x: x[0], all_of)), physics)
+        count = jax.tree.leaves(physics)[0].shape[0]
+        return jax.ShapeDtypeStruct((count, self.frame_stack, *image.shape), image.dtype)
+
     def _images(self, physics: PyTree) -> Array:
         at_once = jax.jit(jax.vmap(self.observe))
-        count, *shape = jax.eval_shape(at_once, physics).shape
+        count, _, *shape = self.spec(physics).shape
         most = max(1, _PIXELS_AT_ONCE // math.prod(shape[:2]))
         if count <= most:
             return at_once(physics)
@@ -75,6 +81,9 @@ class VectorEnv:
 
     def reset(self, key: Array, count: int) -> EnvState:
         return self._stacker.begin(self._starts(key, count))
+
+    def spec(self) -> jax.ShapeDtypeStruct:
+        return self._stacker.spec(jax.eval_shape(lambda: self._starts(jax.random.PRNGKey(0), 1)))
 
     def advance(self, state: EnvState, action: Array) -> tuple[EnvState, Array]:
         """One agent step that ends no episode. The reward is the sum over its frames."""

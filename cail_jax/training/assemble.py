@@ -7,7 +7,6 @@ import jax
 from ml_collections import ConfigDict
 
 from cail_jax.envs.catalog import AnyWorld, open_world
-from cail_jax.envs.mjx import MjxSimulator
 from cail_jax.envs.world import World
 from cail_jax.methods import get_method
 from cail_jax.render.camera import Camera
@@ -50,5 +49,7 @@ def _online_learner(config: ConfigDict, world: AnyWorld, seeds: Sequence[int]) -
         config.backend = "dm_control" if platform == "cpu" else "mjx"
         print(f"backend {config.backend}, the default on a {platform.upper()}", file=sys.stderr)
     if config.backend == "mjx":
+        from cail_jax.envs.mjx import MjxSimulator  # Slow to load.
+
         return DeviceLearner(config, MjxSimulator(world), seeds)
     return HostLearner(config, world, seeds)

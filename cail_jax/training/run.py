@@ -18,7 +18,6 @@ from cail_jax.envs.catalog import AnyWorld, short_name
 from cail_jax.envs.world import World
 from cail_jax.methods import get_method
 from cail_jax.parallel import peak_bytes
-from cail_jax.pictures.curves import plot_returns
 from cail_jax.pictures.video import Projector, check_video_path
 from cail_jax.training import resume
 from cail_jax.training.assemble import make_learner, make_world
@@ -111,6 +110,8 @@ def _train_in_step(config: ConfigDict, folders: Mapping[int, Path], *, one_devic
             writer, out = writers[seed], folders[seed]
             summary = _summary(learner, final, loop) | expert_return(demos, world)
             if world.has_reward:
+                from cail_jax.pictures.curves import plot_returns  # Matplotlib is slow to load.
+
                 title = f"{short_name(config.task)}, {config.preset} preset, seed {seed}"
                 path = out / "learning_curve.png"
                 plot_returns(path, writer.rows, config.method, title, summary.get("expert_return"))
