@@ -56,5 +56,5 @@ def test_a_replay_that_cannot_fit_is_refused_with_the_size_that_would(monkeypatc
         learner(most + 8).check_room()
     replay = jax.eval_shape(learner(most)._init, np.zeros(2, np.uint32)).replay
     assert sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(replay)) == pytest.approx(
-        12_000_000, rel=1e-3
+        24_000_000, rel=1e-3
     )

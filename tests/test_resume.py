@@ -15,8 +15,8 @@ from cail_jax.configs.build import make_config
 from cail_jax.envs.host import HostPhysics
 from cail_jax.envs.tasks import TASKS
 from cail_jax.envs.world import World
-from cail_jax.training import resume
-from cail_jax.training.checkpoint import Checkpoints, load_weights
+from cail_jax.training import learner, resume
+from cail_jax.training.checkpoint import Checkpoints, load_part, load_weights
 from cail_jax.training.folder import RunWriter, check_usable, read_config, read_rows
 from cail_jax.training.loop import Loop
 from cail_jax.types import Stopped, UserError
@@ -99,6 +99,19 @@ def test_a_save_reads_replay_in_place_and_lets_go_of_it(tmp_path, caplog):
         tracemalloc.stop()
     assert resume.latest(tmp_path / "resume") and peak < 0.3 * size and not caplog.records
     assert loop._state.replay.images.unsafe_buffer_pointer() == address
+
+
+def test_continuing_writes_replay_in_place_a_piece_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(learner, "_PIECE_BYTES", 35_000)
+    first, second = new_loop("drqv2"), new_loop("drqv2")
+    stop_at(792, first, tmp_path)
+    address, parts = second._state.replay.images.unsafe_buffer_pointer(), []
+    monkeypatch.setattr(resume, "load_part", lambda *args: parts.append(load_part(*args)) or parts[-1])
+    resume.restore([tmp_path], second)
+    images = second._state.replay.images
+    assert images.unsafe_buffer_pointer() == address and images[0, 0, 100].any()
+    assert max(part.nbytes for part in parts if part.dtype == np.uint8) <= 35_000 < images.nbytes / 5
+    np.testing.assert_array_equal(images, first._state.replay.images)
 
 
 def test_rows_past_the_save_and_a_row_cut_short_are_forgotten(tmp_path):

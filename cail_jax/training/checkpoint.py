@@ -1,12 +1,15 @@
 """Orbax checkpoints, free of any device axis."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import tensorstore
 from flax import serialization
 
 from cail_jax import hosts
@@ -87,18 +90,38 @@ def latest(folder: Path) -> Path | None:
     return max(complete, key=lambda path: int(path.name), default=None)
 
 
-def load(path: Path, like: PyTree, cure: str = "restore it from a copy") -> PyTree:
+def load(path: Path, like: PyTree) -> PyTree:
     """One item of a checkpoint, which must be shaped `like` the given tree."""
     target = serialization.to_state_dict(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like))
-    try:
-        with ocp.StandardCheckpointer(multiprocessing_options=_LEADER_ALONE) as reader:
-            found = reader.restore(path, target)
+    with (
+        _reading(path, "restore it from a copy"),
+        ocp.StandardCheckpointer(multiprocessing_options=_LEADER_ALONE) as reader,
+    ):
+        found = reader.restore(path, target)
         if jax.tree.map(np.shape, found) != jax.tree.map(np.shape, target):
             raise ValueError("its arrays have other shapes")
+    return serialization.from_state_dict(like, found)
+
+
+def load_part(path: Path, name: str, like: np.ndarray, index: Any, cure: str) -> np.ndarray:
+    """Indexes one array of a `LargeCheckpoints` item, and reads no more of it than that takes."""
+    files = {"driver": "file", "path": str(path / name)}
+    with _reading(path, cure):
+        # Orbax writes every chunk, so one that is missing was lost.
+        spec = {"driver": "zarr", "kvstore": files, "fill_missing_data_reads": False}
+        stored = tensorstore.open(spec, read=True).result()
+        if stored.shape != like.shape:
+            raise ValueError("its arrays have other shapes")
+        return np.asarray(stored[index].read().result(), like.dtype)
+
+
+@contextlib.contextmanager
+def _reading(path: Path, cure: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # Orbax and TensorStore raise many types, bare Exception among them.
         cause = str(error).partition("\n")[0][:200]
         raise UserError(f"{path} is damaged or does not match config.json ({cause}); {cure}") from None
-    return serialization.from_state_dict(like, found)
 
 
 def load_weights(run: Path, item: str, like: PyTree) -> tuple[PyTree, int]:

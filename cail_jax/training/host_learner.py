@@ -78,17 +78,17 @@ class HostLearner(Learner):
             for snapshot, physics, action in runs
         ]
 
-    def restore(self, snapshots: list[dict[str, PyTree]]) -> LearnerState:
+    def restore(self, state: LearnerState, snapshots: list[dict[str, PyTree]]) -> LearnerState:
         for physics, snapshot in zip(self.physics, snapshots, strict=True):
             physics.restore(hosts.own(snapshot["physics"]))
         self._action = self.devices.split(*(hosts.own(snapshot["action"]) for snapshot in snapshots))
-        return super().restore(snapshots)
+        return super().restore(state, snapshots)
 
     def evaluator(self, episodes: int, policy: PyTree) -> HostEvaluator:
         return HostEvaluator(self.env, self.agent, episodes, policy)
 
     def observation_spec(self) -> jax.ShapeDtypeStruct:
-        return jax.eval_shape(self.env.begin, self._spare_feed(1).start).observation
+        return self.env.spec(self._spare_feed(1).start)
 
     def _spare_feed(self, envs: int) -> Feed:
         """For its shapes, from environments that are thrown away."""

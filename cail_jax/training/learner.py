@@ -2,12 +2,14 @@
 
 import abc
 import fractions
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax import hosts
@@ -19,6 +21,7 @@ from cail_jax.training.evaluate import Episodes, Evaluator
 from cail_jax.types import Array, Clock, ExpertImages, PyTree, Simulator, Transition, UserError
 
 _REPLAY_SHARE = 0.8
+_PIECE_BYTES = 2**26
 
 
 class LearnerState(NamedTuple):
@@ -80,10 +83,10 @@ class Learner(abc.ABC):
         config, spec, memory = self.config, self.observation_spec(), self.devices.memory_bytes()
         replay, image_bytes = self._replay(spec), math.prod(spec.shape[2:]) * spec.dtype.itemsize
         row_bytes = len(self.seeds) * config.num_envs * replay.row_bytes(image_bytes, self.action_dim)
-        # Continuing reads a copy to the host. Gathering rows from other hosts or stacking runs makes another.
-        copies = 1 + (jax.process_count() > 1 or len(self.seeds) > 1)
+        # A save copies replay to the host, and gathering rows from other hosts copies it again.
+        copies = 1 + (jax.process_count() > 1)
         if jax.default_backend() == "cpu":
-            room = int(_REPLAY_SHARE * memory) // (1 + copies)
+            room = int(_REPLAY_SHARE * memory) // (1 + copies * (self.devices.count > 1))
         else:
             room = int(_REPLAY_SHARE * min(memory, host_memory_bytes() // copies))
         if replay.rows * row_bytes > room:
@@ -101,10 +104,24 @@ class Learner(abc.ABC):
         sharded = hosts.gather(self.devices.join({"env": state.env, "replay": state.replay}))
         return [{"common": one, "sharded": rows} for one, rows in zip(common, sharded, strict=True)]
 
-    def restore(self, snapshots: list[dict[str, PyTree]]) -> LearnerState:
-        """Follows `start`."""
-        sharded = self.devices.put(self.devices.split(*(hosts.own(each["sharded"]) for each in snapshots)))
-        return self.devices.replicate(*(each["common"] for each in snapshots))._replace(**sharded)
+    def restore(self, state: LearnerState, snapshots: list[dict[str, PyTree]]) -> LearnerState:
+        """Writes the images over those of `state`, from `start`, so that replay is never held twice."""
+
+        def to_devices(trees: Iterable[PyTree]) -> PyTree:
+            return self.devices.put(self.devices.split(*map(hosts.own, trees)))
+
+        common = self.devices.replicate(*(each["common"] for each in snapshots))
+        if not self.plays:
+            return common
+        env, replays = ([each["sharded"][name] for each in snapshots] for name in ("env", "replay"))
+        images, rows = state.replay.images, state.replay.images.shape[2]
+        size = min(rows, max(1, _PIECE_BYTES * rows // images.nbytes))
+        write = self.devices.map(functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=1), donate=(0,))
+        for first in (*range(0, rows - size, size), rows - size):
+            piece = to_devices(replay.images[:, first : first + size] for replay in replays)
+            images = jax.block_until_ready(write(images, piece, np.full(len(images), first)))
+        replay = to_devices(replay._replace(images=None) for replay in replays)
+        return common._replace(env=to_devices(env), replay=replay._replace(images=images))
 
     def update(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
         """One update on a fresh batch. Also returns the agent's metrics."""
@@ -202,7 +219,7 @@ class DeviceLearner(Learner):
         return Evaluator(self.env, self.agent, episodes, policy)
 
     def observation_spec(self) -> jax.ShapeDtypeStruct:
-        return jax.eval_shape(lambda: self.env.reset(jax.random.PRNGKey(0), 1).observation)
+        return self.env.spec()
 
     def collect(self, state: LearnerState) -> tuple[LearnerState, Array]:
         state, action = self._explore(state)

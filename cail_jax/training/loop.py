@@ -1,6 +1,8 @@
 """The host's side of training: it keeps the devices fed, and wakes to log and evaluate."""
 
 import collections
+import contextlib
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -28,12 +30,22 @@ class Report(NamedTuple):
     episodes: Episodes | None = None
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Tracing makes millions of lasting objects, which the garbage collector would keep visiting."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(1_000_000)
+        yield
+
+
 class Loop:
     """Compiles when it is made, and trains as it is iterated. The last reports evaluate the final policies.
 
     Evaluations are played in the world of `judge`, which is by default the learner's own.
     """
 
+    @_uncollected()
     def __init__(
         self,
         learner: Learner,
@@ -109,8 +121,7 @@ class Loop:
 
     def restore(self, snapshots: list[dict[str, PyTree]]) -> None:
         """They are all of one frame. The time of the earlier attempts is added to this one's."""
-        del self._state  # The devices may have room for only one replay.
-        self._state = self._learner.restore(snapshots)
+        self._state = self._learner.restore(self._state, snapshots)
         for seed, each in zip(self._learner.seeds, snapshots, strict=True):
             self._unlogged[seed] = each["unlogged"].copy()
         env_frames, wall_s, compile_s = snapshots[0]["clock"].tolist()

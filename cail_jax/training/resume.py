@@ -1,6 +1,7 @@
 """Saves a whole run as it trains, so that the same command continues it."""
 
 import contextlib
+import dataclasses
 import shutil
 import signal
 import sys
@@ -14,7 +15,7 @@ import jax
 import numpy as np
 
 from cail_jax import hosts
-from cail_jax.training.checkpoint import LargeCheckpoints, latest, load
+from cail_jax.training.checkpoint import LargeCheckpoints, latest, load_part
 from cail_jax.training.loop import Loop
 from cail_jax.types import PyTree, Stopped
 
@@ -35,14 +36,31 @@ def restore(runs: Sequence[Path], loop: Loop) -> None:
         print(f"continuing from frame {loop.env_frames:,}", file=sys.stderr)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Saved:
+    """An array of a run's last save. The leader reads it for all hosts, as it is indexed."""
+
+    run: Path
+    name: str
+    like: np.ndarray
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        part, cure = self.like[index], f"remove {self.run / _FOLDER} to start the run again"
+        with hosts.together():
+            if hosts.is_leader() and part.size:
+                path = self.run.resolve() / _FOLDER / str(saved_at(self.run)) / "state"
+                part = load_part(path, self.name, self.like, index, cure)
+        return hosts.from_leader(part) if part.size else part
+
+
 def _read(run: Path, like: PyTree) -> PyTree:
-    stored = _by_name(like)
-    with hosts.together():
-        if hosts.is_leader():
-            path = run.resolve() / _FOLDER / str(saved_at(run)) / "state"
-            stored = load(path, stored, f"remove {run / _FOLDER} to start the run again")
-    stored = hosts.from_leader(stored)
-    return jax.tree.map_with_path(lambda keys, empty: stored.get(_name(keys), empty), like)
+    """Replay's images are left on disk, for the learner to take a few at a time."""
+
+    def read(keys: Any, empty: np.ndarray) -> Any:
+        saved = _Saved(run, _name(keys), empty)
+        return saved if saved.name.endswith("replay.images") else saved[...]
+
+    return jax.tree.map_with_path(read, like)
 
 
 @contextlib.contextmanager
