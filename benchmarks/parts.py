@@ -12,7 +12,7 @@ from cail_jax.envs.vector import VectorEnv, head_starts
 from cail_jax.methods import get_method, run_config
 from cail_jax.parallel import Devices, compile_for, peak_bytes
 from cail_jax.training.assemble import camera_of, make_learner, make_world
-from cail_jax.types import Batch, Clock, ExpertImages
+from cail_jax.types import Aimed, Batch, Clock, ExpertImages, Goals
 
 KEY = np.array([0, 0], np.uint32)
 
@@ -55,6 +55,7 @@ def loss_gradients(settings, seconds):
     config, rng = run_config("cail", "cartpole_swingup", "paper", settings), np.random.default_rng(0)
     views = rng.normal(size=(3, config.batch_size // 2, config.projection_dim))
     q, t = rng.normal(size=(2, config.batch_size)), config.temperature
+    logits = rng.normal(size=(3, config.batch_size, config.batch_size))
     cases = {
         "info_nce": (lambda x: losses.info_nce(*x[1:], temperature=t), views),
         "sup_con": (lambda x: losses.sup_con(*x, temperature=t), views),
@@ -66,6 +67,11 @@ def loss_gradients(settings, seconds):
         ),
         "td_loss": (lambda x: losses.td_loss(x, q[0], q[1], q), q),
         "actor_loss": (losses.actor_loss, q),
+        "mc_info_nce": (losses.mc_info_nce, logits[0]),
+        "td_info_nce": (lambda x: losses.td_info_nce(*x), logits),
+        "binary_nce": (losses.binary_nce, logits[0]),
+        "c_learning": (lambda x: losses.c_learning(*x), logits),
+        "goal_actor_loss": (losses.goal_actor_loss, logits[:2]),
     }
     return {
         name: time_function(jax.value_and_grad(loss), (x,), seconds / 5) for name, (loss, x) in cases.items()
@@ -131,16 +137,29 @@ def noise_expert(config, action_dim):
 def update(method, task, settings, seconds):
     """From a batch that is already on the device. Its arithmetic is counted as plain convolutions."""
     config = run_config(method, task, "paper", settings)
-    action_dim, rows, n = make_world(config).action_dim, config.batch_size, config.n_step
-    agent, seen = (
-        get_method(method).agent(config, action_dim, Devices()),
-        noise(config, n + 1, rows, config.frame_stack),
+    learner, rows, n = make_learner(config, make_world(config)), config.batch_size, config.n_step
+    agent, spec = get_method(method).agent(config, learner.action_dim, Devices()), learner.seen_spec()
+
+    def drawn(count, like):
+        return (
+            np.random.default_rng(count)
+            .integers(0, 256, (count, rows, *like.shape[1:]), np.uint8)
+            .astype(like.dtype)
+        )
+
+    has_goals = isinstance(spec, Aimed)
+    seen, goals = (
+        drawn(n + 1, spec.observation if has_goals else spec),
+        Goals(*drawn(3, spec.goal)) if has_goals else None,
     )
-    ones = np.ones((n, rows), np.float32)
-    action = np.zeros((rows, action_dim), np.float32)
-    batch = Batch(seen[0], action, tuple(seen[1:]), tuple(seen[:-1]), ones, ones, ones[0] / 2, ones[0] < 0)
-    args = jax.device_put((KEY, batch, noise_expert(config, action_dim), Clock(0, 0, 0.0)))
-    state, function = jax.jit(agent.init)(KEY, seen[0, :1]), jax.jit(agent.update, donate_argnums=0)
+    ones, action = np.ones((n, rows), np.float32), np.zeros((rows, learner.action_dim), np.float32)
+    batch = Batch(
+        seen[0], action, tuple(seen[1:]), tuple(seen[:-1]), ones, ones, ones[0] / 2, ones[0] < 0, goals
+    )
+    expert = None if has_goals else noise_expert(config, learner.action_dim)
+    args = jax.device_put((KEY, batch, expert, Clock(0, 0, 0.0)))
+    state = jax.jit(agent.init)(KEY, jax.tree.map(jnp.zeros_like, spec))
+    function = jax.jit(agent.update, donate_argnums=0)
     program, compiling = built(lambda: compile_for(function, state, *args))
     flops = function.trace(state, *args).lower(lowering_platforms=("cuda",)).cost_analysis()["flops"]
     frames = config.action_repeat / config.updates_per_agent_step

@@ -19,12 +19,12 @@ from pathlib import Path
 import cpuinfo
 
 from cail_jax.arguments import OWN_FLAGS, exit_status
-from cail_jax.methods import METHODS, run_config
+from cail_jax.methods import GOAL_METHODS, METHODS, run_config
 from cail_jax.types import UserError
 
 GROUPS = ("environments", "losses", "updates", "loop")
 DOMAINS = ("cartpole_swingup", "finger_spin", "cheetah_run", "hopper_hop", "walker_walk", "quadruped_run")
-TASK = DOMAINS[0]
+TASK, GOAL_TASK = DOMAINS[0], "point_maze"
 COLUMNS = {
     "stage": "{stage}",
     "of": "{of}",
@@ -45,7 +45,9 @@ def here(name, *args):
 
 def alone(name, *args):
     """In a process of its own, which has the device, the threads and the peak of memory to itself."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["cail_jax.training.assemble", "cail_jax.envs.mjx"])
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(here, name, *args).result()
 
 
@@ -64,7 +66,8 @@ def jobs(args, settings):
         yield settings["compute_dtype"], ("parts.matmul", settings, seconds), None
         for method in args.methods:
             theirs = ("baseline.update", method, TASK, seconds) if method in ("cail", "drqv2") else None
-            yield method, ("parts.update", method, TASK, settings, seconds), theirs
+            task = GOAL_TASK if method in GOAL_METHODS else TASK
+            yield method, ("parts.update", method, task, settings, seconds), theirs
     if "loop" in args.only:
         trace = args.out / "trace" if args.trace else None
         yield (

@@ -112,7 +112,8 @@ def main(argv=None):
         "software": f"Python {platform.python_version()}, jax {jax.__version__}",
     }
     print(*report.values(), sep="; ")
-    report |= measure(learner, expert_images(load_demos(config.task), config, world), args.seconds)
+    expert = None if world.has_goals else expert_images(load_demos(config.task), config, world)
+    report |= measure(learner, expert, args.seconds)
     print("\n| stage | frames/s | ms a call (range) | compile, s |\n|---|--:|--:|--:|")
     for name, stage in report["stages"].items():
         timing = "{ms:,.1f} ({ms_min:,.1f} to {ms_max:,.1f})".format(**stage)

@@ -1,16 +1,18 @@
 """The one table from a method's name to its parts."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from cail_jax.agents import goal
 from cail_jax.agents.adversarial import Adversarial
 from cail_jax.agents.bc import Cloning
 from cail_jax.agents.ddpg import DDPG
 from cail_jax.configs.build import make_config
-from cail_jax.configs.presets import PRESETS, task_settings
+from cail_jax.configs.presets import GOAL_PIXELS, GOAL_PRESETS, PRESETS, task_settings
 from cail_jax.parallel import Devices
 from cail_jax.rewards.cail import Cail, UncalibratedCail
 from cail_jax.rewards.gail import Gail
@@ -27,6 +29,8 @@ class Method:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Config fields that the method sets over the preset's."""
     sight: Sight = "observations"
+    objective: goal.Objective | None = None
+    """Of a method that reaches goals."""
 
     @property
     def clones(self) -> bool:
@@ -36,7 +40,16 @@ class Method:
     def imitates(self) -> bool:
         return self.clones or self.reward_model is not None
 
+    @property
+    def takes_demos(self) -> bool:
+        return self.imitates or self.objective is not None
+
+    def is_offline(self, config: ConfigDict) -> bool:
+        return self.clones or bool(self.objective and config.demos)
+
     def agent(self, config: ConfigDict, action_dim: int, devices: Devices) -> Agent:
+        if self.objective:
+            return goal.GoalAgent(self.objective, config, action_dim, devices)
         if self.clones:
             return Cloning(config, action_dim, devices)
         ddpg = DDPG(config, action_dim, devices)
@@ -46,6 +59,8 @@ class Method:
 
 
 _UNAUGMENTED = {"disc_augmentation": "none"}
+_HINDSIGHT = {"future_goal_share": 0.5}
+_ANY_LENGTH = {"unit_representations": False, "temperature": 1}
 
 METHODS = {
     "cail": Method("adversarial imitation with InfoNCE and calibrated SupCon", Cail),
@@ -63,7 +78,22 @@ METHODS = {
         "actions",
     ),
     "drqv2": Method("the same agent on the task's true reward, without demonstrations"),
+    "td_infonce": Method("goal reaching by TD InfoNCE, from single transitions", objective=goal.TD_INFO_NCE),
+    "mc_infonce": Method(
+        "goal reaching by InfoNCE on a trajectory's later states",
+        None,
+        _HINDSIGHT,
+        objective=goal.MC_INFO_NCE,
+    ),
+    "contrastive_rl": Method(
+        "the same pairs under binary cross-entropy",
+        None,
+        _HINDSIGHT | _ANY_LENGTH,
+        objective=goal.CONTRASTIVE_RL,
+    ),
+    "c_learning": Method("its temporal-difference form", None, _ANY_LENGTH, objective=goal.C_LEARNING),
 }
+GOAL_METHODS = [name for name, method in METHODS.items() if method.objective]
 
 
 def get_method(name: str) -> Method:
@@ -72,5 +102,10 @@ def get_method(name: str) -> Method:
 
 def run_config(method: str, task: str, preset: str, *settings: Mapping[str, Any]) -> ConfigDict:
     """The preset, under what the task changes in it, then the method, then each of `settings`."""
-    layers = lookup("preset", preset, PRESETS), task_settings(preset, task), get_method(method).settings
-    return make_config(*layers, *settings, {"method": method, "task": task, "preset": preset})
+    layers, chosen = [lookup("preset", preset, PRESETS), task_settings(preset, task)], get_method(method)
+    if chosen.objective:
+        observation = collections.ChainMap(*map(dict, reversed(settings))).get("observation")
+        layers = [GOAL_PRESETS[preset], GOAL_PIXELS if observation == "pixels" else {}]
+    return make_config(
+        *layers, chosen.settings, *settings, {"method": method, "task": task, "preset": preset}
+    )

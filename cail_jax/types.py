@@ -64,6 +64,27 @@ class Ending(NamedTuple):
     """The physics blew up, so the step that led here is void."""
 
 
+class Aimed(NamedTuple):
+    """What an agent sees on a goal task, in place of the observation alone.
+
+    A *goal* is an observation of one image. Of a state it keeps the leading entries, which say where it is.
+    """
+
+    observation: Any
+    goal: Any
+
+
+class Goals(NamedTuple):
+    """A goal of each kind for each step of a batch."""
+
+    following: Array
+    """What the step led to."""
+    future: Array
+    """Later in the step's episode, at a geometric distance."""
+    random: Array
+    """From anywhere in replay."""
+
+
 class Batch(NamedTuple):
     """B stretches of up to n steps. One that is cut short repeats its last step with weight 0."""
 
@@ -81,6 +102,7 @@ class Batch(NamedTuple):
     """(B,): gamma^(steps in the stretch), the weight of the value at its end."""
     terminated: Array
     """(B,): whether the task ended the episode there."""
+    goals: Goals | None = None
 
 
 class ExpertImages(NamedTuple):
@@ -126,26 +148,42 @@ class Simulator(Protocol):
     def ending(self, physics: PyTree) -> Ending: ...
 
 
+@runtime_checkable
+class HasGoals(Protocol):
+    """A simulator whose physics holds a goal for the episode."""
+
+    radius: float
+    """An episode that ends within this distance is a success."""
+
+    def goal(self, physics: PyTree) -> Array:
+        """The goal's image."""
+
+    def distance(self, physics: PyTree) -> Array: ...
+
+
 class Agent(Protocol):
-    """Acts and learns. Its methods run on every device, with the same key, on that device's rows."""
+    """Acts and learns. Its methods run on every device, with the same key, on that device's rows.
+
+    What is `seen` is observations, or on a goal task `Aimed`.
+    """
 
     metric_names: tuple[str, ...]
 
-    def init(self, key: Array, observation: Array) -> PyTree: ...
+    def init(self, key: Array, seen: Any, /) -> PyTree: ...
 
     def policy(self, state: PyTree) -> PyTree:
         """The weights that `act` needs."""
 
-    def act(self, policy: PyTree, observation: Array) -> Array:
+    def act(self, policy: PyTree, seen: Any, /) -> Array:
         """Actions without noise."""
 
-    def explore(self, state: PyTree, key: Array, observation: Array, clock: Clock) -> Array: ...
+    def explore(self, state: PyTree, key: Array, seen: Any, clock: Clock, /) -> Array: ...
 
     def reward_to_store(self, state: PyTree, prior: Array, transition: Transition) -> Array:
         """The only door through which the task's reward can reach replay. The step started from `prior`."""
 
     def update(
-        self, state: PyTree, key: Array, batch: Batch, expert: ExpertImages | None, clock: Clock
+        self, state: PyTree, key: Array, batch: Batch, expert: Any, clock: Clock
     ) -> tuple[PyTree, Metrics]: ...
 
 

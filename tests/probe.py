@@ -9,13 +9,14 @@ import numpy as np
 from cail_jax.configs.build import make_config
 from cail_jax.configs.presets import PRESETS
 from cail_jax.data.demos import Demos
-from cail_jax.methods import get_method
+from cail_jax.methods import GOAL_METHODS, METHODS, get_method, run_config
 from cail_jax.training.demonstrations import arrange
 from cail_jax.training.learner import DeviceLearner
 from cail_jax.training.loop import Loop
 from cail_jax.training.offline_learner import OfflineLearner
 from cail_jax.types import Ending
 
+GOALLESS = [name for name in METHODS if name not in GOAL_METHODS]
 SIZE, GOAL, SPEED, FRAMES = 12, 0.4, 0.25, 20
 SETTINGS = {
     "total_frames": 8_000,
@@ -66,6 +67,39 @@ class Probe:
 
     def ending(self, x):
         return Ending(terminated=jnp.bool_(False), diverged=jnp.isnan(x))
+
+
+class GoalProbe(Probe):
+    """The physics is the bar's place and the goal's. Standing still succeeds one time in five."""
+
+    radius = 0.2
+
+    def reset(self, key):
+        return jax.random.uniform(key, (2,), minval=-1, maxval=1)
+
+    def step(self, x, action):
+        x = x.at[0].set(super().step(x[0], action)[0])
+        return x, jnp.float32(self.distance(x) <= self.radius)
+
+    def observe(self, x):
+        return super().observe(x[0])
+
+    def ending(self, x):
+        return super().ending(x[0])
+
+    def goal(self, x):
+        return super().observe(x[1])
+
+    def distance(self, x):
+        return jnp.abs(x[0] - x[1])
+
+
+def goal_probe_config(method, **settings):
+    shared = ("num_devices", "num_envs", "action_repeat", "image_size", "trunk_dim", "batch_size", "discount")
+    probe = {name: value for name, value in SETTINGS.items() if name in shared or name.startswith("encoder_")}
+    probe |= {"total_frames": 4000, "warmup_frames": 400, "random_agent_steps": 400, "shift_pad": 0}
+    probe |= {"observation": "pixels", "frame_stack": 1, "hidden_dim": 32, "goal_hidden_layers": 2}
+    return run_config(method, "probe", "quick", probe, settings)
 
 
 def probe_config(method="cail", preset="quick", **settings):

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 import parts
 import pytest
-from probe import probe_config, probe_expert, probe_learner
+from probe import GOALLESS, probe_config, probe_expert, probe_learner
 
-from cail_jax.methods import METHODS, run_config
+from cail_jax.methods import run_config
 from cail_jax.parallel import Devices
 from cail_jax.training.assemble import make_learner, make_world
 from cail_jax.types import UserError
@@ -30,10 +30,10 @@ def test_the_papers_whole_iteration_lowers_for_cuda_and_tpu_and_never_calls_the_
         assert {*re.findall(r"stablehlo\.convolution.*-> tensor<[\dx]+(\w+)>", text)} == {"bf16"}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", GOALLESS)
 def test_bfloat16_leaves_weights_moments_metrics_and_actions_in_float32(method):
     learner = probe_learner(probe_config(method, compute_dtype="bfloat16"))
-    spec, key = learner.observation_spec(), np.zeros(2, np.uint32)
+    spec, key = learner.seen_spec(), np.zeros(2, np.uint32)
     first = learner._init if learner.plays else learner._online._init
     state, metrics = jax.eval_shape(lambda expert: learner.update(first(key), expert), probe_expert(method))
     action = jax.eval_shape(learner.agent.act, learner.agent.policy(state.agent), spec)

@@ -60,7 +60,7 @@ def test_throughput_times_every_stage(backend):
 def test_scaling_grows_one_thing_at_a_time_and_samples_all_of_replay():
     cases = scaling.cases("quick", 3, TOY | {"replay_agent_steps": 40}).values()
     learners = [scaling.prepared(*case)[0] for case in cases]
-    replays = [learner._replay(learner.observation_spec()) for learner in learners]
+    replays = [learner._replay() for learner in learners]
     assert [replay.rows for replay in replays] == [20, 200, 20, 20]
     assert [(each.iterations, len(each.seeds)) for each in learners] == [
         (200, 1),

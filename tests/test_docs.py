@@ -68,7 +68,7 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
         return f"{mean} ± {statistics.stdev(values):.0f}" if len(values) > 1 else mean
 
     runs, section = find_runs(ROOT / "experiments/results"), page("docs/results.md").split("\n## ")[1]
-    for method in METHODS:
+    for method in probe.GOALLESS:
         own = [run for run in runs if run.config.method == method]
         usual = run_config(method, "cartpole_swingup", "quick", {"backend": "dm_control"})
         assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)

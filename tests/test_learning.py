@@ -4,9 +4,8 @@ import jax
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
-from probe import probe_config, probe_expert, probe_learner
+from probe import GOALLESS, probe_config, probe_expert, probe_learner
 
-from cail_jax.methods import METHODS
 from cail_jax.rewards.gail_se import Discriminator
 
 LEARNED = 10
@@ -34,7 +33,7 @@ def median_return(method, **settings):
     return np.median([evaluate(policy, 0).returns.mean() for policy in policies])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", GOALLESS)
 def test_learns_the_probe(method):
     assert median_return(method) > LEARNED
 

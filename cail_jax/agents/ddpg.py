@@ -15,8 +15,6 @@ from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
 from cail_jax.types import Array, Batch, Clock, ExpertImages, Metrics, PyTree, Shared, Transition
 
-_SLOWEST_TRACKING = 1e-4
-
 
 class DDPGState(NamedTuple):
     encoder: PyTree
@@ -72,9 +70,8 @@ class DDPG:
         self, state: DDPGState, key: Array, batch: Batch, expert: ExpertImages | None, clock: Clock
     ) -> tuple[DDPGState, Metrics]:
         view_key, key = jax.random.split(key)
-        rate = jnp.maximum(1 / (clock.updates + 1), _SLOWEST_TRACKING)
         state = state._replace(
-            encoder=self.encoder.track(state.encoder, batch.observation, rate, self.devices)
+            encoder=self.encoder.track(state.encoder, batch.observation, clock.updates, self.devices)
         )
         batch = batch._replace(discount=batch.discount * ~batch.terminated)
         next_features = self.encode_view(state.encoder, view_key, batch.next_observations[-1])

@@ -31,9 +31,12 @@ _MAY_BE_ZERO = {
     *("seed", "num_devices", "warmup_frames", "random_agent_steps", "shift_pad", "discount", "pessimism"),
     *("noise_start", "noise_end", "noise_clip", "pre_tanh_penalty", "final_learning_rate_scale"),
     *("penalty_weight", "unsup_weight", "sup_weight", "alpha_start", "alpha_end"),
+    *("future_goal_share", "cloning_weight"),
 }
 _AT_MOST = {
     **dict.fromkeys(("discount", "target_ema", "pessimism", "alpha_start", "alpha_end"), 1),
+    **dict.fromkeys(("future_goal_share", "cloning_weight"), 1),
+    "goal_hidden_layers": 100,
     "total_frames": 2_000_000_000,
     "image_size": MAX_IMAGE_SIZE,
     "eval_episodes": MAX_EPISODES,

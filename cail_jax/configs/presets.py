@@ -83,6 +83,13 @@ DEFAULTS: dict[str, Any] = {
     "reward_shares_view": False,
     "reward_standardize": False,
     "reward_scale": 1.0,
+    # Goal-conditioned methods
+    "goal_hidden_layers": 4,
+    "representation_dim": 16,
+    "unit_representations": True,
+    "goal_actor_learning_rate": 5e-5,
+    "future_goal_share": 0.0,
+    "cloning_weight": 0.2,
 }
 
 _QUICK: dict[str, Any] = {
@@ -123,6 +130,51 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fast": _QUICK
     | {"num_envs": 64, "batch_size": 256, "updates_per_agent_step": 0.125, "disc_every_updates": 2},
 }
+
+_GOAL_PAPER: dict[str, Any] = {
+    "observation": "state",
+    "frame_stack": 1,
+    "shift_pad": 0,
+    "eval_episodes": 100,
+    "hidden_dim": 512,
+    "temperature": 1.0,
+    "learning_rate": 3e-4,
+    "target_ema": 0.005,
+    "n_step": 1,
+    "noise_start": 0.0,
+    "noise_end": 0.0,
+    "replay_agent_steps": 1_000_000,
+}
+_GOAL_QUICK: dict[str, Any] = _GOAL_PAPER | {
+    "total_frames": 128_000,
+    "eval_every_frames": 16_000,
+    "action_repeat": 4,
+    "hidden_dim": 128,
+    "goal_hidden_layers": 3,
+    "batch_size": 128,
+    "discount": 0.9,
+    "temperature": 0.1,
+    "learning_rate": 1e-3,
+    "goal_actor_learning_rate": 1e-3,
+    "final_learning_rate_scale": 0.1,
+    "target_ema": 0.02,
+    "updates_per_agent_step": 0.25,
+    "warmup_frames": 8_000,
+    "noise_start": 0.5,
+    "noise_end": 0.2,
+    "noise_agent_steps": 20_000,
+    "pre_tanh_penalty": 0.001,
+    **{name: _QUICK[name] for name in ("image_size", "grey")},
+    **{name: value for name, value in _QUICK.items() if name.startswith("encoder_")},
+}
+GOAL_PRESETS: dict[str, dict[str, Any]] = {
+    "quick": _GOAL_QUICK,
+    "paper": _GOAL_PAPER,
+    "fast": _GOAL_QUICK | {"num_envs": 64, "batch_size": 256, "updates_per_agent_step": 0.125},
+}
+"""What the goal-conditioned methods take in place of `PRESETS`. Here `paper` is TD InfoNCE's."""
+GOAL_PIXELS: dict[str, Any] = {"frame_stack": 2, "shift_pad": 1, "replay_agent_steps": 150_000}
+"""What `observation=pixels` changes in those."""
 
 EXPERT: dict[str, Any] = {
     "total_frames": 480_000,

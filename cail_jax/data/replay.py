@@ -6,12 +6,14 @@ are addressed by counts that only grow, taken modulo the number of rows.
 """
 
 import dataclasses
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from cail_jax.types import Array, Batch, Transition
+from cail_jax.types import Array, Batch, Goals, Transition
 
 
 class ReplayState(NamedTuple):
@@ -34,6 +36,34 @@ class ReplayState(NamedTuple):
     terminated: Array
 
 
+def from_episodes(images: np.ndarray, length: np.ndarray, action: np.ndarray) -> ReplayState:
+    """One environment that has played episodes of `length` steps, with a row for each image."""
+    first_image = np.cumsum(length + 1) - length - 1
+    episode = np.repeat(np.arange(len(length)), length)
+    position = np.arange(len(episode)) + episode
+
+    def ring(values: Any, dtype: type = np.int32) -> Any:
+        rows: np.ndarray = np.zeros((1, len(images), *np.shape(values)[1:]), dtype)
+        rows[0, : len(values)] = values
+        return rows
+
+    def count(value: int) -> Any:
+        return np.array([value], np.int32)
+
+    return ReplayState(
+        images=cast(Array, images.reshape(1, len(images), -1)),
+        step_of_image=ring(np.searchsorted(position, np.arange(len(images)))),
+        newest=count(len(images) - 1),
+        episode_start=count(first_image[-1]),
+        steps=count(len(position)),
+        position=ring(position),
+        start=ring(first_image[episode]),
+        action=ring(action, np.float32),
+        reward=ring([], np.float32),
+        terminated=ring([], bool),
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Replay:
     rows: int
@@ -42,6 +72,8 @@ class Replay:
     n_step: int
     discount: float
     image_shape: tuple[int, ...]
+    goal_shape: tuple[int, ...] | None = None
+    """Given this, batches have goals: the leading entries of images."""
 
     @staticmethod
     def row_bytes(image_bytes: int, action_dim: int) -> int:
@@ -103,10 +135,19 @@ class Replay:
 
     def sample(self, state: ReplayState, key: Array, batch_size: int) -> Batch:
         """Draws uniformly from all steps held. Unfinished episodes count."""
-        ends = jnp.cumsum(state.steps - self.oldest_step(state))
-        drawn = jax.random.randint(key, (batch_size,), 0, ends[-1])
-        env = jnp.sum(drawn[:, None] >= ends[:-1], axis=1)
-        return self.read(state, env, state.steps[env] - ends[env] + drawn)
+        env, step = self._draw(state, key, batch_size)
+        batch = self.read(state, env, step)
+        if self.goal_shape is None:
+            return batch
+        shape, (future_key, random_key) = self.goal_shape, jax.random.split(jax.random.fold_in(key, 1))
+
+        def led_to(env: Array, step: Array) -> Array:
+            images = state.images[env, (state.position[env, step % self.rows] + 1) % self.rows]
+            return images[:, : math.prod(shape)].reshape(batch_size, 1, *shape)
+
+        future = led_to(env, self._later_step(state, future_key, env, step))
+        random = led_to(*self._draw(state, random_key, batch_size))
+        return batch._replace(goals=Goals(led_to(env, step), future, random))
 
     def read(self, state: ReplayState, env: Array, step: Array) -> Batch:
         """The n steps from each given one, cut short at the episode's end and at the newest step."""
@@ -131,3 +172,22 @@ class Replay:
             discount=jnp.float32(self.discount) ** length,
             terminated=state.terminated[env, (step + length - 1) % self.rows],
         )
+
+    def _draw(self, state: ReplayState, key: Array, count: int) -> tuple[Array, Array]:
+        ends = jnp.cumsum(state.steps - self.oldest_step(state))
+        drawn = jax.random.randint(key, (count,), 0, ends[-1])
+        env = jnp.sum(drawn[:, None] >= ends[:-1], axis=1)
+        return env, state.steps[env] - ends[env] + drawn
+
+    def _later_step(self, state: ReplayState, key: Array, env: Array, step: Array) -> Array:
+        """k steps on, with a chance in proportion to discount^k among those of the episode that are held."""
+        start, bits = state.start[env, step % self.rows], self.rows.bit_length()
+
+        def search(bit: Array, last: Array) -> Array:
+            tried = last + (1 << (bits - 1 - bit))
+            is_held = (tried < state.steps[env]) & (state.start[env, tried % self.rows] == start)
+            return jnp.where(is_held, tried, last)
+
+        last = jax.lax.fori_loop(0, bits, search, step)
+        mass = jax.random.uniform(key, step.shape) * (1 - self.discount ** (last - step + 1))
+        return jnp.minimum(step + jnp.int32(jnp.log1p(-mass) / math.log(self.discount)), last)

@@ -25,7 +25,7 @@ class BraxPhysics(NamedTuple):
 class BraxSimulator:
     """Takes one environment without Brax's training wrappers. Shows pixels through `camera`, or its `obs`."""
 
-    episode_frames, has_reward, terminates = _EPISODE_FRAMES, True, True
+    episode_frames, has_reward, terminates, has_goals = _EPISODE_FRAMES, True, True, False
 
     def __init__(self, env: Any, camera: Camera | None, renderer: str) -> None:
         from cail_jax.envs import mjx  # Slow to load, and every run loads this file.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cail_jax.envs.brax import BraxSimulator
-from cail_jax.envs.tasks import TASKS
+from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.envs.tasks.task import Task
 from cail_jax.envs.world import World
 from cail_jax.render.camera import Camera
@@ -35,7 +35,7 @@ def locate(task: str) -> str:
         return str(path)
     if not task.startswith(_BRAX):
         try:
-            lookup("task", task, TASKS)
+            lookup("task", task, TASKS | GOAL_TASKS)
         except UserError as error:
             raise UserError(f"{error}; or give MODEL.xml, TASK.py or brax:NAME") from None
     return task
@@ -59,7 +59,7 @@ def _find(task: str) -> Any:
             from brax import envs
         return lookup("Brax environment", task.removeprefix(_BRAX), envs._envs)()
     if not is_file(task):
-        return TASKS[task]
+        return (TASKS | GOAL_TASKS)[task]
     return Task(task) if task.lower().endswith(".xml") else _run_script(task)
 
 

@@ -3,12 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from cail_jax.types import Array, PyTree, Simulator, Transition
+from cail_jax.types import Aimed, Array, HasGoals, PyTree, Simulator, Transition
 
 # The ray caster's intermediate arrays for this many pixels stay in a CPU's cache.
 _PIXELS_AT_ONCE = 4 * 84**2
@@ -16,8 +17,8 @@ _PIXELS_AT_ONCE = 4 * 84**2
 
 class EnvState(NamedTuple):
     physics: PyTree
-    observation: Array
-    elapsed: Array
+    observation: Any
+    elapsed: Any
     """Agent steps counted toward the time limit."""
 
 
@@ -82,8 +83,16 @@ class VectorEnv:
     def reset(self, key: Array, count: int) -> EnvState:
         return self._stacker.begin(self._starts(key, count))
 
-    def spec(self) -> jax.ShapeDtypeStruct:
-        return self._stacker.spec(jax.eval_shape(lambda: self._starts(jax.random.PRNGKey(0), 1)))
+    def seen(self, state: EnvState) -> Array | Aimed:
+        """What an agent acts on."""
+        if isinstance(self.simulator, HasGoals):
+            return Aimed(state.observation, jax.vmap(self.simulator.goal)(state.physics)[:, None])
+        return state.observation
+
+    def spec(self) -> PyTree:
+        """Of what is `seen` of one environment."""
+        physics = jax.eval_shape(lambda: self._starts(jax.random.PRNGKey(0), 1))
+        return jax.eval_shape(self.seen, EnvState(physics, self._stacker.spec(physics), np.zeros(1)))
 
     def advance(self, state: EnvState, action: Array) -> tuple[EnvState, Array]:
         """One agent step that ends no episode. The reward is the sum over its frames."""

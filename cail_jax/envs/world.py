@@ -25,7 +25,8 @@ class World:
     terminates = False
 
     def __init__(self, task: Task, camera: Camera | None, renderer: str = "raycast") -> None:
-        self.task, self.model, self.has_reward = task, task.load_model(), task.reward is not None
+        self.task, self.model, self.has_goals = task, task.load_model(), task.goal is not None
+        self.has_reward = self.has_goals or task.reward is not None
         self.action_dim, self.episode_frames = self.model.nu, task.episode_frames
         if not self.action_dim:
             raise UserError(f"{task.xml} has no actuator, so there is nothing to control; add one")
@@ -60,6 +61,17 @@ class World:
             raise ValueError(f"(qpos, qvel) must have shapes {wanted}, not {qpos.shape, qvel.shape}")
         return qpos, qvel
 
+    def goal_pose(self, key: Array, start: Array) -> Array:
+        assert self.task.goal
+        qpos = jnp.asarray(self.task.goal.pose(self.model, key, start), jnp.float32)
+        if qpos.shape != start.shape:
+            raise ValueError(f"qpos must have shape {start.shape}, not {qpos.shape}")
+        return qpos
+
+    def place(self, data: Snapshot) -> Array:
+        """Empty without a goal."""
+        return self._vector(self.task.goal.place, data) if self.task.goal else jnp.zeros(0)
+
     def starts(self, key: Array) -> Iterator[mujoco.MjData]:
         """Settled starts without end, each written over the last."""
         data, refusals = mujoco.MjData(self.model), 0
@@ -91,8 +103,11 @@ class World:
         return score.reshape(())
 
     def _state(self, data: Snapshot) -> Array:
+        return jnp.hstack([self.place(data), self._vector(self.task.state, data)])
+
+    def _vector(self, function: Callable[[mujoco.MjModel, Snapshot], Array], data: Snapshot) -> Array:
         with jax.default_matmul_precision("highest"):
-            return jnp.asarray(self.task.state(self.model, data), jnp.float32).ravel()
+            return jnp.asarray(function(self.model, data), jnp.float32).ravel()
 
     def _check_functions(self) -> None:
         """Tries the task's functions, so that a mistake in one is named before anything compiles."""
@@ -102,8 +117,14 @@ class World:
             "reset": (self.start, jax.random.PRNGKey(0)),
             "reward": (self.reward, data),
             "hint": (self._hint, data),
+            "goal's place": (self.place, data),
             "state": (self._state, data),
         }
+        if self.has_goals:
+            calls["goal's pose"] = (
+                lambda key: self.goal_pose(key, jnp.asarray(data.qpos)),
+                jax.random.PRNGKey(0),
+            )
         for name, (function, argument) in calls.items():
             try:
                 jax.eval_shape(function, argument)

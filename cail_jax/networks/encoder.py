@@ -14,6 +14,8 @@ from cail_jax.networks.layers import apply_layers
 from cail_jax.parallel import Devices
 from cail_jax.types import Array, LastLayer, PyTree
 
+_SLOWEST_TRACKING = 1e-4
+
 
 class Encoder(nn.Module):
     """Unpadded convolutions with ReLU. With no layers it standardises state vectors instead."""
@@ -67,10 +69,11 @@ class Encoder(nn.Module):
         return LastLayer(activations, lambda x: score(x.reshape(features.shape)), first, step)
 
     @nn.nowrap
-    def track(self, params: PyTree, observation: Array, rate: Array, devices: Devices) -> PyTree:
+    def track(self, params: PyTree, observation: Array, updates: Array, devices: Devices) -> PyTree:
         """Moves the mean and variance of states toward a batch's."""
         if self.channels:
             return params
+        rate = jnp.maximum(1 / (updates + 1), _SLOWEST_TRACKING)
         old, mean = params["params"], devices.mean(observation.mean(axis=(0, 1)))
         new = {"mean": mean, "variance": devices.mean(jnp.mean((observation - mean) ** 2, axis=(0, 1)))}
         return {"params": optax.incremental_update(new, old, rate)}

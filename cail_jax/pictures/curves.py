@@ -10,17 +10,25 @@ from matplotlib.ticker import EngFormatter
 def plot_returns(
     path: Path, rows: list[dict[str, float]], label: str, title: str, expert_return: float | None
 ) -> None:
-    """Plots the evaluation rows of a run's metrics: the mean return, and its deviation over episodes."""
+    """Plots a run's evaluations: the mean return and its deviation over episodes, or the success rate."""
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
-    columns = ("env_frames", "eval_return", "eval_return_std")
+    has_goals = any("success_rate" in row for row in rows)
+    columns = ("env_frames", "success_rate" if has_goals else "eval_return", "eval_return_std")
     evaluations = [[row[name] for name in columns] for row in rows if "eval_return" in row]
     frames, mean, deviation = np.transpose(evaluations)
     axes.plot(frames, mean, marker=".", label=label)
-    axes.fill_between(frames, mean - deviation, mean + deviation, alpha=0.2)
+    if not has_goals:
+        axes.fill_between(frames, mean - deviation, mean + deviation, alpha=0.2)
     if expert_return is not None:
         axes.axhline(expert_return, color="grey", linestyle="--", label="expert")
-    axes.set(title=title, xlabel="frames", ylabel="return", xlim=(0, None), ylim=(0, None))
+    axes.set(
+        title=title,
+        xlabel="frames",
+        ylabel="success rate" if has_goals else "return",
+        xlim=(0, None),
+        ylim=(0, None),
+    )
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=120)

@@ -1,4 +1,4 @@
-"""A video of a policy beside the expert."""
+"""A video of a policy beside the expert or its goal."""
 
 from pathlib import Path
 from typing import Any
@@ -34,12 +34,24 @@ class Projector:
     def __init__(self, studio: Studio) -> None:
         self._viewer, self._frame_seconds = studio.viewer(Camera(_SIZE)), studio.frame_seconds
 
-    def write(self, path: Path, qpos: np.ndarray, action_repeat: int, demos: Demos | None) -> None:
-        """Plays an episode's `qpos` and the first demonstration in real time. A short one holds still."""
+    def write(
+        self, path: Path, qpos: np.ndarray, action_repeat: int, beside: Demos | np.ndarray | None
+    ) -> None:
+        """Plays an episode's `qpos` in real time, beside a goal's or the first demonstration.
+
+        A short one holds still.
+        """
         ticks = np.arange(0, (len(qpos) - 1) * action_repeat + 1, 1 / (_FPS * self._frame_seconds))
         frames = ticks[: _MOST_SECONDS * _FPS + 1].round().astype(int)
         clips = {"policy": self._viewer.draw_all(qpos[np.minimum(frames // action_repeat, len(qpos) - 1)])}
-        if demos:
+        if isinstance(beside, np.ndarray):
+            goal = self._viewer.draw_all(beside[None])
+            # A dimmed copy shows only where the goal's pose is brighter than the scene.
+            clips = {
+                "policy": np.maximum(clips["policy"], goal // 2),
+                "goal": goal.repeat(len(frames), axis=0),
+            }
+        elif demos := beside:
             rows = np.minimum(frames // demos.action_repeat, demos.length[0])
             if demos.qpos is not None:
                 clips["expert"] = self._viewer.draw_all(demos.qpos[0, rows])

@@ -10,7 +10,7 @@ from cail_jax.configs.build import as_text
 from cail_jax.configs.presets import DEFAULTS, PRESETS
 from cail_jax.envs.catalog import short_name
 from cail_jax.envs.tasks import TASKS
-from cail_jax.methods import METHODS, run_config
+from cail_jax.methods import GOAL_METHODS, METHODS, run_config
 from cail_jax.reports.runs import Run
 
 NOT_COMPARABLE = "†"
@@ -64,6 +64,11 @@ class Group:
     @property
     def finished(self) -> list[Run]:
         return [run for run in self.runs if run.state == "finished"]
+
+    @property
+    def score(self) -> str:
+        """The number of an evaluation that its curves show."""
+        return "success_rate" if self.variant.method in GOAL_METHODS else "eval_return"
 
     def of_summaries(self, name: str) -> Sample:
         return self._sample([run.summary.get(name) for run in self.finished], "not recorded")

@@ -16,6 +16,7 @@ from cail_jax.reports.gradcam import Attention
 from cail_jax.reports.groups import Group
 
 _PANELS_ACROSS = 3
+_SCORES = {"eval_return": "return", "success_rate": "success rate"}
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 
 
@@ -24,7 +25,8 @@ def curves(groups: list[Group]) -> list[Picture]:
     groups = [group for group in groups if group.returns(None).values]
     if not groups:
         return []
-    note = "The mean over finished seeds, and a band of one deviation. The dashed line is the expert."
+    note = "The mean over finished seeds, and a band of one deviation."
+    note += " The dashed line is the expert." * any(g.of_summaries("expert_return").values for g in groups)
     frames = " The frames of bc only count its updates." * any(g.variant.method == "bc" for g in groups)
     scale = " The clock starts before compiling (Figure 4)."
     return [
@@ -51,7 +53,7 @@ def _curves(groups: list[Group], against: str) -> bytes:
                 axes.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.12, lw=0)
         for expert in {value for group in members for value in group.of_summaries("expert_return").values}:
             axes.axhline(expert, color="black", linestyle="--", linewidth=0.8)
-        axes.set(title=_wrapped(task), ylabel="return", xlim=(0, None))
+        axes.set(title=_wrapped(task), ylabel=_SCORES[members[0].score], xlim=(0, None))
         _label_x(axes, members, against)
     names = [_wrapped(f"{label}, {_seeds([g for g in groups if g.label == label])}") for label in lines]
     figure.legend(lines.values(), names, loc="upper left", bbox_to_anchor=(1, 0.95), frameon=False)
@@ -64,13 +66,13 @@ def _seeds(groups: list[Group]) -> str:
 
 
 def _series(group: Group, against: str) -> tuple[np.ndarray, np.ndarray]:
-    """The evaluations that all seeds have: their mean place, (N,), and their returns, (seeds, N)."""
+    """The evaluations that all seeds have: their mean place, (N,), and their scores, (seeds, N)."""
     runs = [
-        {row["env_frames"]: row for row in run.evaluations if row["eval_return"] is not None}
+        {row["env_frames"]: row for row in run.evaluations if row.get(group.score) is not None}
         for run in group.returns(None).runs
     ]
     frames = sorted(set.intersection(*map(set, runs)))
-    x, y = (np.array([[run[at][name] for at in frames] for run in runs]) for name in (against, "eval_return"))
+    x, y = (np.array([[run[at][name] for at in frames] for run in runs]) for name in (against, group.score))
     return x.mean(axis=0) / (60 if against == "wall_s" else 1), y
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cail_jax.methods import METHODS
+from cail_jax.methods import GOAL_METHODS, METHODS
 from cail_jax.reports import formats, paper, plots, tables
 from cail_jax.reports.formats import Document, Picture, Table
 from cail_jax.reports.gradcam import Inspector
@@ -20,23 +20,25 @@ def write_report(root: Path, out: Path | None = None) -> str:
     groups, shared = pool(runs)
     finished = sum(run.state == "finished" for run in runs)
     count = f"Finished and counted: {finished} of {formats.plural(len(runs), 'run')}."
-    paragraphs = [count + f" All have {shared}." * bool(shared), paper.CREDIT]
-    if not all(group.variant.is_comparable for group in groups):
-        paragraphs.append(
-            f"{NOT_COMPARABLE} Not comparable with the paper: not its preset, or a changed one."
-        )
-    returns = tables.returns(groups)
+    reaching = [group for group in groups if group.variant.method in GOAL_METHODS]
+    others = [group for group in groups if group.variant.method not in GOAL_METHODS]
+    paragraphs = [count + f" All have {shared}." * bool(shared), *[paper.CREDIT] * bool(others)]
+    caveats = [f"{NOT_COMPARABLE} Not comparable with the paper: not its preset, or a changed one."]
+    caveats *= not all(group.variant.is_comparable for group in groups)
+    scores = [tables.returns(others)] * bool(others or not reaching) + [tables.goals(reaching)] * bool(
+        reaching
+    )
     sections = [
-        *tables.as_in_the_paper(groups),
-        *tables.alphas(groups),
-        returns,
-        tables.aggregate(groups),
+        *tables.as_in_the_paper(others),
+        *tables.alphas(others),
+        *scores,
+        *[tables.aggregate(others)] * bool(others),
         *plots.curves(groups),
         tables.costs(groups),
         *_attention(groups),
         *tables.left_out(runs, root),
     ]
-    document = Document(f"Runs in {root.resolve().name}", paragraphs, sections)
+    document = Document(f"Runs in {root.resolve().name}", paragraphs + caveats, sections)
     files = {
         "report.html": formats.as_html(document).encode(),
         "report.md": formats.as_markdown(document).encode(),
@@ -47,7 +49,7 @@ def write_report(root: Path, out: Path | None = None) -> str:
         (out / name).unlink(missing_ok=True)
     for name, content in files.items():
         (out / name).write_bytes(content)
-    told = [formats.markdown_table(returns), *paragraphs[2:], f"{count} Wrote {out / 'report.html'}"]
+    told = [*map(formats.markdown_table, scores), *caveats, f"{count} Wrote {out / 'report.html'}"]
     return "\n\n".join(told)
 
 

@@ -20,7 +20,15 @@ from cail_jax.training.folder import (
 )
 from cail_jax.types import UserError
 
-_NUMBERS = ("eval_return", "expert_return", "wall_s", "frames_per_s", "compile_s", "peak_memory_mb")
+_NUMBERS: tuple[str, ...] = (
+    "eval_return",
+    "expert_return",
+    "wall_s",
+    "frames_per_s",
+    "compile_s",
+    "peak_memory_mb",
+)
+_NUMBERS += ("success_rate", "goal_distance")
 
 
 @dataclasses.dataclass

@@ -32,6 +32,18 @@ def returns(groups: list[Group]) -> Table:
     return Table("Returns", note, header, rows, 2)
 
 
+def goals(groups: list[Group]) -> Table:
+    rows = []
+    for group in groups:
+        cells = [_cell(group.of_summaries(name)) for name in ("success_rate", "goal_distance")]
+        rows.append([group.task, group.label, *cells, f"{group.config.total_frames:,}"])
+    note = (
+        "Mean ± sample deviation over seeds, of the final policies. An episode succeeds if it ends within "
+        "the task's radius of its goal. Offline, frames only count updates."
+    )
+    return Table("Goals", note, ["task", "method", "success rate", "final distance", "frames"], rows, 2)
+
+
 def records(groups: list[Group]) -> list[dict[str, Any]]:
     """The returns as numbers, a record for each group and moment."""
     rows = []

@@ -70,7 +70,7 @@ def plan(
     for seed in dict.fromkeys(checked_value("seed", seed, "--seeds") for seed in seeds):
         for task in located:
             for arm in arms:
-                source = demos.replace("{task}", short_name(task)) * get_method(arm.method).imitates
+                source = demos.replace("{task}", short_name(task)) * get_method(arm.method).takes_demos
                 flags = {"method": arm.method, "task": task, "preset": preset, "seed": seed, "demos": source}
                 fields = arm.settings | dict(settings)
                 name = f"{short_name(task)}/{arm.name}/seed-{seed}"

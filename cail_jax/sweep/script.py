@@ -87,7 +87,7 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
     parameters = read_parameters(args.slurm)
     states = {job.name: job.state() for job in jobs}
     due = [job for job in jobs if states[job.name] != "finished"]
-    imitated = (job.config for job in due if get_method(job.config.method).imitates)
+    imitated = (job.config for job in due if job.config.demos or get_method(job.config.method).imitates)
     for source, task in {(config.demos, short_name(config.task)) for config in imitated}:
         check_task(load_demos(source or task), task)
     if args.dry_run:

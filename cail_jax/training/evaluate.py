@@ -9,10 +9,18 @@ import numpy as np
 from cail_jax.envs.host import FedEnv, Feed, HostPhysics, Moment
 from cail_jax.envs.vector import EnvState, VectorEnv
 from cail_jax.parallel import compile_for
-from cail_jax.types import Agent, Array, PyTree
+from cail_jax.types import Agent, Array, HasGoals, PyTree
 
 # Keeps start states apart from those of training, whose keys are split from the same seed.
 _EVALUATION = 1 << 20
+
+
+class Outcome(NamedTuple):
+    """How E episodes of a goal task end."""
+
+    goal_qpos: Any
+    distance: np.ndarray
+    success: np.ndarray
 
 
 class Episodes(NamedTuple):
@@ -24,10 +32,19 @@ class Episodes(NamedTuple):
     reward: np.ndarray
     length: np.ndarray
     diverged: np.ndarray
+    outcome: Outcome | None = None
 
     @property
     def returns(self) -> np.ndarray:
         return self.reward.sum(axis=1, dtype=float)
+
+    @property
+    def goal_scores(self) -> dict[str, float]:
+        """Empty unless the task has goals."""
+        if not self.outcome:
+            return {}
+        _, distance, success = self.outcome
+        return {"success_rate": success.mean(), "goal_distance": distance.mean(dtype=float)}
 
     @property
     def first_qpos(self) -> np.ndarray:
@@ -61,19 +78,33 @@ class Evaluator:
     def __init__(self, env: VectorEnv, agent: Agent, episodes: int, policy: PyTree) -> None:
         def rollout(policy: PyTree, seed: Array, stream: Array) -> PyTree:
             def step(state: EnvState, _: None) -> tuple[EnvState, PyTree]:
-                action = agent.act(policy, state.observation)
+                action = agent.act(policy, env.seen(state))
                 state, reward = env.advance(state, action)
                 ending = jax.vmap(env.simulator.ending)(state.physics)
-                return state, (_states(state.physics), action, reward, ending)
+                return state, ((_states(state.physics), action, reward, ending), distance(state))
+
+            def distance(state: EnvState) -> Array | None:
+                return jax.vmap(self._goals.distance)(state.physics) if self._goals else None
 
             start = env.reset(_key(seed, stream), episodes)
-            return _states(start.physics), jax.lax.scan(step, start, length=env.episode_steps)[1]
+            steps, distances = jax.lax.scan(step, start, length=env.episode_steps)[1]
+            goal_qpos = getattr(start.physics, "goal_qpos", None)
+            return _states(start.physics), steps, goal_qpos, (distance(start), distances)
 
+        self._goals = env.simulator if isinstance(env.simulator, HasGoals) else None
         self._rollout = compile_for(jax.jit(rollout), policy, np.int32(0), np.int32(0))
 
     def __call__(self, policy: PyTree, seed: int, stream: int = 0) -> Episodes:
         """The same `seed` and `stream` give the same start states."""
-        return _episodes(*jax.device_get(self._rollout(policy, np.int32(seed), np.int32(stream))))
+        first, steps, goal_qpos, distances = jax.device_get(
+            self._rollout(policy, np.int32(seed), np.int32(stream))
+        )
+        played = _episodes(first, steps)
+        if not self._goals:
+            return played
+        distance = np.vstack(distances)[played.length, np.arange(len(played.length))]
+        success = (distance <= self._goals.radius) & ~played.diverged
+        return played._replace(outcome=Outcome(goal_qpos, distance, success))
 
 
 class HostEvaluator:

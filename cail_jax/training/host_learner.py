@@ -11,8 +11,8 @@ from cail_jax.envs.host import FedEnv, Feed, HostPhysics, Moment
 from cail_jax.envs.vector import head_starts
 from cail_jax.envs.world import World
 from cail_jax.training.evaluate import HostEvaluator
-from cail_jax.training.learner import Iterate, Learner, LearnerState
-from cail_jax.types import Array, ExpertImages, PyTree
+from cail_jax.training.learner import Given, Iterate, Learner, LearnerState
+from cail_jax.types import Array, PyTree
 
 # Keeps the other hosts' start states apart from the leader's, whose keys are split from the same one.
 _HOSTS = 1 << 20
@@ -44,11 +44,11 @@ class HostLearner(Learner):
         state, self._action = devices.map(init)(devices.replicate(*keys), first)
         return state
 
-    def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate:
+    def compile(self, state: LearnerState, expert: Given) -> Iterate:
         collect, blank = self.compile_collect(state), np.zeros((self.devices.local_count, 2), np.float32)
         learn = self.devices.compile(self.devices.map(self._learn, donate=(0,)), state, expert, blank)
 
-        def iterate(state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
+        def iterate(state: LearnerState, expert: Given) -> tuple[LearnerState, Array]:
             state, collected = collect(state, None)
             return learn(state, expert, collected)
 
@@ -87,7 +87,7 @@ class HostLearner(Learner):
     def evaluator(self, episodes: int, policy: PyTree) -> HostEvaluator:
         return HostEvaluator(self.env, self.agent, episodes, policy)
 
-    def observation_spec(self) -> jax.ShapeDtypeStruct:
+    def seen_spec(self) -> jax.ShapeDtypeStruct:
         return self.env.spec(self._spare_feed(1).start)
 
     def _spare_feed(self, envs: int) -> Feed:

@@ -13,12 +13,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax import hosts
-from cail_jax.data.replay import Replay
+from cail_jax.data.replay import Replay, ReplayState
 from cail_jax.envs.vector import EnvState, VectorEnv, head_starts
 from cail_jax.methods import get_method
 from cail_jax.parallel import Devices, host_memory_bytes
 from cail_jax.training.evaluate import Episodes, Evaluator
-from cail_jax.types import Array, Clock, ExpertImages, PyTree, Simulator, Transition, UserError
+from cail_jax.types import Aimed, Array, Clock, ExpertImages, PyTree, Simulator, Transition, UserError
 
 _REPLAY_SHARE = 0.8
 _PIECE_BYTES = 2**26
@@ -39,7 +39,10 @@ class LearnerState(NamedTuple):
     """The fraction of an update that is owed, in units of the update ratio's denominator."""
 
 
-Iterate = Callable[[LearnerState, ExpertImages | None], tuple[LearnerState, Array]]
+Given = ExpertImages | ReplayState | None
+"""What a run reads and never changes: demonstrations, or the transitions to learn from offline."""
+
+Iterate = Callable[[LearnerState, Given], tuple[LearnerState, Array]]
 """One agent step of every environment and the updates that it earns. Also returns `Learner.total_names`."""
 
 
@@ -68,20 +71,26 @@ class Learner(abc.ABC):
     def start(self) -> LearnerState: ...
 
     @abc.abstractmethod
-    def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate: ...
+    def compile(self, state: LearnerState, expert: Given) -> Iterate: ...
 
     @abc.abstractmethod
     def evaluator(self, episodes: int, policy: PyTree) -> Callable[..., Episodes]: ...
 
     @abc.abstractmethod
-    def observation_spec(self) -> jax.ShapeDtypeStruct: ...
+    def seen_spec(self) -> PyTree:
+        """Of what the agent sees of one environment."""
+
+    @functools.cached_property
+    def _spec(self) -> Aimed:
+        seen = self.seen_spec()
+        return seen if isinstance(seen, Aimed) else Aimed(seen, None)
 
     def check_room(self) -> None:
         """Refuses a replay that would leave the devices too little memory for anything else."""
         if not self.plays:
             return
-        config, spec, memory = self.config, self.observation_spec(), self.devices.memory_bytes()
-        replay, image_bytes = self._replay(spec), math.prod(spec.shape[2:]) * spec.dtype.itemsize
+        config, spec, memory = self.config, self._spec.observation, self.devices.memory_bytes()
+        replay, image_bytes = self._replay(), math.prod(spec.shape[2:]) * spec.dtype.itemsize
         row_bytes = len(self.seeds) * config.num_envs * replay.row_bytes(image_bytes, self.action_dim)
         # A save copies replay to the host, and gathering rows from other hosts copies it again.
         copies = 1 + (jax.process_count() > 1)
@@ -123,10 +132,10 @@ class Learner(abc.ABC):
         replay = to_devices(replay._replace(images=None) for replay in replays)
         return common._replace(env=to_devices(env), replay=replay._replace(images=images))
 
-    def update(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
+    def update(self, state: LearnerState, expert: Given) -> tuple[LearnerState, Array]:
         """One update on a fresh batch. Also returns the agent's metrics."""
         key, batch_key, update_key = jax.random.split(state.key, 3)
-        batch = self._batch(state, batch_key)
+        batch = self._batch(state, batch_key, expert)
         agent, metrics = self.agent.update(state.agent, update_key, batch, expert, self._clock(state))
         values = jnp.stack([metrics[name] for name in self.agent.metric_names])
         return state._replace(key=key, agent=agent, updates=state.updates + 1), values
@@ -134,34 +143,32 @@ class Learner(abc.ABC):
     def _first_keys(self) -> Array:
         return self.devices.replicate(*map(jax.random.PRNGKey, self.seeds))
 
-    def _first_agent(self, key: Array, observation: Array) -> PyTree:
+    def _first_agent(self, key: Array, seen: PyTree) -> PyTree:
         # Orthogonal weights take a QR each, and batched ones side by side deadlock a CPU's thread pool.
-        return self.devices.in_turn(self.agent.init)(key, observation)
+        return self.devices.in_turn(self.agent.init)(key, seen)
 
     def _first_state(self, key: Array, env: EnvState) -> LearnerState:
         key, agent_key = jax.random.split(key)
-        replay = self._replay(env.observation).init(env.observation[:, -1], self.action_dim)
+        replay = self._replay().init(env.observation[:, -1], self.action_dim)
         zero = jnp.zeros((), jnp.int32)
-        return LearnerState(key, self._first_agent(agent_key, env.observation), env, replay, zero, zero, zero)
+        return LearnerState(key, self._first_agent(agent_key, self._seen(env)), env, replay, zero, zero, zero)
 
     @jax.named_scope("explore")
     def _explore(self, state: LearnerState) -> tuple[LearnerState, Array]:
         key, action_key = jax.random.split(state.key)
-        action = self.agent.explore(state.agent, action_key, state.env.observation, self._clock(state))
+        action = self.agent.explore(state.agent, action_key, self._seen(state.env), self._clock(state))
         return state._replace(key=key), action
 
     @jax.named_scope("store")
     def _store(self, state: LearnerState, env: EnvState, step: Transition) -> tuple[LearnerState, Array]:
         """Also returns, for the log alone, the task's mean reward and how many environments diverged."""
         stored = step._replace(reward=self.agent.reward_to_store(state.agent, state.env.observation, step))
-        replay = self._replay(env.observation).add(state.replay, stored)
+        replay = self._replay().add(state.replay, stored)
         state = state._replace(env=env, replay=replay, agent_steps=state.agent_steps + self.config.num_envs)
         reward = jnp.where(step.diverged, 0, step.reward).mean()
         return state, jnp.stack([reward, step.diverged.sum() * self.devices.count])
 
-    def _learn(
-        self, state: LearnerState, expert: ExpertImages | None, collected: Array
-    ) -> tuple[LearnerState, Array]:
+    def _learn(self, state: LearnerState, expert: Given, collected: Array) -> tuple[LearnerState, Array]:
         config, is_warm = self.config, self._is_warm(state)
         ratio = fractions.Fraction(config.updates_per_agent_step * config.num_envs).limit_denominator(10_000)
         due, credit = jnp.divmod(state.credit + is_warm * ratio.numerator, ratio.denominator)
@@ -176,22 +183,26 @@ class Learner(abc.ABC):
         return state._replace(credit=credit), self.devices.mean(jnp.hstack([collected, due, totals]))
 
     def _is_warm(self, state: LearnerState) -> Array:
-        config, replay = self.config, self._replay(state.env.observation)
+        config, replay = self.config, self._replay()
         is_filled = self.devices.mean(jnp.float32(replay.is_empty(state.replay))) == 0
         return is_filled & (
             (state.agent_steps - config.num_envs) * config.action_repeat >= config.warmup_frames
         )
 
     @jax.named_scope("sample")
-    def _batch(self, state: LearnerState, key: Array) -> PyTree:
+    def _batch(self, state: LearnerState, key: Array, expert: Given) -> PyTree:
         rows = self.config.batch_size // self.devices.count
-        return self._replay(state.env.observation).sample(state.replay, self._own(key), rows)
+        return self._replay().sample(state.replay, self._own(key), rows)
 
-    def _replay(self, observation: Array | jax.ShapeDtypeStruct) -> Replay:
-        config = self.config
+    def _seen(self, env: EnvState) -> Array | Aimed:
+        return env.observation
+
+    def _replay(self) -> Replay:
+        config, (observation, goal) = self.config, self._spec
         # Every step may also start an episode.
         rows = min(config.replay_agent_steps // config.num_envs, 2 * self.iterations + config.frame_stack + 2)
-        return Replay(rows, config.frame_stack, config.n_step, config.discount, observation.shape[2:])
+        shapes = observation.shape[2:], None if goal is None else goal.shape[2:]
+        return Replay(rows, config.frame_stack, config.n_step, config.discount, *shapes)
 
     def _own(self, key: Array) -> Array:
         return jax.random.fold_in(key, self.devices.index())
@@ -212,13 +223,13 @@ class DeviceLearner(Learner):
     def start(self) -> LearnerState:
         return self.devices.map(self._init)(self._first_keys())
 
-    def compile(self, state: LearnerState, expert: ExpertImages | None) -> Iterate:
+    def compile(self, state: LearnerState, expert: Given) -> Iterate:
         return self.devices.compile(self.iterate, state, expert)
 
     def evaluator(self, episodes: int, policy: PyTree) -> Evaluator:
         return Evaluator(self.env, self.agent, episodes, policy)
 
-    def observation_spec(self) -> jax.ShapeDtypeStruct:
+    def seen_spec(self) -> PyTree:
         return self.env.spec()
 
     def collect(self, state: LearnerState) -> tuple[LearnerState, Array]:
@@ -226,13 +237,16 @@ class DeviceLearner(Learner):
         key, env_key = jax.random.split(state.key)
         return self._store(state._replace(key=key), *self.env.step(state.env, self._own(env_key), action))
 
+    def _seen(self, env: EnvState) -> Array | Aimed:
+        return self.env.seen(env)
+
     def _init(self, key: Array) -> LearnerState:
         key, env_key = jax.random.split(key)
         elapsed = jnp.int32(head_starts(self.config.num_envs, self.episode_steps))
         own = elapsed.reshape(self.devices.count, -1)[self.devices.index()]
         return self._first_state(key, self.env.reset(self._own(env_key), len(own))._replace(elapsed=own))
 
-    def _iterate(self, state: LearnerState, expert: ExpertImages | None) -> tuple[LearnerState, Array]:
+    def _iterate(self, state: LearnerState, expert: Given) -> tuple[LearnerState, Array]:
         state, collected = self.collect(state)
         return self._learn(state, expert, collected)
 

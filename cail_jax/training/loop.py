@@ -14,8 +14,8 @@ from tqdm import tqdm
 
 from cail_jax import hosts
 from cail_jax.training.evaluate import Episodes
-from cail_jax.training.learner import Learner
-from cail_jax.types import Array, ExpertImages, PyTree, UserError
+from cail_jax.training.learner import Given, Learner
+from cail_jax.types import Array, PyTree, UserError
 
 # Iterations queued on the devices: enough to hide the host, few enough for Ctrl-C to act soon.
 _IN_FLIGHT = 3
@@ -28,6 +28,12 @@ class Report(NamedTuple):
     row: dict[str, Any]
     agent: PyTree = None
     episodes: Episodes | None = None
+
+
+def _scores(evaluations: list[Report]) -> str:
+    if "success_rate" in evaluations[0].row:
+        return " ".join(["success", *(f"{report.row['success_rate']:.0%}" for report in evaluations)])
+    return " ".join(["return", *(f"{report.row['eval_return']:.0f}" for report in evaluations)])
 
 
 @contextlib.contextmanager
@@ -49,7 +55,7 @@ class Loop:
     def __init__(
         self,
         learner: Learner,
-        expert: ExpertImages | None,
+        expert: Given,
         started: float,
         *,
         has_reward: bool = True,
@@ -98,8 +104,7 @@ class Loop:
                         map(self._evaluation, learner.seeds, learner.devices.each(self._state.agent))
                     )
                     if self._has_reward:
-                        returns = (f"{report.row['eval_return']:.0f}" for report in reports)
-                        bar.set_postfix_str(f"return {' '.join(returns)}", refresh=False)
+                        bar.set_postfix_str(_scores(reports), refresh=False)
                     when = self._when()
                     yield from [report._replace(row=when | report.row) for report in reports]
                 if frames < end:
@@ -140,7 +145,7 @@ class Loop:
             eval_return=episodes.returns.mean(), eval_return_std=episodes.returns.std()
         )
         diverged = {"eval_diverged": int(episodes.diverged.sum())}
-        return Report(seed, returns | diverged, agent, episodes)
+        return Report(seed, returns | diverged | episodes.goal_scores, agent, episodes)
 
     def _if_rewarded(self, **returns: float) -> dict[str, float | None]:
         return {name: value if self._has_reward else None for name, value in returns.items()}

@@ -1,4 +1,4 @@
-"""Runs from start to finish: imitation, experts, and the evaluation of a finished run."""
+"""Training runs and experts, from start to finish."""
 
 import contextlib
 import sys
@@ -13,26 +13,28 @@ from ml_collections import ConfigDict
 
 from cail_jax import hosts
 from cail_jax.configs.build import make_config
-from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
+from cail_jax.data.demos import Demos, load_demos, save_demos
 from cail_jax.envs.catalog import AnyWorld, short_name
 from cail_jax.envs.world import World
 from cail_jax.methods import get_method
 from cail_jax.parallel import peak_bytes
-from cail_jax.pictures.video import Projector, check_video_path
+from cail_jax.pictures.video import Projector
 from cail_jax.training import resume
 from cail_jax.training.assemble import make_learner, make_world
-from cail_jax.training.checkpoint import Checkpoints, load_weights
+from cail_jax.training.checkpoint import Checkpoints
 from cail_jax.training.demonstrations import check_fit, expert_images, expert_return
 from cail_jax.training.folder import (
     RunWriter,
     check_unused,
     check_usable,
     is_finished,
-    read_config,
     read_summary,
 )
-from cail_jax.training.learner import Learner
+from cail_jax.training.learner import Given, Learner
 from cail_jax.training.loop import Loop, Report
+from cail_jax.training.playback import evaluate as evaluate
+from cail_jax.training.playback import film, shipped_demos
+from cail_jax.training.transitions import check_transitions, stored_replay
 from cail_jax.types import UserError
 
 
@@ -60,7 +62,7 @@ def _train_all(
     with hosts.together():
         if imitates and config.observation != "pixels":
             raise UserError(f"{config.method} learns from pixels only; leave out --config.observation")
-        if config.demos and not imitates:
+        if config.demos and not get_method(config.method).takes_demos:
             raise UserError(f"{config.method} uses no demonstrations; leave out --demos")
         for seed, out in folders.items() if leads else ():
             check_usable(out, _with_seed(config, seed))
@@ -94,8 +96,7 @@ def _train_in_step(config: ConfigDict, folders: Mapping[int, Path], *, one_devic
                 for seed, out in folders.items()
                 if hosts.is_leader()
             }
-        imitates = get_method(config.method).imitates
-        expert = expert_images(demos, config, world) if imitates and demos else None
+        expert = _given(demos, config, world)
         if demos:
             hosts.check_same({"the demonstrations": demos.frames if demos.qpos is None else demos.qpos})
         loop = Loop(learner, expert, started, has_reward=world.has_reward)
@@ -116,9 +117,15 @@ def _train_in_step(config: ConfigDict, folders: Mapping[int, Path], *, one_devic
                 path = out / "learning_curve.png"
                 plot_returns(path, writer.rows, config.method, title, summary.get("expert_return"))
             if projector:
-                projector.write(out / "video.mp4", final.episodes.first_qpos, config.action_repeat, demos)
+                film(projector, out / "video.mp4", final.episodes, config, demos)
             writer.finish(summary)
             resume.discard(out)
+
+
+def _given(demos: Demos | None, config: ConfigDict, world: AnyWorld) -> Given:
+    if demos and isinstance(world, World) and world.has_goals:
+        return stored_replay(demos, config, world)
+    return expert_images(demos, config, world) if demos and get_method(config.method).imitates else None
 
 
 def _with_seed(config: ConfigDict, seed: int) -> ConfigDict:
@@ -141,7 +148,7 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
     with contextlib.closing(RunWriter(out, config)) as writer:
         loop = Loop(learner, None, started, judge=judge)
         *_, best = _evaluations(loop, learner, {config.seed: writer}, best_only=True)
-        states, action, reward, length, diverged = loop.evaluate(
+        states, action, reward, length, diverged, _ = loop.evaluate(
             learner.agent.policy(best.agent), config.seed, 1
         )
         if diverged.any():
@@ -157,40 +164,12 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
     return demos
 
 
-def evaluate(run: Path, changes: Mapping[str, Any], video: Path | None) -> dict[str, Any]:
-    """Plays the latest checkpoint under the run's config with `changes`."""
-    config = read_config(run)
-    config.update(changes, num_devices=1)
-    if video:
-        check_video_path(video)
-    world = make_world(config)
-    if video and not world.studio:
-        raise UserError(f"{config.task} has no MuJoCo model to draw; leave out --video")
-    learner = make_learner(config, world)
-    projector = Projector(world.studio) if video and world.studio else None
-    state = jax.eval_shape(learner.agent.init, jax.random.key(0), learner.observation_spec())
-    policy, env_frames = load_weights(run, "policy", learner.agent.policy(state))
-    played = learner.evaluator(config.eval_episodes, policy)(policy, config.seed)
-    if video and projector:
-        projector.write(video, played.first_qpos, config.action_repeat, _shipped(config))
-    returns = played.returns
-    scores = {"return_mean": returns.mean(), "return_std": returns.std(), "returns": returns.tolist()}
-    return {
-        **{name: config[name] for name in ("method", "task", "backend", "renderer")},
-        "env_frames": env_frames,
-        "episodes": len(returns),
-        "diverged": int(played.diverged.sum()),
-        **(scores if world.has_reward else dict.fromkeys(scores)),
-    }
-
-
-def _shipped(config: ConfigDict) -> Demos | None:
-    return load_demos(config.task) if config.task in shipped_tasks() else None
-
-
 def _fitting_demos(config: ConfigDict, world: AnyWorld) -> Demos | None:
-    demos = load_demos(config.demos) if config.demos else _shipped(config)
-    if not get_method(config.method).imitates:
+    demos = load_demos(config.demos) if config.demos else shipped_demos(config)
+    if isinstance(world, World) and world.has_goals:
+        if demos:
+            check_transitions(demos, config, world)
+    elif not get_method(config.method).imitates:
         _check_rewarded(config, world)
     elif demos is None:
         recorder = "`cail-jax expert` can record" + " once the task has a reward" * (not world.has_reward)

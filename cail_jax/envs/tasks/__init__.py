@@ -1,6 +1,6 @@
-"""The suite's tasks, a file per domain."""
+"""The built-in tasks, a file per domain."""
 
-from cail_jax.envs.tasks import cartpole, cheetah, finger, hopper, quadruped, walker
+from cail_jax.envs.tasks import cartpole, cheetah, finger, hopper, point_maze, quadruped, reacher, walker
 
 TASKS = {
     "cartpole_swingup": cartpole.SWINGUP,
@@ -13,3 +13,6 @@ TASKS = {
     "walker_run": walker.RUN,
     "quadruped_run": quadruped.RUN,
 }
+"""The CAIL paper's."""
+
+GOAL_TASKS = {"point_maze": point_maze.MAZE, "reacher": reacher.REACHER}

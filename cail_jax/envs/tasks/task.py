@@ -23,6 +23,22 @@ def _joint_state(model: mujoco.MjModel, data: Snapshot) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
+class Goal:
+    """What a goal task asks of an episode. JAX traces both functions."""
+
+    pose: Callable[[mujoco.MjModel, Array, Array], Array]
+    """Draws the `qpos` to reach, from a key and the episode's first `qpos`."""
+    place: Callable[[mujoco.MjModel, Snapshot], Array]
+    """The vector that must come near the pose's, such as a fingertip's position."""
+    radius: float
+    """An episode succeeds if it ends with the two this close."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.radius, int | float) or not self.radius > 0:
+            raise UserError(f"a goal's radius must be a number above 0, not {self.radius!r}")
+
+
+@dataclasses.dataclass(frozen=True)
 class Task:
     """A model, and how to start and score it. JAX traces all its functions but `edit` and `settle`."""
 
@@ -37,6 +53,8 @@ class Task:
     """Draws (qpos, qvel) from a key."""
     state: Callable[[mujoco.MjModel, Snapshot], Array] = _joint_state
     """The vector that an expert learns from."""
+    goal: Goal | None = None
+    """Makes it a task for the goal-conditioned methods, whose state is the goal's `place`, then `state`."""
     camera: int | str | None = None
     """By default the model's first, or else MuJoCo's default view."""
     substeps: int = 1
@@ -53,6 +71,8 @@ class Task:
     def __post_init__(self) -> None:
         if not isinstance(self.xml, str | Path):
             raise UserError(f"a task's xml must be the path of an MJCF file, not {type(self.xml).__name__}")
+        if self.goal is not None and (self.reward or not isinstance(self.goal, Goal)):
+            raise UserError("a task's goal must be a cail_jax.tasks.Goal, which takes the place of a reward")
         for name in ("substeps", "episode_frames"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise UserError(f"a task's {name} must be a whole number above 0, not {value!r}")

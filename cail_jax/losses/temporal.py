@@ -1,0 +1,110 @@
+"""Losses for a critic f(s, a, x) that says how likely the state x is to follow the action a in the state s.
+
+That is the discounted occupancy, p(x | s, a) = (1 - gamma) sum over t >= 1 of gamma^(t-1) p_t(x | s, a).
+At each one's optimum exp f is p(x | s, a) / p(x), up to a factor that does not depend on x. A row of logits
+is one (s, a), and a column is one x. CE is the mean over rows of the softmax cross-entropy.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from cail_jax.losses._arguments import check_scalar, checked
+from cail_jax.types import Array
+
+
+def _on_the_diagonal(logits: Array) -> Array:
+    return jnp.mean(jax.nn.logsumexp(logits, axis=1) - jnp.diagonal(logits))
+
+
+def _check_share(name: str, value: ArrayLike) -> None:
+    check_scalar(name, value, "from 0 to 1", lambda share: 0 <= share <= 1)
+
+
+def mc_info_nce(logits: ArrayLike, *, logsumexp_weight: ArrayLike = 0.0) -> Array:
+    """CE(logits, identity), where column i of the (B, B) logits is a later state of row i's trajectory.
+
+    `logsumexp_weight` times each row's squared logsumexp pins the row's free constant.
+
+    >>> print(f"{mc_info_nce(jnp.zeros((4, 4))):.4f}")  # log 4
+    1.3863
+    """
+    (values,) = checked(logits=(logits, "B B"))
+    check_scalar("logsumexp_weight", logsumexp_weight, "at least 0", lambda weight: weight >= 0)
+    return _on_the_diagonal(values) + logsumexp_weight * jnp.mean(jax.nn.logsumexp(values, axis=1) ** 2)
+
+
+def td_info_nce(
+    next_logits: ArrayLike, future_logits: ArrayLike, target_logits: ArrayLike, *, discount: ArrayLike = 0.99
+) -> Array:
+    """(1 - discount) CE(next_logits, identity) + discount CE(future_logits, softmax of target_logits' rows).
+
+    `next_logits[i, j]` is f(s_i, a_i, s'_j), (B, B). `future_logits[i, j]` is f(s_i, a_i, x_j) for N states
+    drawn from the buffer, (B, N). `target_logits` is the target critic at (s'_i, a'_i, x_j), with a' from the
+    policy, and gets no gradient.
+
+    >>> zeros = jnp.zeros((2, 8))
+    >>> print(f"{td_info_nce(jnp.zeros((2, 2)), zeros, zeros, discount=0.5):.4f}")  # (log 2 + log 8) / 2
+    1.3863
+    """
+    following, future, target = checked(
+        next_logits=(next_logits, "B B"),
+        future_logits=(future_logits, "B N"),
+        target_logits=(target_logits, "B N"),
+    )
+    _check_share("discount", discount)
+    weights = jax.nn.softmax(jax.lax.stop_gradient(target))
+    later = -jnp.sum(weights * jax.nn.log_softmax(future), axis=1).mean()
+    return (1 - discount) * _on_the_diagonal(following) + discount * later
+
+
+def binary_nce(logits: ArrayLike) -> Array:
+    """Contrastive RL: the mean binary cross-entropy of `mc_info_nce`'s (B, B) logits against the identity.
+
+    >>> print(f"{binary_nce(jnp.zeros((4, 4))):.4f}")  # log 2
+    0.6931
+    """
+    (values,) = checked(logits=(logits, "B B"))
+    return jnp.mean(jax.nn.softplus(jnp.where(jnp.eye(len(values), dtype=bool), -values, values)))
+
+
+def c_learning(
+    next_logits: ArrayLike,
+    future_logits: ArrayLike,
+    target_logits: ArrayLike,
+    *,
+    discount: ArrayLike = 0.99,
+    max_weight: ArrayLike = 20.0,
+) -> Array:
+    """C-learning: a classifier of futures against the buffer's states, from `td_info_nce`'s arguments.
+
+    With w = min(exp target_logits, max_weight), which gets no gradient, it is the sum of the means of
+    (1 - discount) softplus(-diagonal of next_logits), discount w softplus(-future_logits) and
+    softplus(future_logits).
+
+    >>> zeros = jnp.zeros((2, 2))
+    >>> print(f"{c_learning(zeros, zeros, zeros):.4f}")  # 2 log 2
+    1.3863
+    """
+    following, future, target = checked(
+        next_logits=(next_logits, "B B"),
+        future_logits=(future_logits, "B N"),
+        target_logits=(target_logits, "B N"),
+    )
+    _check_share("discount", discount)
+    check_scalar("max_weight", max_weight, "positive", lambda weight: weight > 0)
+    weights = jnp.minimum(jnp.exp(jax.lax.stop_gradient(target)), max_weight)
+    later = jnp.mean(discount * weights * jax.nn.softplus(-future) + jax.nn.softplus(future))
+    return (1 - discount) * jax.nn.softplus(-jnp.diagonal(following)).mean() + later
+
+
+def goal_actor_loss(logits: ArrayLike) -> Array:
+    """CE(the smallest critic's logits, identity): each action should make its own goal the likeliest future.
+
+    `logits[c, i, j]` is critic c's f(s_i, a_i, g_j), where the actor chose a_i for the goal g_i.
+
+    >>> print(f"{goal_actor_loss(jnp.stack([jnp.eye(2), jnp.zeros((2, 2))])):.4f}")  # log 2
+    0.6931
+    """
+    (values,) = checked(logits=(logits, "critics B B"))
+    return _on_the_diagonal(values.min(axis=0))
