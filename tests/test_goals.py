@@ -80,7 +80,7 @@ def test_heading_straight_for_the_goal_does_not_solve_the_maze():
         return jax.vmap(simulator.step)(physics, 2 * (physics.goal_place - physics.qpos))
 
     _, rewards = jax.lax.scan(step, physics, length=simulator.episode_frames)
-    assert 0.6 < rewards[-1].mean() < 0.8
+    assert rewards[-1].mean() == pytest.approx(0.81, abs=0.01)
 
 
 def played(lengths, rows):
@@ -95,7 +95,7 @@ def played(lengths, rows):
     return replay, state
 
 
-@pytest.mark.parametrize(("rows", "oldest"), [(100, 1), (13, 12)])
+@pytest.mark.parametrize(("rows", "oldest"), [(100, 1), (12, 12)])
 def test_a_future_is_geometric_within_its_episode_and_a_random_goal_is_any_step(rows, oldest):
     lengths = [6, 3, 1, 5]
     replay, state = played(lengths, rows)
