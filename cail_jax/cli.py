@@ -12,17 +12,19 @@ from cail_jax import hosts
 from cail_jax.arguments import OWN_FLAGS, SETTINGS_HELP, exit_status, take_settings
 from cail_jax.configs.build import CHOICES, checked_value, make_config
 from cail_jax.configs.presets import DEFAULTS, EXPERT, PRESETS, task_settings
-from cail_jax.data.demos import load_demos, save_demos, shipped_tasks
-from cail_jax.envs.catalog import is_file, locate, open_world, short_name
+from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
+from cail_jax.envs.catalog import locate
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS, run_config
 from cail_jax.parallel import keep_compiled_programs
-from cail_jax.render.camera import Camera
 from cail_jax.types import UserError
 
 __all__ = ["main"]
 
-_SOURCE = "a .npz file, a folder that holds one, or a task's name for its shipped demonstrations"
+_SOURCE = (
+    "a .npz file, ROT's .pkl, an MP4 or GIF; a folder with one of those, or of DrQ-v2 episodes, videos or "
+    "PNG or JPEG frames; or a task's name for its shipped demonstrations"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,6 +55,11 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--method", required=True, help=", ".join(METHODS))
     train.add_argument("--preset", default="quick", help=f"{', '.join(PRESETS)} (default: quick)")
     train.add_argument("--demos", default="", metavar="SRC", help=f"{_SOURCE} (default: the task's)")
+    train.add_argument(
+        "--allow-renderer-gap",
+        action="store_true",
+        help="train even if the demonstrations' frames are not from the agent's renderer",
+    )
     many = train.add_argument_group("one run on several hosts")
     many.add_argument("--distributed", action="store_true", help="find the others through Slurm or a TPU pod")
     many.add_argument("--coordinator", metavar="HOST:PORT", help="or through a free port of host 0")
@@ -87,15 +94,23 @@ def _parser() -> argparse.ArgumentParser:
     convert = add(demos, "convert", _demos_convert, "write demonstrations to a new file")
     for command in (info, convert):
         command.add_argument("source", metavar="SRC", help=_SOURCE)
+        command.add_argument(
+            "--task", help="the task to draw and to name, if not the one that the file names"
+        )
+    info.add_argument("--sheet", type=Path, metavar="FILE", help="draw a contact sheet to a new .png or .jpg")
     convert.add_argument("destination", type=Path, metavar="DST.npz")
-    convert.add_argument("--task", help="the task to draw and to name, if not the one that the file names")
+    convert.add_argument("--action-repeat", metavar="N", help="frames between the source's rows, if misread")
     convert.add_argument("--pixels", action="store_true", help="draw the stored states into `frames`")
     convert.add_argument(
-        "--size", metavar="N", help=f"side of the images (default: {DEFAULTS['image_size']})"
+        "--size",
+        metavar="N",
+        help=f"side of the images (default: as stored, or {DEFAULTS['image_size']} if drawn)",
     )
-    for command in (evaluate, convert):
-        command.add_argument("--renderer", choices=CHOICES["renderer"])
+    convert.add_argument(
+        "--renderer", choices=CHOICES["renderer"], help="what draws the states, or what drew the frames"
+    )
     for command in (evaluate, info):
+        command.add_argument("--renderer", choices=CHOICES["renderer"])
         command.add_argument("--json", action="store_true", help="print one JSON object")
 
     report = add(commands, "report", _report, "tabulate and plot every run under a folder")
@@ -114,6 +129,11 @@ def _train(args: argparse.Namespace) -> None:
     with hosts.together():
         config = run_config(args.method, locate(args.task), args.preset, args.settings, flags)
     folders = _seed_folders(args.seeds, args.out) if args.seeds else None
+    from cail_jax.training.demonstrations import match_renderer
+
+    with hosts.together():
+        is_free = "renderer" not in args.settings
+        config = match_renderer(config, may_choose=is_free, allow_gap=args.allow_renderer_gap)
     from cail_jax.training.run import train, train_seeds
 
     if folders:
@@ -154,7 +174,7 @@ def _expert(args: argparse.Namespace) -> None:
     from cail_jax.training.run import train_expert
 
     train_expert(config, args.out)
-    _demos_info(argparse.Namespace(source=str(args.out / "demos.npz"), json=False))
+    _show(_demos_facts(load_demos(str(args.out / "demos.npz"))), as_json=False)
     print(f"wrote {args.out / 'demos.npz'}")
 
 
@@ -168,9 +188,23 @@ def _eval(args: argparse.Namespace) -> None:
 
 
 def _demos_info(args: argparse.Namespace) -> None:
+    if not args.sheet:
+        if args.task or args.renderer:
+            raise UserError("--task and --renderer say how to draw a contact sheet; add --sheet FILE.png")
+        _show(_demos_facts(load_demos(args.source)), args.json)
+        return
+    from cail_jax.pictures.sheet import check_sheet_path
+    from cail_jax.training.conversion import draw_sheet
+
+    check_sheet_path(args.sheet)
     demos = load_demos(args.source)
+    draw_sheet(args.sheet, demos, args.task and locate(args.task), args.renderer)
+    _show(_demos_facts(demos) | {"sheet": str(args.sheet)}, args.json)
+
+
+def _demos_facts(demos: Demos) -> dict[str, Any]:
     facts = {
-        "task": demos.task,
+        "task": demos.task or None,
         "episodes": len(demos.length),
         "agent_steps": int(demos.length.sum()),
         "action_repeat": demos.action_repeat,
@@ -182,7 +216,7 @@ def _demos_info(args: argparse.Namespace) -> None:
         facts["renderer"] = demos.renderer
     if (returns := demos.returns()) is not None:
         facts |= {"return_mean": returns.mean(), "return_std": returns.std(), "returns": returns.tolist()}
-    _show(facts, args.json)
+    return facts
 
 
 def _demos_convert(args: argparse.Namespace) -> None:
@@ -190,27 +224,20 @@ def _demos_convert(args: argparse.Namespace) -> None:
         raise UserError(f"{args.destination} must end in .npz")
     if args.destination.exists():
         raise UserError(f"{args.destination} already exists; choose another name, or remove it")
-    if not args.pixels and (args.size or args.renderer):
-        raise UserError("--size and --renderer say how to draw; add --pixels")
+    size = args.size and checked_value("image_size", args.size, "--size")
+    repeat = args.action_repeat and checked_value("action_repeat", args.action_repeat, "--action-repeat")
+    task = args.task and locate(args.task)
     demos = load_demos(args.source)
-    task = locate(args.task) if args.task else demos.task
-    from cail_jax.training.demonstrations import check_widths, with_frames
+    from cail_jax.training import conversion
 
-    if args.task:
-        old, demos = demos.task, dataclasses.replace(demos, task=short_name(task))
-        check_widths(demos, open_world(task, None, DEFAULTS["renderer"]))
-        if old in TASKS and old != demos.task:
-            print(
-                f"cail-jax: warning: only the name changes; if these are {old}'s states and rewards, "
-                f"they do not show {demos.task}",
-                file=sys.stderr,
-            )
+    if repeat:
+        demos = dataclasses.replace(demos, action_repeat=repeat)
+    if task:
+        demos = conversion.renamed(demos, task)
     if args.pixels:
-        # A name inside a file is never followed to a path: a task file is code.
-        if not args.task and (is_file(task) or not (task in TASKS or task.startswith("brax:"))):
-            raise UserError(f"{task!r} is not a built-in task; say what to draw with --task")
-        size = checked_value("image_size", args.size or DEFAULTS["image_size"], "--size")
-        demos = with_frames(demos, open_world(task, Camera(size), args.renderer or DEFAULTS["renderer"]))
+        demos = conversion.drawn(demos, task, size, args.renderer)
+    elif size or args.renderer:
+        demos = conversion.reframed(demos, size, args.renderer)
     save_demos(demos, args.destination)
     print(f"wrote {args.destination}")
 

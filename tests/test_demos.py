@@ -1,5 +1,6 @@
 import dataclasses
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -131,10 +132,6 @@ def test_pairs_and_actions_span_one_whole_agent_step(tmp_path):
     np.testing.assert_allclose(cloned.actions, [[0.05], [0.15], [0.25], [0.45]], rtol=1e-6)
 
 
-def only_frames(size, renderer):
-    return {"qpos": None, "frames": np.zeros((2, 5, size, size, 3), np.uint8), "renderer": renderer}
-
-
 @pytest.mark.parametrize(
     ("changes", "settings", "message"),
     [
@@ -145,13 +142,17 @@ def only_frames(size, renderer):
         ({"action": np.zeros((2, 4, 3))}, {"method": "bc"}, "'action' has 3 columns"),
         ({}, {"method": "patchail", "action_repeat": 10}, "no demonstration lasts 10 frames"),
         ({"qpos": np.zeros((2, 5, 5))}, {}, "5 columns"),
-        (only_frames(84, "dm_control"), {}, "store 'opengl'"),
-        (only_frames(84, "opengl"), {}, "convert SRC DST.npz --pixels --renderer raycast"),
-        (only_frames(42, "raycast"), {}, "--size 84"),
-        (only_frames(84, "raycast"), {"shadows": False}, "shadows"),
     ],
 )
 def test_demonstrations_that_do_not_fit_the_run_are_refused(tmp_path, changes, settings, message):
     config = make_config(settings)
     with pytest.raises(UserError, match=message):
         check_fit(read(tmp_path, **changes), config, make_world(config))
+
+
+def test_a_file_of_version_1_opens():
+    demos = load_demos(str(Path(__file__).parent / "fixtures/demos_v1.npz"))
+    assert (demos.task, demos.action_repeat, demos.renderer) == ("cartpole_swingup", 2, "raycast")
+    assert demos.length.tolist() == [4, 2] and demos.rows("frames").shape == (8, 16, 16, 3)
+    assert demos.qpos[0, 4] == pytest.approx([-0.01891902, 3.1080604]) and demos.qvel.shape == (2, 5, 2)
+    assert (demos.action[0, 3, 0], demos.reward[0, 3]) == pytest.approx((-0.9988967, 3.1626609e-04))

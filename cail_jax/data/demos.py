@@ -2,19 +2,21 @@
 
 import dataclasses
 import os
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cail_jax.data.reading import Budget, naming, read_arrays, weigh_arrays
+from cail_jax.data.sources import Format, identify
 from cail_jax.types import UserError
 
 VERSION = 1
 MAX_BYTES = 8 * 2**30
-"""Of a file's arrays once unpacked."""
+"""Of the demonstrations once unpacked."""
+UNKNOWN_RENDERER = "unknown"
 
+_USUAL_ACTION_REPEAT = 2
 _SHIPPED = Path(__file__).parent / "shipped"
 _PER_STATE = ("qpos", "qvel", "act", "frames")
 _AXES = {"qpos": "E, T+1, n", "qvel": "E, T+1, n", "act": "E, T+1, n", "frames": "E, T+1, H, W, 3"}
@@ -26,6 +28,7 @@ class Demos:
     """E episodes of at most T agent steps. Rows past an episode's `length` are padding."""
 
     task: str
+    """Empty where the source names none."""
     action_repeat: int
     length: np.ndarray
     qpos: np.ndarray | None = None
@@ -70,12 +73,14 @@ def save_demos(demos: Demos, path: Path) -> None:
 
 
 def load_demos(source: str) -> Demos:
-    """Reads a task's shipped demonstrations, a file, or the one `.npz` file in a folder."""
-    path = _locate(source)
-    try:
-        return _parse(_read(path))
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+    """Reads a task's shipped demonstrations, or a file or folder in any format of docs/demonstrations.md."""
+    kind, paths = identify(_locate(source))
+    if kind != "own":
+        return _imported(kind, paths)
+    known = ["version", *(field.name for field in dataclasses.fields(Demos))]
+    arrays = read_arrays(paths[0], weigh_arrays(paths[0], known, Budget(MAX_BYTES)))
+    with naming(paths[0]):
+        return _parse(arrays)
 
 
 def _locate(source: str) -> Path:
@@ -86,39 +91,21 @@ def _locate(source: str) -> Path:
         raise UserError(
             f"no demonstrations at {source!r}; give a file, a folder or one of: {', '.join(shipped_tasks())}"
         )
-    if not path.is_dir():
-        return path
-    files = [
-        file for file in path.iterdir() if file.suffix.lower() == ".npz" and not file.name.startswith(".")
-    ]
-    if len(files) != 1:
-        raise UserError(f"{path} holds {len(files)} .npz files, not one; name the demonstration file itself")
-    return files[0]
+    return path
 
 
-def _read(path: Path) -> dict[str, np.ndarray]:
-    known = {"version", *(field.name for field in dataclasses.fields(Demos))}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name: f"{name}.npy" for name in known if f"{name}.npy" in archive.namelist()}
-            if sum(archive.getinfo(member).file_size for member in members.values()) > MAX_BYTES:
-                raise UserError(
-                    f"unpacks to more than the limit of {MAX_BYTES >> 30} GiB; use fewer episodes"
-                )
-            return {name: np.lib.format.read_array(archive.open(member)) for name, member in members.items()}
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        MemoryError,
-        OSError,
-        RuntimeError,
-        ValueError,
-    ) as error:
-        raise UserError(
-            f"not a readable .npz file of plain arrays ({error}); copy it again if it was cut short, "
-            "or write it with numpy.savez, with all episodes padded to one length"
-        ) from None
+def _imported(kind: Format, paths: list[Path]) -> Demos:
+    # The decoders are slow to import.
+    from cail_jax.data import episodes, images, stacks, videos
+
+    read, renderer = {
+        "rot": (stacks.read_rot, "opengl"),
+        "drqv2": (stacks.read_drqv2, "opengl"),
+        "videos": (videos.read_videos, UNKNOWN_RENDERER),
+        "frames": (images.read_frames, UNKNOWN_RENDERER),
+    }[kind]
+    arrays = episodes.padded(read(paths, MAX_BYTES), MAX_BYTES)
+    return Demos(task="", action_repeat=_USUAL_ACTION_REPEAT, renderer=renderer, **arrays)
 
 
 def _scalar(arrays: dict[str, np.ndarray], name: str, kinds: str, wanted: str) -> np.ndarray:

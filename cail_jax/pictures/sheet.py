@@ -1,0 +1,45 @@
+"""A contact sheet of demonstrations: a row for each episode, from its first image to its last."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from cail_jax.data.demos import Demos
+from cail_jax.data.resize import resized
+from cail_jax.envs.viewers import Viewer
+from cail_jax.types import UserError
+
+TILE = 84
+_COLUMNS = 10
+_MOST_EPISODES = 20
+_GAP, _CAPTION = 2, 14
+_SUFFIXES = (".png", ".jpg", ".jpeg")
+
+
+def check_sheet_path(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UserError(f"cannot write a picture to {path}; end its name in .png or .jpg")
+    if path.exists():
+        raise UserError(f"{path} already exists; choose another name, or remove it")
+
+
+def write_sheet(path: Path, demos: Demos, viewer: Viewer | None) -> None:
+    """Shows the stored frames, or with a `viewer` the states. Each caption is `episode: row`."""
+    episodes = _spread(len(demos.length), _MOST_EPISODES)
+    sheet = Image.new("RGB", (_COLUMNS * (TILE + _GAP), len(episodes) * (TILE + _CAPTION)), "white")
+    pen = ImageDraw.Draw(sheet)
+    for line, episode in enumerate(episodes):
+        rows = _spread(demos.length[episode] + 1, _COLUMNS)
+        stored = getattr(demos, "qpos" if viewer else "frames")[episode, rows]
+        tiles = viewer.draw_all(stored) if viewer else resized(stored, TILE, TILE)
+        for column, (row, tile) in enumerate(zip(rows, tiles, strict=True)):
+            left, top = column * (TILE + _GAP), line * (TILE + _CAPTION)
+            sheet.paste(Image.fromarray(tile), (left, top))
+            pen.text((left + 2, top + TILE), f"{episode}: {row}", "black", font_size=11)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    sheet.save(path)
+
+
+def _spread(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
