@@ -32,7 +32,7 @@ def write(folder, source):
         ("opengl", GO_ON, "opengl", "renderer opengl, which drew"),
         ("raycast", "", "raycast", ""),
         ("states", "--config.shadows=false", "raycast", ""),
-        ("raycast", "--config.image_size=84", "raycast", "--config.image_size=42 avoids"),
+        ("raycast", "--config.image_size=84", "raycast", "or --config.image_size=42"),
         ("rot", "--config.renderer=raycast", None, "set --config.renderer=opengl"),
         ("rot", f"--config.renderer=raycast {GO_ON}", "raycast", "warning: the frames are from 'opengl'"),
         ("raycast", "--config.renderer=opengl", None, "set --config.renderer=raycast"),

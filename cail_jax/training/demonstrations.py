@@ -59,7 +59,7 @@ def match_renderer(config: ConfigDict, *, may_choose: bool, allow_gap: bool = Fa
         notes.append(
             f"cail-jax: warning: the demonstrations' {width}x{height} frames are resized to "
             f"{config.image_size}x{config.image_size}, which makes their edges differ from the agent's; "
-            f"--config.image_size={side} avoids that"
+            f"frames of that size, or --config.image_size={side}, would not"
         )
     print(*(f"{note}\n" for note in notes), sep="", end="", file=sys.stderr)
     return config
