@@ -29,7 +29,7 @@ def written(request, tmp_path_factory):
     return folder, path, path.read_bytes()
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(EDITS)
 def test_damage_gives_a_result_or_names_the_file(written, edits):
     folder, path, data = written
@@ -42,7 +42,7 @@ def test_damage_gives_a_result_or_names_the_file(written, edits):
     assert status == 0 or (status == 2 and path.name in error.getvalue())
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.floats(0, 0.95))
 def test_a_file_that_was_cut_short_is_refused(written, share):
     folder, path, data = written

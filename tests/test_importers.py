@@ -25,7 +25,7 @@ EXACT = ["rot", "drqv2", "png"]
 @pytest.fixture(scope="module")
 def shipped():
     """The starts of three of the finger's demonstrations, of unequal lengths."""
-    demos, viewer = load_demos("finger_spin"), open_world("finger_spin", Camera(48), "raycast").viewer
+    demos, viewer = load_demos("finger_spin"), open_world("finger_spin", Camera(84), "raycast").viewer
     return [
         (viewer.draw_all(demos.qpos[e, : steps + 1]), demos.action[e, :steps], demos.reward[e, :steps])
         for e, steps in enumerate([24, 11, 17])
@@ -300,10 +300,9 @@ def test_info_describes_a_foreign_set_and_draws_its_first_and_last_images(tmp_pa
     assert main(words) == 2 and "already exists" in capsys.readouterr().err
 
 
-def test_a_sheet_of_states_is_drawn(tmp_path):
-    assert main(["demos", "info", "cartpole_swingup", "--sheet", str(tmp_path / "b.png")]) == 0
-    red = np.asarray(Image.open(tmp_path / "b.png"))[:, :, 0]
-    assert red[15:30, :84].max() < 150 < red[15:30, -86:-2].max(), "the pole starts down and ends up"
+def test_a_sheet_of_states_is_drawn(tmp_path, shipped):
+    assert main(["demos", "info", "finger_spin", "--sheet", str(tmp_path / "a.png")]) == 0
+    np.testing.assert_array_equal(np.asarray(Image.open(tmp_path / "a.png"))[98:182, :84], shipped[1][0][0])
 
 
 def test_convert_stores_what_a_foreign_set_leaves_unsaid(tmp_path, capsys):

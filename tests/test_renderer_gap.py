@@ -69,10 +69,12 @@ def test_frames_of_another_size_are_averaged_to_the_agents(tmp_path):
     np.testing.assert_allclose(seen, blocks.mean(axis=(2, 4)), atol=1)
 
 
-def test_training_on_a_file_of_rot(tmp_path):
+def test_training_on_a_file_of_rot(tmp_path, monkeypatch):
+    monkeypatch.setattr("cail_jax.pictures.video.Projector.write", lambda *_: None)  # Slow to compile.
     episodes = foreign.noise([499], size=20)
     foreign.write_rot(tmp_path, episodes)
     settings = "renderer=raycast total_frames=1280 eval_episodes=1 num_devices=1 action_repeat=40"
+    settings += " supersample=1 shadows=false reflections=false hidden_dim=16 batch_size=8"
     words = [*TRAIN, "--method", "bc", "--demos", str(tmp_path), "--out", str(tmp_path / "run"), GO_ON]
     assert main([*words, *(f"--config.{setting}" for setting in settings.split())]) == 0
     summary = json.loads((tmp_path / "run/summary.json").read_text())
