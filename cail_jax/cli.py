@@ -11,10 +11,10 @@ from typing import Any
 from cail_jax import hosts
 from cail_jax.arguments import OWN_FLAGS, SETTINGS_HELP, exit_status, take_settings
 from cail_jax.configs.build import CHOICES, checked_value, make_config
-from cail_jax.configs.presets import DEFAULTS, EXPERT, PRESETS, task_settings
+from cail_jax.configs.presets import DEFAULTS, EXPERT, GOAL_PRESETS, PRESETS, task_settings
 from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
 from cail_jax.envs.catalog import locate
-from cail_jax.envs.tasks import TASKS
+from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.methods import METHODS, run_config
 from cail_jax.parallel import keep_compiled_programs
 from cail_jax.types import UserError
@@ -51,10 +51,15 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(handler=handler)
         return command
 
-    train = add(commands, "train", _train, "train a policy from pixels", SETTINGS_HELP)
+    train = add(commands, "train", _train, "train a policy", SETTINGS_HELP)
     train.add_argument("--method", required=True, help=", ".join(METHODS))
     train.add_argument("--preset", default="quick", help=f"{', '.join(PRESETS)} (default: quick)")
-    train.add_argument("--demos", default="", metavar="SRC", help=f"{_SOURCE} (default: the task's)")
+    train.add_argument(
+        "--demos",
+        default="",
+        metavar="SRC",
+        help=f"{_SOURCE} (default: the task's). On a goal task, transitions to learn from offline",
+    )
     train.add_argument(
         "--allow-renderer-gap",
         action="store_true",
@@ -70,7 +75,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     for command in (train, expert):
         command.add_argument(
-            "--task", required=True, help=f"{', '.join(TASKS)}; or MODEL.xml, TASK.py or brax:NAME"
+            "--task",
+            required=True,
+            help=f"{', '.join(TASKS | GOAL_TASKS)}; or MODEL.xml, TASK.py or brax:NAME",
         )
         seeds = command.add_mutually_exclusive_group()
         seeds.add_argument("--seed", default=DEFAULTS["seed"], metavar="N")
@@ -78,7 +85,9 @@ def _parser() -> argparse.ArgumentParser:
             seeds.add_argument(
                 "--seeds", nargs="+", metavar="N", help="at once on one device, into DIR/seed-N"
             )
-        folder = "a new or empty folder" + ", or that of this run, to continue it" * (command is train)
+        folder = "a new or empty folder" + ", or that of this run, to continue or extend it" * (
+            command is train
+        )
         command.add_argument("--out", required=True, type=Path, metavar="DIR", help=folder)
 
     evaluate = add(commands, "eval", _eval, "evaluate a run's latest checkpoint")
@@ -116,6 +125,10 @@ def _parser() -> argparse.ArgumentParser:
     report = add(commands, "report", _report, "tabulate and plot every run under a folder")
     report.add_argument("folder", type=Path, metavar="DIR")
     report.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: DIR/report)")
+
+    export = add(commands, "export", _export, "write a run's latest policy as one file that needs JAX alone")
+    export.add_argument("run", type=Path, metavar="RUN")
+    export.add_argument("file", type=Path, metavar="FILE", help="a new file, such as policy.jax")
 
     add(commands, "list", _list, "show the methods, tasks, presets and config fields")
     return parser
@@ -165,7 +178,10 @@ def _show_run(summary: dict[str, Any], out: Path) -> None:
     for title, name in [("learning curve", "learning_curve.png"), ("video", "video.mp4")]:
         if (out / name).exists():
             print(f"{title}: {out / name}")
-    print(f"return {_text(summary['eval_return'])}, expert {_text(summary.get('expert_return'))}")
+    if "success_rate" in summary:
+        print("success {success_rate:.0%}, final distance to the goal {goal_distance:.3f}".format(**summary))
+    else:
+        print(f"return {_text(summary['eval_return'])}, expert {_text(summary.get('expert_return'))}")
 
 
 def _expert(args: argparse.Namespace) -> None:
@@ -182,7 +198,7 @@ def _eval(args: argparse.Namespace) -> None:
     changes = {name: value for name in ("backend", "renderer") if (value := getattr(args, name))}
     if args.episodes is not None:
         changes["eval_episodes"] = checked_value("eval_episodes", args.episodes, "--episodes")
-    from cail_jax.training.run import evaluate
+    from cail_jax.training.playback import evaluate
 
     _show(evaluate(args.run, changes, args.video), args.json)
 
@@ -248,15 +264,24 @@ def _report(args: argparse.Namespace) -> None:
     print(write_report(args.folder, args.out))
 
 
+def _export(args: argparse.Namespace) -> None:
+    from cail_jax.training.export import export
+
+    takes = " and ".join(f"{spec.dtype}{list(spec.shape)}" for spec in export(args.run, args.file))
+    print(f"wrote {args.file}, a policy that takes {takes}")
+
+
 def _list(args: argparse.Namespace) -> None:
     print("methods:", *(f"{name:20}{method.summary}" for name, method in METHODS.items()), sep="\n  ")
     shipped = shipped_tasks()
     print(
         "tasks:", *(f"{name:20}{'demonstrations shipped' * (name in shipped)}" for name in TASKS), sep="\n  "
     )
-    print(f"{'presets:':30}", *(f"{name:14}" for name in PRESETS))
+    print("goal tasks:", *GOAL_TASKS, sep="\n  ")
+    presets = PRESETS | {f"goals: {name}": preset for name, preset in GOAL_PRESETS.items()}
+    print(f"{'presets:':30}", *(f"{name:14}" for name in presets))
     for name in (name for name in DEFAULTS if name not in OWN_FLAGS):
-        values = (str((DEFAULTS | preset)[name]).replace(" ", "").strip("()") for preset in PRESETS.values())
+        values = (str((DEFAULTS | preset)[name]).replace(" ", "").strip("()") for preset in presets.values())
         print(f"  {name:28}", *(f"{value:14}" for value in values))
 
 
@@ -266,10 +291,14 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
         return
     for name, value in facts.items():
         if name != "returns":
-            print(f"{name}: {_text(value)}")
+            print(f"{name}: {_text(value, 3 if name in ('success_rate', 'goal_distance') else 1)}")
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, digits: int = 1) -> str:
     if value is None:
         return "unknown"
-    return f"{value:.1f}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False).strip('"')
+    return (
+        f"{value:.{digits}f}"
+        if isinstance(value, float)
+        else json.dumps(value, ensure_ascii=False).strip('"')
+    )

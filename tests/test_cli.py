@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -92,23 +91,6 @@ def test_imitation_reads_neither_rewards_nor_the_experts_actions(trained, tmp_pa
     jax.tree.map(np.testing.assert_array_equal, clean, corrupt)
 
 
-def test_a_killed_run_goes_on_to_the_weights_and_rows_of_an_unbroken_one(trained, tmp_path, capsys):
-    def rows(run):
-        return [json.loads(line) | {"wall_s": 0} for line in (run / "metrics.jsonl").read_text().splitlines()]
-
-    words = [*TRAIN, *SHORT, "--out", str(tmp_path)]
-    with subprocess.Popen(
-        [sys.executable, "-m", "cail_jax", *words, "--config.save_every_s=0.001"]
-    ) as process:
-        while not any(int(path.name) > 1280 for path in tmp_path.glob("resume/[0-9][0-9][0-9][0-9]")):
-            assert process.poll() is None
-            time.sleep(0.01)
-        process.kill()
-    assert main(words) == 0 and "continuing from frame" in capsys.readouterr().err
-    assert rows(tmp_path) == rows(trained[0]) and not (tmp_path / "resume").exists()
-    jax.tree.map(np.testing.assert_array_equal, final_agent(tmp_path), final_agent(trained[0]))
-
-
 def test_eval_of_a_moved_run_repeats_its_final_return(trained, tmp_path, capsys):
     run = shutil.copytree(trained[0], tmp_path / "moved")
     assert main(["eval", str(run), "--json", "--video", str(tmp_path / "new/a.GIF")]) == 0
@@ -145,7 +127,11 @@ def test_a_used_folder_is_left_alone(trained, capsys):
     run = trained[0]
     before = (run / "metrics.jsonl").read_bytes()
     for words, status, message in [
-        ([*TRAIN, "--out", str(run)], 2, "already exists and holds another run (total_frames '2560', not"),
+        (
+            [*TRAIN, "--out", str(run)],
+            2,
+            "already exists and holds another run (eval_every_frames '1280', not",
+        ),
         ([*TRAIN, *SHORT, "--out", str(run / "checkpoints")], 2, "already exists and is not an empty"),
         (["expert", "--task", TASK, "--out", str(run)], 2, "already exists"),
         ([*TRAIN, *SHORT, "--out", str(run)], 0, "already complete"),

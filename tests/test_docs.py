@@ -9,7 +9,7 @@ import probe
 
 from cail_jax import losses
 from cail_jax.configs.build import checked_value, differences
-from cail_jax.configs.presets import DEFAULTS, PRESETS
+from cail_jax.configs.presets import DEFAULTS, GOAL_PRESETS, PRESETS
 from cail_jax.data.demos import load_demos
 from cail_jax.methods import METHODS, Method, run_config
 from cail_jax.reports.runs import find_runs
@@ -48,6 +48,7 @@ def test_the_manuals_method_runs(monkeypatch):
 
 def test_the_manual_gives_every_method_its_settings():
     rows = re.findall(r"^\| `(\w+)` \|[^|]+\|([^|]+)\|$", page("docs/methods.md"), re.MULTILINE)
+    rows += re.findall(r"^\| `(\w+)` \|[^|]+\| `[^|]+\|([^|]+)\|$", page("docs/goals.md"), re.MULTILINE)
     assert {
         method: {name: checked_value(name, value) for name, value in re.findall(r"(\w+)=([\w.]+)", sets)}
         for method, sets in rows
@@ -79,6 +80,16 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
         assert (each, mean) == (", ".join(f"{value:.0f}" for value in final), spread(final))
         assert halfway == spread(final if method == "bc" else half)
         assert int(minutes) == round(statistics.median(run.summary["wall_s"] for run in own) / 60)
+
+
+def test_the_manual_gives_the_goal_presets():
+    rows = dict(re.findall(r"^\| `(paper|quick)` \|(.*)\|$", page("docs/goals.md"), re.MULTILINE))
+    paper, quick = (
+        {name: checked_value(name, value) for name, value in re.findall(r"(\w+)=([\w.]+)", rows[preset])}
+        for preset in ("paper", "quick")
+    )
+    sight = {name: value for name, value in PRESETS["quick"].items() if re.match("encoder|image|grey", name)}
+    assert (paper, paper | quick | sight) == (GOAL_PRESETS["paper"], GOAL_PRESETS["quick"])
 
 
 def test_the_manual_lists_every_public_loss():

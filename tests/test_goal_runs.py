@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from records import tables_of, write_run
 
+from cail_jax import load_policy
 from cail_jax.cli import main
 from cail_jax.data.demos import Demos, load_demos, save_demos
 from cail_jax.envs.catalog import open_world
+from cail_jax.render.camera import Camera
 from cail_jax.training.playback import play
 from experiments import goal_reaching, occupancy, offline
 
@@ -36,6 +38,9 @@ def test_a_run_from_pixels_is_evaluated_filmed_and_reported(tmp_path, capsys):
     # The camera sees 1.59 to each side at the ball's height.
     ball = np.argwhere(iio.imread(video, index=0)[20:, 192:, 0] > 128).mean(axis=0) + np.array([20.5, 0.5])
     np.testing.assert_allclose((ball[::-1] / 96 - 1) * [1.59, -1.59], goals[0], atol=0.06)
+    viewer = open_world("point_maze", Camera(42, 1), "raycast").viewer
+    first, goal = viewer.draw_all(np.array([played.first_qpos[0], goals[0]]))
+    np.testing.assert_allclose(load_policy(run)(np.stack([first] * 2), goal), played.action[0, 0], atol=1e-3)
     write_run(tmp_path / "imitation", {1_000_000: 700})
     assert main(["report", str(tmp_path)]) == 0
     tables = tables_of(tmp_path / "report")

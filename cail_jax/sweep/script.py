@@ -18,7 +18,7 @@ from cail_jax.reports.report import write_report
 from cail_jax.sweep.cluster import RESOURCES, make_executor, read_parameters, run_as_array
 from cail_jax.sweep.local import find_slots, last_line, run_locally
 from cail_jax.sweep.plan import Arm, Job, plan
-from cail_jax.training.demonstrations import check_task
+from cail_jax.training.demonstrations import check_task, match_renderer
 from cail_jax.types import UserError, lookup
 
 __all__ = ["Arm", "Experiment"]
@@ -88,8 +88,10 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
     states = {job.name: job.state() for job in jobs}
     due = [job for job in jobs if states[job.name] != "finished"]
     imitated = (job.config for job in due if job.config.demos or get_method(job.config.method).imitates)
-    for source, task in {(config.demos, short_name(config.task)) for config in imitated}:
-        check_task(load_demos(source or task), task)
+    for config in {(config.demos, config.task): config for config in imitated}.values():
+        task = short_name(config.task)
+        check_task(load_demos(config.demos or task), task)
+        match_renderer(config, may_choose=False)
     if args.dry_run:
         print(*(f"{state:11}{name}" for name, state in states.items()), sep="\n")
     print(f"{plural(len(jobs), 'run')}: {len(jobs) - len(due)} finished, {len(due)} to do", flush=True)

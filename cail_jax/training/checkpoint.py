@@ -1,6 +1,7 @@
 """Orbax checkpoints, free of any device axis."""
 
 import contextlib
+import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from flax import serialization
 from cail_jax import hosts
 from cail_jax.types import PyTree, UserError
 
+VERSION = 1
+
 # Orbax would otherwise wait for the other hosts.
 _LEADER_ALONE = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="leader")
 _CHUNK_BYTES = 2**23
@@ -27,6 +30,7 @@ class Checkpoints:
     """Keeps the latest in `folder`, named by its `env_frames`. The leader writes it in the background."""
 
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._manager: ocp.CheckpointManager | None = None
         if hosts.is_leader():
             folder.mkdir(parents=True, exist_ok=True)
@@ -44,14 +48,28 @@ class Checkpoints:
         """Replaces one that an earlier attempt left at the same frame, and yields to a later one."""
         if not self._manager:
             return
-        if env_frames == self._manager.latest_step():
-            self._manager.delete(env_frames)
         parts = {name: self._part(serialization.to_state_dict(tree)) for name, tree in items.items()}
-        self._manager.save(env_frames, args=ocp.args.Composite(**parts))
+        with self._writing():
+            if env_frames == self._manager.latest_step():
+                self._manager.delete(env_frames)
+            self._manager.save(
+                env_frames, args=ocp.args.Composite(**parts), custom_metadata={"version": VERSION}
+            )
 
     def close(self) -> None:
         if self._manager:
-            self._manager.close()
+            with self._writing():
+                self._manager.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise UserError(
+                f"cannot write to {self._folder} ({_cause(error)}); make room, then run the same command. "
+                "Any earlier checkpoint is intact"
+            ) from None
 
     def _handlers(self) -> dict[str, Any] | None:
         return None
@@ -66,7 +84,8 @@ class LargeCheckpoints(Checkpoints):
     def wait(self) -> None:
         """Returns once the arrays are let go."""
         if self._manager:
-            self._manager.wait_until_finished()
+            with self._writing():
+                self._manager.wait_until_finished()
 
     def _handlers(self) -> dict[str, Any]:
         arrays = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
@@ -103,25 +122,44 @@ def load(path: Path, like: PyTree) -> PyTree:
     return serialization.from_state_dict(like, found)
 
 
-def load_part(path: Path, name: str, like: np.ndarray, index: Any, cure: str) -> np.ndarray:
-    """Indexes one array of a `LargeCheckpoints` item, and reads no more of it than that takes."""
+def load_part(path: Path, name: str, like: np.ndarray, rows: slice | None, cure: str) -> np.ndarray:
+    """One array of a `LargeCheckpoints` item, or only `rows` of its second axis, zero past its end."""
     files = {"driver": "file", "path": str(path / name)}
     with _reading(path, cure):
         # Orbax writes every chunk, so one that is missing was lost.
         spec = {"driver": "zarr", "kvstore": files, "fill_missing_data_reads": False}
         stored = tensorstore.open(spec, read=True).result()
-        if stored.shape != like.shape:
+        held = like if rows is None else like[:, : stored.shape[1]]
+        if stored.shape != held.shape:
             raise ValueError("its arrays have other shapes")
-        return np.asarray(stored[index].read().result(), like.dtype)
+        if rows is None:
+            return np.asarray(stored.read().result(), like.dtype)
+        part, (first, last, _) = np.zeros_like(like[:, rows]), rows.indices(stored.shape[1])
+        part[:, : last - first] = stored[:, first:last].read().result()
+        return part
 
 
 @contextlib.contextmanager
 def _reading(path: Path, cure: str) -> Iterator[None]:
+    """`path` is an item. A checkpoint that names no version is of the first."""
     try:
-        yield
+        file = path.parent / "_CHECKPOINT_METADATA"
+        stamp = file.exists() and json.loads(file.read_bytes()).get("custom_metadata")
+        if (version := stamp["version"] if stamp else 1) == VERSION:
+            yield
+            return
     except Exception as error:  # Orbax and TensorStore raise many types, bare Exception among them.
-        cause = str(error).partition("\n")[0][:200]
-        raise UserError(f"{path} is damaged or does not match config.json ({cause}); {cure}") from None
+        raise UserError(
+            f"{path} is damaged or does not match config.json ({_cause(error)}); {cure}"
+        ) from None
+    raise UserError(
+        f"{path} has format version {version}, but this release reads {VERSION}; upgrade cail-jax"
+    )
+
+
+def _cause(error: Exception) -> str:
+    text = str(error)
+    return "No space left on device" if "No space left" in text else text.partition("\n")[0][:200]
 
 
 def load_weights(run: Path, item: str, like: PyTree) -> tuple[PyTree, int]:

@@ -11,7 +11,7 @@ from cail_jax.data.demos import MAX_BYTES, Demos
 from cail_jax.data.reading import Budget
 from cail_jax.data.resize import resized
 from cail_jax.envs.catalog import AnyWorld, is_file, open_world, short_name
-from cail_jax.envs.tasks import TASKS
+from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.pictures.sheet import TILE, write_sheet
 from cail_jax.render.camera import Camera
 from cail_jax.training.demonstrations import check_widths, with_frames
@@ -21,7 +21,7 @@ from cail_jax.types import UserError
 def renamed(demos: Demos, task: str) -> Demos:
     name, world = short_name(task), open_world(task, None, DEFAULTS["renderer"])
     check_widths(dataclasses.replace(demos, task=demos.task and name), world)
-    if demos.task in TASKS and demos.task != name:
+    if demos.task in TASKS | GOAL_TASKS and demos.task != name:
         print(
             f"cail-jax: warning: only the name changes; if these are {demos.task}'s states and rewards, "
             f"they do not show {name}",
@@ -67,6 +67,8 @@ def draw_sheet(path: Path, demos: Demos, task: str | None, renderer: str | None)
 
 def _world(demos: Demos, task: str | None, size: int, renderer: str | None) -> AnyWorld:
     # A name inside a file is never followed to a path: a task file is code.
-    if not task and (is_file(demos.task) or not (demos.task in TASKS or demos.task.startswith("brax:"))):
+    if not task and (
+        is_file(demos.task) or not (demos.task in TASKS | GOAL_TASKS or demos.task.startswith("brax:"))
+    ):
         raise UserError(f"{demos.task!r} is not a built-in task; say what to draw with --task")
     return open_world(task or demos.task, Camera(size), renderer or DEFAULTS["renderer"])

@@ -33,7 +33,8 @@ def match_renderer(config: ConfigDict, *, may_choose: bool, allow_gap: bool = Fa
     Returns `config`, with the renderer that drew them if `may_choose`, and says what it assumes of them.
     """
     # A run reports a missing file itself, and needs none once it is complete.
-    if not get_method(config.method).imitates or not os.path.exists(os.path.expanduser(config.demos)):
+    is_seen = get_method(config.method).takes_demos and config.observation == "pixels"
+    if not is_seen or not os.path.exists(os.path.expanduser(config.demos)):
         return config
     demos = load_demos(config.demos)
     check_task(demos, short_name(config.task))

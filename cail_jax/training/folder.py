@@ -1,12 +1,16 @@
 """The run folder (docs/formats.md)."""
 
+import contextlib
 import fcntl
 import json
+import time
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ml_collections import ConfigDict
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
 from cail_jax.configs.build import as_text, differences, make_config
 from cail_jax.types import UserError
@@ -23,9 +27,9 @@ class RunWriter:
 
     def __init__(self, folder: Path, config: ConfigDict) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self._lock = folder, (folder / "config.json").open("a", encoding="utf-8")
+        self.folder, self._files = folder, contextlib.ExitStack()
         self.rows: list[Row] = []
-        self._board: SummaryWriter | None = None
+        self._board: EventsWriter | None = None
         try:
             self._claim(config)
         except BaseException:
@@ -42,33 +46,47 @@ class RunWriter:
         self.rows.append(row)
         with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
             print(json.dumps(row), file=file)
-        self._board = self._board or SummaryWriter(
-            str(self.folder.resolve() / "tensorboard"), flush_secs=10, purge_step=row["env_frames"]
-        )
+        now, frames = time.time(), row["env_frames"]
+        if not self._board:
+            # SummaryWriter would write from a thread, and hang once a full disk had ended that.
+            (self.folder / "tensorboard").mkdir(exist_ok=True)
+            self._board = EventsWriter(str(self.folder.resolve() / "tensorboard" / "events"))
+            self._files.callback(self._board.close)
+            forget_later_steps = SessionLog(status=SessionLog.START)
+            self._board.write_event(Event(wall_time=now, step=frames, session_log=forget_later_steps))
         for name, value in row.items():
             if name != "env_frames" and value is not None:
-                self._board.add_scalar(name, value, row["env_frames"])
+                self._board.write_event(Event(wall_time=now, step=frames, summary=scalar(name, value)))
+        self._board.flush()
 
     def close(self) -> None:
-        if self._board:
-            self._board.close()
-        self._lock.close()
+        self._files.close()
 
     def finish(self, summary: Row) -> None:
         """Marks the run as complete."""
         _replace(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
 
     def _claim(self, config: ConfigDict) -> None:
+        path = self.folder / "config.json"
+        file = self._locked(path, "a")
+        if not is_started(self.folder):
+            print(config_text(config), file=file, flush=True)
+            return
+        check_usable(self.folder, config)
+        if (stored := read_config(self.folder)).total_frames < config.total_frames:
+            stored.total_frames, partial = config.total_frames, path.with_name(f"{path.name}.partial")
+            print(config_text(stored), file=self._locked(partial, "w"), flush=True)
+            partial.replace(path)
+
+    def _locked(self, path: Path, mode: str) -> IO[str]:
+        file = self._files.enter_context(path.open(mode, encoding="utf-8"))
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(
                 f"another process is training in {self.folder}; wait for it, or stop it"
             ) from None
-        if is_started(self.folder):
-            check_usable(self.folder, config)
-        else:
-            print(config_text(config), file=self._lock, flush=True)
+        return file
 
 
 def _replace(path: Path, text: str) -> None:
@@ -89,6 +107,15 @@ def is_finished(folder: Path) -> bool:
     return (folder / "summary.json").is_file()
 
 
+def finished_at(folder: Path) -> int:
+    """The frames of a complete run, or 0. A config that asks for more extends it."""
+    return int(read_summary(folder)["env_frames"]) if is_finished(folder) else 0
+
+
+def reopen(folder: Path) -> None:
+    (folder / "summary.json").unlink(missing_ok=True)
+
+
 def check_unused(folder: Path) -> None:
     if any(folder.glob("seed-*/config.json")):
         raise UserError(f"{folder} holds a run for each of several seeds; give --out one of its folders")
@@ -104,10 +131,11 @@ def check_unused(folder: Path) -> None:
 
 
 def check_usable(folder: Path, config: ConfigDict) -> None:
-    """Refuses a folder that holds anything but this run."""
+    """Refuses a folder that holds anything but this run, or a shorter one."""
     if not is_started(folder):
         return check_unused(folder)
     stored = read_config(folder)
+    stored.total_frames = max(stored.total_frames, config.total_frames)
     if names := differences(stored, config):
         fields = ", ".join(
             f"{name} {as_text(stored[name])!r}, not {as_text(config[name])!r}" for name in names

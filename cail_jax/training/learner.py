@@ -36,7 +36,7 @@ class LearnerState(NamedTuple):
     agent_steps: Array
     updates: Array
     credit: Array
-    """The fraction of an update that is owed, in units of the update ratio's denominator."""
+    """The updates that are owed, in units of the update ratio's denominator. Below 0 while replay refills."""
 
 
 Given = ExpertImages | ReplayState | None
@@ -65,6 +65,9 @@ class Learner(abc.ABC):
         self.agent = method.agent(config, action_dim, self.devices)
         self.iteration_frames = config.num_envs * config.action_repeat
         self.iterations = math.ceil(config.total_frames / self.iteration_frames)
+        self._ratio = fractions.Fraction(config.updates_per_agent_step * config.num_envs).limit_denominator(
+            10_000
+        )
         self.total_names = ("task_reward", "diverged", "updates", *self.agent.metric_names)
 
     @abc.abstractmethod
@@ -132,6 +135,19 @@ class Learner(abc.ABC):
         replay = to_devices(replay._replace(images=None) for replay in replays)
         return common._replace(env=to_devices(env), replay=replay._replace(images=images))
 
+    def extend(
+        self, state: LearnerState, agents: Sequence[PyTree], env_frames: int, updates: int
+    ) -> LearnerState:
+        """Puts each run's trained agent into `state`, from `start`. Replay gets a warm-up to refill."""
+        config, waits = self.config, self.plays * (self.config.warmup_frames // self.iteration_frames)
+        counts = env_frames // config.action_repeat, updates, max(-waits * self._ratio.numerator, -(2**30))
+        keys = (jax.random.fold_in(jax.random.PRNGKey(seed), env_frames) for seed in self.seeds)
+        common = (
+            LearnerState(key, agent, None, None, *map(jnp.int32, counts))
+            for key, agent in zip(keys, agents, strict=True)
+        )
+        return self.devices.replicate(*common)._replace(env=state.env, replay=state.replay)
+
     def update(self, state: LearnerState, expert: Given) -> tuple[LearnerState, Array]:
         """One update on a fresh batch. Also returns the agent's metrics."""
         key, batch_key, update_key = jax.random.split(state.key, 3)
@@ -169,10 +185,9 @@ class Learner(abc.ABC):
         return state, jnp.stack([reward, step.diverged.sum() * self.devices.count])
 
     def _learn(self, state: LearnerState, expert: Given, collected: Array) -> tuple[LearnerState, Array]:
-        config, is_warm = self.config, self._is_warm(state)
-        ratio = fractions.Fraction(config.updates_per_agent_step * config.num_envs).limit_denominator(10_000)
-        due, credit = jnp.divmod(state.credit + is_warm * ratio.numerator, ratio.denominator)
-        due = self.devices.least(due)
+        credit = state.credit + self._is_warm(state) * self._ratio.numerator
+        due = jnp.maximum(credit // self._ratio.denominator, 0)
+        credit, due = credit - due * self._ratio.denominator, self.devices.least(due)
 
         def update(_: Array, carry: tuple[LearnerState, Array]) -> tuple[LearnerState, Array]:
             state, values = self.update(carry[0], expert)

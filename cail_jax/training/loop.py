@@ -129,7 +129,19 @@ class Loop:
         self._state = self._learner.restore(self._state, snapshots)
         for seed, each in zip(self._learner.seeds, snapshots, strict=True):
             self._unlogged[seed] = each["unlogged"].copy()
-        env_frames, wall_s, compile_s = snapshots[0]["clock"].tolist()
+        self._move_clock(*snapshots[0]["clock"].tolist())
+
+    def agent_like(self) -> PyTree:
+        return self._learner.devices.first(self._state.agent)
+
+    def extend(self, endings: list[tuple[PyTree, np.ndarray]]) -> None:
+        """Goes on from each seed's final agent and its `env_frames`, `updates`, `wall_s` and `compile_s`."""
+        agents, counts = zip(*endings, strict=True)
+        env_frames, updates, wall_s, compile_s = counts[0].tolist()
+        self._state = self._learner.extend(self._state, agents, int(env_frames), int(updates))
+        self._move_clock(env_frames, wall_s, compile_s)
+
+    def _move_clock(self, env_frames: float, wall_s: float, compile_s: float) -> None:
         self.env_frames, self.compile_s = int(env_frames), compile_s + time.monotonic() - self._started
         self._started -= wall_s
 

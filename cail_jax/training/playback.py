@@ -14,7 +14,8 @@ from cail_jax.training.assemble import make_learner, make_world
 from cail_jax.training.checkpoint import load_weights
 from cail_jax.training.evaluate import Episodes
 from cail_jax.training.folder import read_config
-from cail_jax.types import UserError
+from cail_jax.training.learner import Learner
+from cail_jax.types import PyTree, UserError
 
 
 def play(run: Path) -> Episodes:
@@ -57,9 +58,14 @@ def shipped_demos(config: ConfigDict) -> Demos | None:
     return load_demos(config.task) if config.task in shipped_tasks() else None
 
 
-def _played(run: Path, config: ConfigDict, world: AnyWorld) -> tuple[Episodes, int]:
+def restored(run: Path, config: ConfigDict, world: AnyWorld) -> tuple[Learner, PyTree, int]:
+    """A learner for one device, the policy's weights and their `env_frames`."""
     config.num_devices = 1
     learner = make_learner(config, world)
     state = jax.eval_shape(learner.agent.init, jax.random.key(0), learner.seen_spec())
-    policy, env_frames = load_weights(run, "policy", learner.agent.policy(state))
+    return learner, *load_weights(run, "policy", learner.agent.policy(state))
+
+
+def _played(run: Path, config: ConfigDict, world: AnyWorld) -> tuple[Episodes, int]:
+    learner, policy, env_frames = restored(run, config, world)
     return learner.evaluator(config.eval_episodes, policy)(policy, config.seed), env_frames

@@ -15,9 +15,10 @@ import jax
 import numpy as np
 
 from cail_jax import hosts
-from cail_jax.training.checkpoint import LargeCheckpoints, latest, load_part
+from cail_jax.training.checkpoint import LargeCheckpoints, latest, load_part, load_weights
+from cail_jax.training.folder import finished_at, is_finished, read_summary, reopen
 from cail_jax.training.loop import Loop
-from cail_jax.types import PyTree, Stopped
+from cail_jax.types import PyTree, Stopped, UserError
 
 _FOLDER = "resume"
 
@@ -29,36 +30,63 @@ def saved_at(run: Path) -> int:
 
 
 def restore(runs: Sequence[Path], loop: Loop) -> None:
-    """Moves `loop` to where its seeds' runs were last saved, if they were. That is one frame for all."""
-    if hosts.from_leader(hosts.is_leader() and saved_at(runs[0]) > 0):
+    """Moves `loop` to where its seeds' runs ended or were last saved, if so. That is one frame for all."""
+    reached = [saved_at(runs[0]), finished_at(runs[0])] if hosts.is_leader() else [0, 0]
+    saved, finished = hosts.from_leader(np.array(reached))
+    if finished > saved:
+        loop.extend([_ending(run, loop.agent_like()) for run in runs])
+        print(f"extending from frame {loop.env_frames:,}, with replay empty", file=sys.stderr)
+    elif saved:
         like = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), loop.snapshots()[0])
         loop.restore([_read(run, like) for run in runs])
         print(f"continuing from frame {loop.env_frames:,}", file=sys.stderr)
 
 
+def _ending(run: Path, agent: PyTree) -> tuple[PyTree, np.ndarray]:
+    """What `Loop.extend` takes of a complete run."""
+    names = "env_frames", "updates", "wall_s", "compile_s"
+    counts = np.zeros(len(names))
+    with hosts.together():
+        if hosts.is_leader():
+            summary, (agent, env_frames) = read_summary(run), load_weights(run, "agent", agent)
+            if env_frames != summary["env_frames"] or not summary.keys() >= {*names}:
+                raise UserError(f"{run}'s checkpoint and summary.json do not agree; restore it from a copy")
+            counts[:] = [summary[name] for name in names]
+    return hosts.from_leader((agent, counts))
+
+
 @dataclasses.dataclass(frozen=True)
 class _Saved:
-    """An array of a run's last save. The leader reads it for all hosts, as it is indexed."""
+    """An array of a run's last save. The leader reads it for all hosts."""
 
     run: Path
     name: str
     like: np.ndarray
 
-    def __getitem__(self, index: Any) -> np.ndarray:
-        part, cure = self.like[index], f"remove {self.run / _FOLDER} to start the run again"
+    def read(self, rows: slice | None = None) -> np.ndarray:
+        part = self.like if rows is None else self.like[:, rows]
         with hosts.together():
             if hosts.is_leader() and part.size:
                 path = self.run.resolve() / _FOLDER / str(saved_at(self.run)) / "state"
-                part = load_part(path, self.name, self.like, index, cure)
+                cure = f"remove {self.run / _FOLDER} to start the run again"
+                part = load_part(path, self.name, self.like, rows, cure)
         return hosts.from_leader(part) if part.size else part
+
+    def __getitem__(self, index: tuple[slice, slice]) -> np.ndarray:
+        return self.read(index[1])
 
 
 def _read(run: Path, like: PyTree) -> PyTree:
-    """Replay's images are left on disk, for the learner to take a few at a time."""
+    """Replay's images are left on disk, for the learner to take a few at a time.
+
+    A shorter run may have had fewer rows of replay. It then never filled them, so more can follow them.
+    """
 
     def read(keys: Any, empty: np.ndarray) -> Any:
         saved = _Saved(run, _name(keys), empty)
-        return saved if saved.name.endswith("replay.images") else saved[...]
+        if not saved.name.startswith("sharded.replay.") or empty.ndim < 2:
+            return saved.read()
+        return saved if saved.name.endswith(".images") else saved[:, :]
 
     return jax.tree.map_with_path(read, like)
 
@@ -67,6 +95,12 @@ def _read(run: Path, like: PyTree) -> PyTree:
 def saving(runs: Sequence[Path], loop: Loop, every_s: float) -> Iterator[Callable[[], None]]:
     """Gives a function to call between iterations. It saves when that is due, or on a signal to stop."""
     due = time.monotonic() + every_s
+
+    def save(*, waits: bool) -> None:
+        for store, snapshot in zip(stores, loop.snapshots(), strict=True):
+            store.save(loop.env_frames, state=_by_name(snapshot))
+            if waits:
+                store.wait()
 
     def between() -> None:
         nonlocal due
@@ -77,17 +111,19 @@ def saving(runs: Sequence[Path], loop: Loop, every_s: float) -> Iterator[Callabl
             axis=0
         )
         if stop or is_due:
-            for store, snapshot in zip(stores, loop.snapshots(), strict=True):
-                store.save(loop.env_frames, state=_by_name(snapshot))
-                # A CPU's snapshot is a view, which would make the next iteration copy replay.
-                if jax.default_backend() == "cpu":
-                    store.wait()
+            # A CPU's snapshot is a view, which would make the next iteration copy replay.
+            save(waits=jax.default_backend() == "cpu")
             due = time.monotonic() + every_s
         if stop:
             raise Stopped(int(stop), f"stopped at frame {loop.env_frames:,}; the same command continues")
 
     with _deferred_signals() as caught, contextlib.ExitStack() as stack:
         stores = [stack.enter_context(contextlib.closing(LargeCheckpoints(run / _FOLDER))) for run in runs]
+        if hosts.from_leader(np.array(hosts.is_leader() and is_finished(runs[0]))):
+            # A run that is being extended stays complete until it has a save to continue from.
+            save(waits=True)
+            for run in runs if hosts.is_leader() else ():
+                reopen(run)
         yield between
 
 

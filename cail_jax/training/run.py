@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from ml_collections import ConfigDict
+from tqdm import tqdm
 
 from cail_jax import hosts
 from cail_jax.configs.build import make_config
@@ -27,22 +28,22 @@ from cail_jax.training.folder import (
     RunWriter,
     check_unused,
     check_usable,
-    is_finished,
+    finished_at,
     read_summary,
 )
 from cail_jax.training.learner import Given, Learner
 from cail_jax.training.loop import Loop, Report
-from cail_jax.training.playback import evaluate as evaluate
 from cail_jax.training.playback import film, shipped_demos
 from cail_jax.training.transitions import check_transitions, stored_replay
+from cail_jax.training.watch import stalled
 from cail_jax.types import UserError
 
 
 def train(config: ConfigDict, out: Path) -> dict[str, Any] | None:
     """Trains, fills the run folder and returns its summary, which is of the final policy.
 
-    A folder that holds the same run is continued, or left alone if it is complete. Of several hosts, only
-    the leader has a summary.
+    A folder that holds the same run is continued, or left alone if it is complete; a shorter one is
+    extended. Of several hosts, only the leader has a summary.
     """
     return _train_all(config, {config.seed: out}, one_device=False).get(config.seed)
 
@@ -71,10 +72,10 @@ def _train_all(
         # Read afresh, since another process may have trained a folder meanwhile.
         frames = {}
         for seed, out in list(waiting.items()):
-            if hosts.from_leader(leads and is_finished(out)):
+            if hosts.from_leader(leads and finished_at(out) >= config.total_frames):
                 print(f"{waiting.pop(seed)} is already complete", file=sys.stderr)
             else:
-                frames[seed] = resume.saved_at(out) if leads else 0
+                frames[seed] = (resume.saved_at(out), finished_at(out)) if leads else (0, 0)
         if group := {seed: waiting.pop(seed) for seed in frames if frames[seed] == max(frames.values())}:
             if one_device:
                 print("training seeds", *group, file=sys.stderr)
@@ -194,14 +195,18 @@ def _evaluations(
     reports: Iterable[Report], learner: Learner, writers: Mapping[int, RunWriter], *, best_only: bool = False
 ) -> Iterator[Report]:
     """Trains, logging every row and checkpointing at evaluations."""
-    best = -np.inf
+    best, warned = -np.inf, set()
     with contextlib.ExitStack() as stack:
         stores = {
             seed: stack.enter_context(contextlib.closing(Checkpoints(writer.folder / "checkpoints")))
             for seed, writer in writers.items()
         }
         for report in reports:
-            writers[report.seed].log(report.row)
+            writer = writers[report.seed]
+            writer.log(report.row)
+            if report.seed not in warned and (warning := stalled(writer.rows)):
+                warned.add(report.seed)
+                tqdm.write(f"cail-jax: warning: {writer.folder}: {warning}", file=sys.stderr)
             if report.episodes is None or (best_only and report.episodes.returns.mean() <= best):
                 continue
             best = report.episodes.returns.mean()

@@ -1,0 +1,43 @@
+"""What `cail-jax train` and `cail-jax export` do, from Python (docs/python.md)."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from cail_jax.envs.catalog import locate
+from cail_jax.methods import run_config
+from cail_jax.parallel import keep_compiled_programs
+from cail_jax.training import run as runs
+from cail_jax.training.demonstrations import match_renderer
+from cail_jax.training.export import policy_of
+from cail_jax.types import Array, Stopped, UserError
+
+
+def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dict[str, Any] | None:
+    """Trains, continues or extends a run, and returns its summary; of several hosts, on the first alone.
+
+    `config` has `method`, `task` and `out`, and may have `preset`, `seed`, `demos` and any config field.
+    """
+    settings = {name: value for name, value in config.items() if value is not None}
+    if missing := [name for name in ("method", "task", "out") if name not in settings]:
+        raise UserError(f"the config has no {' or '.join(missing)}; add {'them' if missing[1:] else 'it'}")
+    out, task = Path(settings.pop("out")), locate(os.fspath(settings.pop("task")))
+    made = run_config(settings.pop("method"), task, settings.pop("preset", "quick"), settings)
+    keep_compiled_programs()
+    made = match_renderer(made, may_choose="renderer" not in settings, allow_gap=allow_renderer_gap)
+    try:
+        return runs.train(made, out)
+    except Stopped as stop:  # As an Exception it could be swallowed by a loop over runs.
+        if stop.exit_status == 128 + signal.SIGINT:
+            raise KeyboardInterrupt(str(stop)) from None
+        raise SystemExit(stop.exit_status) from stop
+
+
+def load_policy(run: str | os.PathLike[str]) -> Callable[..., Array]:
+    """The latest checkpoint's policy without noise, from one observation to an action in [-1, 1].
+
+    On a goal task it also takes a goal. It works under `jit` and `vmap`.
+    """
+    return policy_of(Path(run))[0]
