@@ -1,5 +1,6 @@
 """What the `cail-jax` command and the experiment scripts share: `--config` flags and exit statuses."""
 
+import errno
 import sys
 from collections.abc import Callable
 
@@ -34,6 +35,8 @@ def exit_status(program: str, work: Callable[[], int | None]) -> int:
         return work() or 0
     except (UserError, OSError) as error:
         message, status = f"error: {error}", 2
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            message += "; make room, then run the same command. Any earlier checkpoint is intact"
     except Stopped as stop:
         message, status = str(stop), stop.exit_status
     except KeyboardInterrupt:

@@ -71,7 +71,7 @@ def summarise(study, world, demos, out):
         "| method | seed | success | final distance |" + " success by the short way |" * (study == "shortcut")
     ]
     lines.append("|---" * (lines[0].count("|") - 1) + "|")
-    figure = Figure(figsize=(10, 3.5), layout="constrained")
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
     first, *panels = figure.subplots(1, 1 + len(METHODS))
     for rows, steps in list(zip(demos.qpos, demos.length, strict=True))[:: len(demos.length) // 40]:
         first.plot(*rows[: steps + 1].T, linewidth=1)

@@ -88,7 +88,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(unbroken, 
     jax.tree.map(np.testing.assert_array_equal, toy.agent(tmp_path), toy.agent(unbroken))
 
 
-def test_a_save_that_cannot_be_written_stops_the_run_and_leaves_the_last(stopped, capsys):
+def test_a_save_that_cannot_be_written_stops_the_run_and_leaves_the_last(stopped, capsys, caplog):
     saved, limits = resume.saved_at(stopped), resource.getrlimit(resource.RLIMIT_FSIZE)
     write = resume.LargeCheckpoints.save
 
@@ -104,6 +104,7 @@ def test_a_save_that_cannot_be_written_stops_the_run_and_leaves_the_last(stopped
         patch.setattr(resume.LargeCheckpoints, "save", on_a_full_disk)
         assert main(toy.words(stopped, save_every_s=0.001)) == 2
     assert "cannot write to" in capsys.readouterr().err and resume.saved_at(stopped) == saved
+    assert not caplog.records
     assert main(toy.words(stopped)) == 0 and f"continuing from frame {saved:,}" in capsys.readouterr().err
 
 

@@ -3,7 +3,8 @@
 import contextlib
 import json
 import logging
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,21 @@ VERSION = 1
 _LEADER_ALONE = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="leader")
 _CHUNK_BYTES = 2**23
 
-# Orbax warns that it finds no OCDBT files even where it was told to write none.
-logging.getLogger("absl").addFilter(lambda record: "Skipping merge of OCDBT" not in str(record.msg))
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Orbax logs a failure in each thread before it raises it, and misses OCDBT files that it never wrote."""
+    is_raised_too = record.levelno >= logging.ERROR and "orbax" in Path(record.pathname).parts
+    return not is_raised_too and "Skipping merge of OCDBT" not in str(record.msg)
+
+
+def _report_unraisable(event: Any, usual: Callable[[Any], Any] = sys.unraisablehook) -> None:
+    """After a failure, each read or write that Orbax had under way would print a traceback."""
+    if str(event.exc_value) != "Event loop is closed":
+        usual(event)
+
+
+logging.getLogger("absl").addFilter(_is_worth_logging)
+sys.unraisablehook = _report_unraisable
 
 
 class Checkpoints:
