@@ -18,7 +18,10 @@ import toy
 
 import cail_jax
 from cail_jax.cli import main
+from cail_jax.envs.catalog import open_world
+from cail_jax.render.camera import Camera
 from cail_jax.training import resume
+from cail_jax.training import run as runs
 from cail_jax.training.playback import play
 from cail_jax.training.watch import stalled
 
@@ -117,6 +120,11 @@ def test_a_larger_total_extends_a_stopped_run(stopped, capsys):
 
 def test_a_larger_total_extends_a_complete_run_after_a_new_warm_up(unbroken, tmp_path, capsys):
     run = shutil.copytree(unbroken, tmp_path / "run")
+    assert main(toy.words(run, total_frames=21_000)) == 2 and "above 21000" in capsys.readouterr().err
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runs, "Loop", lambda *args, **kwargs: signal.raise_signal(signal.SIGINT))
+        assert main(toy.words(run, total_frames=900_000)) == 130
+    assert main(toy.words(run)) == 0 and "already complete" in capsys.readouterr().err
     assert main(toy.words(run, total_frames=22_000)) == 0
     assert "extending from frame 20,000" in capsys.readouterr().err
     first, last = (json.loads((each / "summary.json").read_text()) for each in (unbroken, run))
@@ -124,6 +132,18 @@ def test_a_larger_total_extends_a_complete_run_after_a_new_warm_up(unbroken, tmp
     assert (last["env_frames"], last["updates"]) == (22_000, first["updates"] + (2000 - 1000) // 200)
     assert toy.agent(run)["ddpg"]["critic_moments"]["count"] == last["updates"]
     assert json.loads((run / "config.json").read_text())["total_frames"] == 22_000
+
+
+def test_a_run_that_another_process_completes_meanwhile_is_left_alone(
+    unbroken, tmp_path, monkeypatch, capsys
+):
+    def make_world(config, usual=runs.make_world):
+        shutil.copytree(unbroken, tmp_path / "run")
+        return usual(config)
+
+    monkeypatch.setattr(runs, "make_world", make_world)
+    assert main(toy.words(tmp_path / "run")) == 0 and "already complete" in capsys.readouterr().err
+    assert (tmp_path / "run/summary.json").read_text() == (unbroken / "summary.json").read_text()
 
 
 def test_a_stored_run_is_evaluated_without_a_write_and_acts_as_its_stored_export(stopped, capsys):
@@ -149,9 +169,6 @@ def test_a_later_checkpoint_format_is_refused(unbroken, tmp_path):
 
 
 def test_the_manuals_export_takes_the_runs_own_first_action_with_jax_alone(unbroken, tmp_path, capsys):
-    from cail_jax.envs.catalog import open_world
-    from cail_jax.render.camera import Camera
-
     words = ["export", str(unbroken), str(tmp_path / "policy.jax")]
     assert main(words) == 0 and "uint8[3, 12, 12, 3]" in capsys.readouterr().out
     assert main(words) == 2 and "already exists" in capsys.readouterr().err

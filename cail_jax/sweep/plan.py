@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from cail_jax.configs.build import as_text, checked_value
 from cail_jax.envs.catalog import locate, short_name
 from cail_jax.methods import get_method, run_config
-from cail_jax.training.folder import PLAN_SUFFIX, check_usable, config_text, finished_at, is_started
+from cail_jax.training.folder import PLAN_SUFFIX, check_usable, config_text, is_finished, is_started
 from cail_jax.types import UserError
 
 
@@ -37,9 +37,7 @@ class Job:
     def state(self) -> str:
         """`new`, `unfinished` or `finished`. A folder that holds anything else is an error."""
         check_usable(self.folder, self.config)
-        if finished_at(self.folder) >= self.config.total_frames:
-            return "finished"
-        return "unfinished" if is_started(self.folder) else "new"
+        return "finished" if is_finished(self.folder) else "unfinished" if is_started(self.folder) else "new"
 
     def announce(self) -> None:
         """Tells reports that the run is expected."""

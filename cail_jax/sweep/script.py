@@ -50,6 +50,8 @@ class Experiment:
                 )
             chosen = [lookup("arm", name, arms) for name in dict.fromkeys(args.only or arms)]
             jobs = plan(chosen, args.tasks, args.seeds, args.preset, settings, args.demos, args.out)
+            for job in jobs if args.allow_renderer_gap else ():
+                job.command.append("--allow-renderer-gap")
             return _sweep(jobs, args)
 
         return exit_status(parser.prog, work)
@@ -65,6 +67,7 @@ class Experiment:
         add("--preset", default=self.preset, help=f"{', '.join(PRESETS)}; {default}")
         add("--only", nargs="+", metavar="ARM", help=f"some of: {' '.join(arm.name for arm in self.arms)}")
         add("--demos", default="", metavar="SRC", help="{task} stands for its name; default: the task's own")
+        add("--allow-renderer-gap", action="store_true", help="as for `cail-jax train`")
         add("--dry-run", action="store_true", help="list the runs and their states, and write nothing")
         add("--jobs", type=int, metavar="N", help="runs at a time here; default: one an accelerator, or one")
         add("--submit", choices=["slurm", "local"], help="as an array through this executor of submitit")
@@ -91,7 +94,7 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
     for config in {(config.demos, config.task): config for config in imitated}.values():
         task = short_name(config.task)
         check_task(load_demos(config.demos or task), task)
-        match_renderer(config, may_choose=False)
+        match_renderer(config, may_choose=False, allow_gap=args.allow_renderer_gap)
     if args.dry_run:
         print(*(f"{state:11}{name}" for name, state in states.items()), sep="\n")
     print(f"{plural(len(jobs), 'run')}: {len(jobs) - len(due)} finished, {len(due)} to do", flush=True)

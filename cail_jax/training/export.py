@@ -31,7 +31,8 @@ def policy_of(run: Path) -> tuple[Callable[..., Array], list[jax.ShapeDtypeStruc
         for shape in shapes
     ]
 
-    def policy(*given: Any) -> Array:
+    def policy(*arguments: Any) -> Array:
+        given = [jnp.asarray(argument) for argument in arguments]
         wanted, found = (" and ".join(f"{x.dtype}{list(x.shape)}" for x in each) for each in (specs, given))
         if found != wanted:
             raise ValueError(f"the policy takes {wanted}, not {found or 'nothing'}")

@@ -66,17 +66,20 @@ class RunWriter:
         """Marks the run as complete."""
         _replace(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
 
-    def _claim(self, config: ConfigDict) -> None:
-        path = self.folder / "config.json"
-        file = self._locked(path, "a")
-        if not is_started(self.folder):
-            print(config_text(config), file=file, flush=True)
-            return
-        check_usable(self.folder, config)
-        if (stored := read_config(self.folder)).total_frames < config.total_frames:
-            stored.total_frames, partial = config.total_frames, path.with_name(f"{path.name}.partial")
+    def reopen(self, total_frames: int) -> None:
+        """Commits the folder to a longer run, if that is what it is. A complete one needs a save first."""
+        if (stored := read_config(self.folder)).total_frames < total_frames:
+            stored.total_frames, partial = total_frames, self.folder / "config.json.partial"
             print(config_text(stored), file=self._locked(partial, "w"), flush=True)
-            partial.replace(path)
+            partial.replace(self.folder / "config.json")
+        (self.folder / "summary.json").unlink(missing_ok=True)
+
+    def _claim(self, config: ConfigDict) -> None:
+        file = self._locked(self.folder / "config.json", "a")
+        if is_started(self.folder):
+            check_usable(self.folder, config, may_grow=True)
+        else:
+            print(config_text(config), file=file, flush=True)
 
     def _locked(self, path: Path, mode: str) -> IO[str]:
         file = self._files.enter_context(path.open(mode, encoding="utf-8"))
@@ -107,15 +110,6 @@ def is_finished(folder: Path) -> bool:
     return (folder / "summary.json").is_file()
 
 
-def finished_at(folder: Path) -> int:
-    """The frames of a complete run, or 0. A config that asks for more extends it."""
-    return int(read_summary(folder)["env_frames"]) if is_finished(folder) else 0
-
-
-def reopen(folder: Path) -> None:
-    (folder / "summary.json").unlink(missing_ok=True)
-
-
 def check_unused(folder: Path) -> None:
     if any(folder.glob("seed-*/config.json")):
         raise UserError(f"{folder} holds a run for each of several seeds; give --out one of its folders")
@@ -130,12 +124,13 @@ def check_unused(folder: Path) -> None:
         )
 
 
-def check_usable(folder: Path, config: ConfigDict) -> None:
-    """Refuses a folder that holds anything but this run, or a shorter one."""
+def check_usable(folder: Path, config: ConfigDict, *, may_grow: bool = False) -> None:
+    """Refuses a folder that holds anything but this run or, if it `may_grow`, a shorter one."""
     if not is_started(folder):
         return check_unused(folder)
     stored = read_config(folder)
-    stored.total_frames = max(stored.total_frames, config.total_frames)
+    if may_grow:
+        stored.total_frames = max(stored.total_frames, config.total_frames)
     if names := differences(stored, config):
         fields = ", ".join(
             f"{name} {as_text(stored[name])!r}, not {as_text(config[name])!r}" for name in names

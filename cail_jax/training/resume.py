@@ -9,14 +9,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from cail_jax import hosts
 from cail_jax.training.checkpoint import LargeCheckpoints, latest, load_part, load_weights
-from cail_jax.training.folder import finished_at, is_finished, read_summary, reopen
+from cail_jax.training.folder import is_finished, read_summary
 from cail_jax.training.loop import Loop
 from cail_jax.types import PyTree, Stopped, UserError
 
@@ -29,10 +29,29 @@ def saved_at(run: Path) -> int:
     return int(path.name) if path else 0
 
 
+class Position(NamedTuple):
+    """How far a run has come. Seeds can share a program only from the same one."""
+
+    saved: int = 0
+    finished: int = 0
+    """The frames of a complete run."""
+    finished_s: float = 0
+
+
+def position(run: Path) -> Position:
+    """As the leader finds it."""
+    found = Position()
+    with hosts.together():
+        if hosts.is_leader():
+            summary = read_summary(run) if is_finished(run) else {}
+            found = Position(saved_at(run), summary.get("env_frames", 0), summary.get("wall_s", 0))
+    saved, finished, finished_s = hosts.from_leader(np.array(found, float)).tolist()
+    return Position(int(saved), int(finished), finished_s)
+
+
 def restore(runs: Sequence[Path], loop: Loop) -> None:
     """Moves `loop` to where its seeds' runs ended or were last saved, if so. That is one frame for all."""
-    reached = [saved_at(runs[0]), finished_at(runs[0])] if hosts.is_leader() else [0, 0]
-    saved, finished = hosts.from_leader(np.array(reached))
+    saved, finished, _ = position(runs[0])
     if finished > saved:
         loop.extend([_ending(run, loop.agent_like()) for run in runs])
         print(f"extending from frame {loop.env_frames:,}, with replay empty", file=sys.stderr)
@@ -119,11 +138,8 @@ def saving(runs: Sequence[Path], loop: Loop, every_s: float) -> Iterator[Callabl
 
     with _deferred_signals() as caught, contextlib.ExitStack() as stack:
         stores = [stack.enter_context(contextlib.closing(LargeCheckpoints(run / _FOLDER))) for run in runs]
-        if hosts.from_leader(np.array(hosts.is_leader() and is_finished(runs[0]))):
-            # A run that is being extended stays complete until it has a save to continue from.
-            save(waits=True)
-            for run in runs if hosts.is_leader() else ():
-                reopen(run)
+        if position(runs[0]).finished:
+            save(waits=True)  # Or an extension that was killed would have nothing to continue from.
         yield between
 
 

@@ -28,7 +28,6 @@ from cail_jax.training.folder import (
     RunWriter,
     check_unused,
     check_usable,
-    finished_at,
     read_summary,
 )
 from cail_jax.training.learner import Given, Learner
@@ -66,24 +65,37 @@ def _train_all(
         if config.demos and not get_method(config.method).takes_demos:
             raise UserError(f"{config.method} uses no demonstrations; leave out --demos")
         for seed, out in folders.items() if leads else ():
-            check_usable(out, _with_seed(config, seed))
+            check_usable(out, _with_seed(config, seed), may_grow=True)
     waiting = dict(folders)
     while waiting:
         # Read afresh, since another process may have trained a folder meanwhile.
-        frames = {}
-        for seed, out in list(waiting.items()):
-            if hosts.from_leader(leads and finished_at(out) >= config.total_frames):
-                print(f"{waiting.pop(seed)} is already complete", file=sys.stderr)
-            else:
-                frames[seed] = (resume.saved_at(out), finished_at(out)) if leads else (0, 0)
-        if group := {seed: waiting.pop(seed) for seed in frames if frames[seed] == max(frames.values())}:
-            if one_device:
-                print("training seeds", *group, file=sys.stderr)
-            _train_in_step(config, group, one_device=one_device)
+        at = {seed: resume.position(out) for seed, out in waiting.items()}
+        for seed in [seed for seed in at if at[seed].finished >= config.total_frames]:
+            print(f"{waiting.pop(seed)} is already complete", file=sys.stderr)
+        if not waiting:
+            break
+        furthest = max(at[seed] for seed in waiting)
+        group = {seed: out for seed, out in waiting.items() if at[seed] == furthest}
+        _check_extension(config, furthest)
+        if one_device:
+            print("training seeds", *group, file=sys.stderr)
+        if _train_in_step(config, group, furthest, one_device=one_device):
+            waiting = {seed: out for seed, out in waiting.items() if seed not in group}
     return {seed: read_summary(out) for seed, out in folders.items() if leads}
 
 
-def _train_in_step(config: ConfigDict, folders: Mapping[int, Path], *, one_device: bool) -> None:
+def _check_extension(config: ConfigDict, at: resume.Position) -> None:
+    least = at.finished + config.warmup_frames
+    if at.finished and config.total_frames <= least and not get_method(config.method).is_offline(config):
+        raise UserError(
+            f"a complete run warms up again before it updates; to extend it, set total_frames above {least}"
+        )
+
+
+def _train_in_step(
+    config: ConfigDict, folders: Mapping[int, Path], at: resume.Position, *, one_device: bool
+) -> bool:
+    """Does nothing and returns False if another process has moved a folder on before this one holds it."""
     started, runs = time.monotonic(), list(folders.values())
     with contextlib.ExitStack() as stack:
         with hosts.together():
@@ -97,6 +109,8 @@ def _train_in_step(config: ConfigDict, folders: Mapping[int, Path], *, one_devic
                 for seed, out in folders.items()
                 if hosts.is_leader()
             }
+        if any(resume.position(run) != at for run in runs):
+            return False
         expert = _given(demos, config, world)
         if demos:
             hosts.check_same({"the demonstrations": demos.frames if demos.qpos is None else demos.qpos})
@@ -105,6 +119,8 @@ def _train_in_step(config: ConfigDict, folders: Mapping[int, Path], *, one_devic
         for writer in writers.values():
             writer.rewind(loop.env_frames)
         with resume.saving(runs, loop, config.save_every_s) as between:
+            for writer in writers.values():
+                writer.reopen(config.total_frames)
             reports = (report for report in loop.reports(between) if writers)
             finals = {report.seed: report for report in _evaluations(reports, learner, writers)}
         for seed, final in finals.items():
@@ -121,6 +137,7 @@ def _train_in_step(config: ConfigDict, folders: Mapping[int, Path], *, one_devic
                 film(projector, out / "video.mp4", final.episodes, config, demos)
             writer.finish(summary)
             resume.discard(out)
+    return True
 
 
 def _given(demos: Demos | None, config: ConfigDict, world: AnyWorld) -> Given:
