@@ -66,8 +66,8 @@ def jobs(args, settings):
         yield settings["compute_dtype"], ("parts.matmul", settings, seconds), None
         for method in args.methods:
             theirs = ("baseline.update", method, TASK, seconds) if method in ("cail", "drqv2") else None
-            task = GOAL_TASK if method in GOAL_METHODS else TASK
-            yield method, ("parts.update", method, task, settings, seconds), theirs
+            task, own = (GOAL_TASK, {"backend": "mjx"}) if method in GOAL_METHODS else (TASK, {})
+            yield method, ("parts.update", method, task, settings | own, seconds), theirs
     if "loop" in args.only:
         trace = args.out / "trace" if args.trace else None
         yield (

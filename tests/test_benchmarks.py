@@ -94,6 +94,12 @@ def test_the_suite_writes_its_table_plot_and_trace(tmp_path, monkeypatch):
     assert (tmp_path / "results.png").stat().st_size and list((tmp_path / "trace").rglob("*.xplane.pb"))
 
 
+def test_a_goal_methods_update_is_timed_whatever_the_backend_of_the_rest():
+    args = argparse.Namespace(only=["updates"], methods=["td_infonce"], seconds=0.01)
+    *_, (_, job, _) = suite.jobs(args, TOY | {"backend": "dm_control", "compute_dtype": "float32"})
+    assert frames_a_call(suite.here(*job)["update"]) == pytest.approx(4)
+
+
 def test_the_environments_are_timed_on_mjx_too():
     rows = parts.environment(suite.TASK, TOY | {"backend": "mjx"}, 0.01, False)
     assert {stage: frames_a_call(row) for stage, row in rows.items()} == pytest.approx(
