@@ -176,7 +176,7 @@ def main(argv=None):
     parser.add_argument(
         "--methods", nargs="+", choices=METHODS, default=list(METHODS), metavar="M", help="updates"
     )
-    parser.add_argument("--seconds", type=float, default=2, help="least time for each stage")
+    parser.add_argument("--seconds", type=float, default=1, help="least time for each stage")
     parser.add_argument("--baseline", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--trace", action="store_true", help="write a profile of the loop to DIR/trace")
     parser.add_argument(

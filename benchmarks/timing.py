@@ -42,10 +42,10 @@ class Stopwatch:
 
 
 def timed(call, seconds, frames=None, wait=lambda: None):
-    """`ROUNDS` rounds that together last `seconds`. Slow calls get fewer, in three times as long."""
+    """`ROUNDS` rounds that together last `seconds`. Slow calls get fewer, in six times as long."""
     watch = Stopwatch(call, frames, wait)
     watch.round(seconds / ROUNDS)
-    deadline = time.perf_counter() + 3 * seconds
+    deadline = time.perf_counter() + 6 * seconds
     for _ in range(ROUNDS):
         watch.round(seconds / ROUNDS)
         if time.perf_counter() > deadline:

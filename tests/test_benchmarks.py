@@ -30,7 +30,7 @@ def frames_a_call(row):
     return row["frames_per_s"] * row["ms"] / 1000
 
 
-@pytest.mark.parametrize(("call_s", "rounds"), [(1 / 64, 5), (2, 2), (8, 1)])
+@pytest.mark.parametrize(("call_s", "rounds"), [(1 / 64, 5), (2, 4), (8, 1)])
 def test_a_timing_leaves_out_the_first_call_and_waits_for_queued_work(monkeypatch, call_s, rounds):
     now, queued = [0], [100]
 

@@ -85,7 +85,8 @@ class Learner(abc.ABC):
 
     @functools.cached_property
     def _spec(self) -> Aimed:
-        seen = self.seen_spec()
+        with jax.core.eval_context():  # It may first be asked for inside a trace.
+            seen = self.seen_spec()
         return seen if isinstance(seen, Aimed) else Aimed(seen, None)
 
     def check_room(self) -> None:
