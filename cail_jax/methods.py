@@ -59,8 +59,8 @@ class Method:
 
 
 _UNAUGMENTED = {"disc_augmentation": "none"}
-_HINDSIGHT = {"future_goal_share": 0.5}
 _ANY_LENGTH = {"unit_representations": False, "temperature": 1}
+_HINDSIGHT = _ANY_LENGTH | {"future_goal_share": 0.5}
 
 METHODS = {
     "cail": Method("adversarial imitation with InfoNCE and calibrated SupCon", Cail),
@@ -88,7 +88,7 @@ METHODS = {
     "contrastive_rl": Method(
         "the same pairs under binary cross-entropy",
         None,
-        _HINDSIGHT | _ANY_LENGTH,
+        _HINDSIGHT,
         objective=goal.CONTRASTIVE_RL,
     ),
     "c_learning": Method("its temporal-difference form", None, _ANY_LENGTH, objective=goal.C_LEARNING),
