@@ -97,7 +97,7 @@ def test_no_trajectory_of_the_stitching_data_joins_a_start_to_its_goal():
     for key in np.arange(100, dtype=np.uint32).reshape(50, 2):
         start, _ = world.start(key)
         ends = np.array([start, world.goal_pose(key + 1, start)])
-        is_near = np.linalg.norm(demos.qpos[:, :, None] - ends, axis=3) < 2 * world.task.goal.radius
+        is_near = np.linalg.norm(demos.qpos[:, :, None] - ends, axis=3) <= world.task.goal.radius
         passes = (is_near & demos.is_real("qpos")[..., None]).any(axis=1)
         assert passes.any(axis=0).all() and not passes.all(axis=1).any()
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -122,7 +123,7 @@ def test_a_larger_total_extends_a_complete_run_after_a_new_warm_up(unbroken, tmp
     run = shutil.copytree(unbroken, tmp_path / "run")
     assert main(toy.words(run, total_frames=21_000)) == 2 and "above 21000" in capsys.readouterr().err
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runs, "Loop", lambda *args, **kwargs: signal.raise_signal(signal.SIGINT))
+        patch.setattr(runs, "Loop", mock.Mock(side_effect=KeyboardInterrupt))
         assert main(toy.words(run, total_frames=900_000)) == 130
     assert main(toy.words(run)) == 0 and "already complete" in capsys.readouterr().err
     assert main(toy.words(run, total_frames=22_000)) == 0
