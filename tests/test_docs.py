@@ -82,6 +82,17 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
         assert int(minutes) == round(statistics.median(run.summary["wall_s"] for run in own) / 60)
 
 
+def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
+    runs = [run for run in find_runs(ROOT / "experiments/results") if run.config.method not in probe.GOALLESS]
+    rates = {}
+    for run in runs:
+        usual = run_config(run.config.method, run.config.task, "quick")
+        assert set(differences(run.config, usual)) <= {"seed"}
+        rates.setdefault((usual.task, usual.method), []).append(f"{100 * run.summary['success_rate']:.0f}")
+    rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| ([\d, ]+) \|", page("docs/goals.md"), re.MULTILINE)
+    assert rates and {(task, method): each.split(", ") for task, method, each in rows} == rates
+
+
 def test_the_manual_gives_the_goal_presets():
     rows = dict(re.findall(r"^\| `(paper|quick)` \|(.*)\|$", page("docs/goals.md"), re.MULTILINE))
     paper, quick = (
