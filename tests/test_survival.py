@@ -13,15 +13,17 @@ from pathlib import Path
 from unittest import mock
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import toy
 
 import cail_jax
+from cail_jax.agents.adversarial import Adversarial
 from cail_jax.cli import main
 from cail_jax.envs.catalog import open_world
 from cail_jax.render.camera import Camera
-from cail_jax.training import resume
+from cail_jax.training import resume, watch
 from cail_jax.training import run as runs
 from cail_jax.training.playback import play
 from cail_jax.training.watch import stalled
@@ -145,6 +147,22 @@ def test_a_run_that_another_process_completes_meanwhile_is_left_alone(
     monkeypatch.setattr(runs, "make_world", make_world)
     assert main(toy.words(tmp_path / "run")) == 0 and "already complete" in capsys.readouterr().err
     assert (tmp_path / "run/summary.json").read_text() == (unbroken / "summary.json").read_text()
+
+
+def test_a_stall_is_told_once_and_a_nan_loss_leaves_the_last_save(stopped, capsys, monkeypatch):
+    def update(*args, usual=Adversarial.update):
+        state, metrics = usual(*args)
+        critic_loss = jnp.where(args[-1].updates < 30, 0, jnp.nan)
+        return state, metrics | {"disc_loss": 0.0, "agent_logit": -9.0, "critic_loss": critic_loss}
+
+    monkeypatch.setattr(Adversarial, "update", update)
+    monkeypatch.setattr(watch, "_STRETCH_UPDATES", 5)
+    assert main(toy.words(stopped)) == 2
+    told = capsys.readouterr().err
+    assert told.count("the discriminator has been perfect") == 1 and "critic_loss not finite" in told
+    assert resume.saved_at(stopped) == 4000 and [path.name for path in stopped.glob("checkpoints/*")] == [
+        "6000"
+    ]
 
 
 def test_a_stored_run_is_evaluated_without_a_write_and_acts_as_its_stored_export(stopped, capsys):
