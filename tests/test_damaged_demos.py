@@ -46,7 +46,9 @@ def test_damage_gives_a_result_or_names_the_file(written, edits):
 @given(st.floats(0, 0.95))
 def test_a_file_that_was_cut_short_is_refused(written, share):
     folder, path, data = written
-    path.write_bytes(data[: int(share * len(data))])
+    # An MP4 ends in the encoder's name, which can be lost without harm to any frame.
+    needed = data.rindex(b"udta") - 4 if path.suffix == ".mp4" else len(data)
+    path.write_bytes(data[: int(share * needed)])
     with pytest.raises(UserError, match=path.name):
         load_demos(str(folder))
 
