@@ -15,6 +15,7 @@ from cail_jax.configs.presets import DEFAULTS, EXPERT, GOAL_PRESETS, PRESETS, ta
 from cail_jax.data.demos import Demos, load_demos, save_demos, shipped_tasks
 from cail_jax.envs.catalog import locate
 from cail_jax.envs.tasks import GOAL_TASKS, TASKS
+from cail_jax.files import check_new
 from cail_jax.methods import METHODS, run_config
 from cail_jax.parallel import keep_compiled_programs
 from cail_jax.types import UserError
@@ -238,8 +239,7 @@ def _demos_facts(demos: Demos) -> dict[str, Any]:
 def _demos_convert(args: argparse.Namespace) -> None:
     if args.destination.suffix.lower() != ".npz":
         raise UserError(f"{args.destination} must end in .npz")
-    if args.destination.exists():
-        raise UserError(f"{args.destination} already exists; choose another name, or remove it")
+    check_new(args.destination)
     size = args.size and checked_value("image_size", args.size, "--size")
     repeat = args.action_repeat and checked_value("action_repeat", args.action_repeat, "--action-repeat")
     task = args.task and locate(args.task)

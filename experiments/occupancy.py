@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from cail_jax.arguments import exit_status
+from cail_jax.files import whole
 from cail_jax.occupancy import ESTIMATORS, Gridworld, estimate_occupancy
 
 UNIFORM = np.full((25, 5), 0.2)
@@ -85,9 +86,8 @@ def run(args):
                 known[name] = error(setting, method, size, seed, args.updates)
             errors.append(known[name])
         curves[setting, method] = np.reshape(errors, (len(sizes), -1))
-        partial = record.with_suffix(".partial")
-        partial.write_text(json.dumps(known, indent=1) + "\n", encoding="utf-8")
-        partial.replace(record)
+        with whole(record) as partial:
+            partial.write_text(json.dumps(known, indent=1) + "\n", encoding="utf-8")
     text = "\n".join(table(curves, sizes))
     (args.out / "occupancy.md").write_text(text + "\n", encoding="utf-8")
     plot(args.out / "occupancy.png", curves, sizes)

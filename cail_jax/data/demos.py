@@ -9,6 +9,7 @@ import numpy as np
 
 from cail_jax.data.reading import Budget, naming, read_arrays, weigh_arrays
 from cail_jax.data.sources import Format, identify
+from cail_jax.files import whole
 from cail_jax.types import UserError
 
 VERSION = 1
@@ -65,11 +66,8 @@ def shipped_tasks() -> list[str]:
 
 def save_demos(demos: Demos, path: Path) -> None:
     """Writes a new file, whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    with partial.open("wb") as file:
+    with whole(path) as partial, partial.open("wb") as file:
         np.savez_compressed(file, version=VERSION, **demos.stored())
-    partial.replace(path)
 
 
 def load_demos(source: str) -> Demos:

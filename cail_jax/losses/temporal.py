@@ -17,8 +17,16 @@ def _on_the_diagonal(logits: Array) -> Array:
     return jnp.mean(jax.nn.logsumexp(logits, axis=1) - jnp.diagonal(logits))
 
 
-def _check_share(name: str, value: ArrayLike) -> None:
-    check_scalar(name, value, "from 0 to 1", lambda share: 0 <= share <= 1)
+def _checked_backup(
+    next_logits: ArrayLike, future_logits: ArrayLike, target_logits: ArrayLike, discount: ArrayLike
+) -> list[Array]:
+    arrays = checked(
+        next_logits=(next_logits, "B B"),
+        future_logits=(future_logits, "B N"),
+        target_logits=(target_logits, "B N"),
+    )
+    check_scalar("discount", discount, "from 0 to 1", lambda share: 0 <= share <= 1)
+    return arrays
 
 
 def mc_info_nce(logits: ArrayLike, *, logsumexp_weight: ArrayLike = 0.0) -> Array:
@@ -47,12 +55,7 @@ def td_info_nce(
     >>> print(f"{td_info_nce(jnp.zeros((2, 2)), zeros, zeros, discount=0.5):.4f}")  # (log 2 + log 8) / 2
     1.3863
     """
-    following, future, target = checked(
-        next_logits=(next_logits, "B B"),
-        future_logits=(future_logits, "B N"),
-        target_logits=(target_logits, "B N"),
-    )
-    _check_share("discount", discount)
+    following, future, target = _checked_backup(next_logits, future_logits, target_logits, discount)
     weights = jax.nn.softmax(jax.lax.stop_gradient(target))
     later = -jnp.sum(weights * jax.nn.log_softmax(future), axis=1).mean()
     return (1 - discount) * _on_the_diagonal(following) + discount * later
@@ -86,12 +89,7 @@ def c_learning(
     >>> print(f"{c_learning(zeros, zeros, zeros):.4f}")  # 2 log 2
     1.3863
     """
-    following, future, target = checked(
-        next_logits=(next_logits, "B B"),
-        future_logits=(future_logits, "B N"),
-        target_logits=(target_logits, "B N"),
-    )
-    _check_share("discount", discount)
+    following, future, target = _checked_backup(next_logits, future_logits, target_logits, discount)
     check_scalar("max_weight", max_weight, "positive", lambda weight: weight > 0)
     weights = jnp.minimum(jnp.exp(jax.lax.stop_gradient(target)), max_weight)
     later = jnp.mean(discount * weights * jax.nn.softplus(-future) + jax.nn.softplus(future))

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 from cail_jax.data.demos import Demos
 from cail_jax.data.resize import resized
 from cail_jax.envs.viewers import Viewer
+from cail_jax.files import check_new
 from cail_jax.types import UserError
 
 TILE = 84
@@ -20,8 +21,7 @@ _SUFFIXES = (".png", ".jpg", ".jpeg")
 def check_sheet_path(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise UserError(f"cannot write a picture to {path}; end its name in .png or .jpg")
-    if path.exists():
-        raise UserError(f"{path} already exists; choose another name, or remove it")
+    check_new(path)
 
 
 def write_sheet(path: Path, demos: Demos, viewer: Viewer | None) -> None:

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 
 from cail_jax.data.demos import Demos
 from cail_jax.envs.studio import Studio
+from cail_jax.files import check_new
 from cail_jax.render.camera import Camera
 from cail_jax.types import UserError
 
@@ -24,8 +25,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 def check_video_path(path: Path) -> None:
     if path.suffix.lower() not in _OPTIONS:
         raise UserError(f"cannot write a video to {path}; end its name in {' or '.join(_OPTIONS)}")
-    if path.exists():
-        raise UserError(f"{path} already exists; choose another name, or remove it")
+    check_new(path)
 
 
 class Projector:

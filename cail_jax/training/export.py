@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from cail_jax.files import check_new, whole
 from cail_jax.render.camera import to_grey
 from cail_jax.training.assemble import make_world
 from cail_jax.training.folder import read_config
 from cail_jax.training.playback import restored
-from cail_jax.types import Aimed, Array, UserError
+from cail_jax.types import Aimed, Array
 
 VERSION = 1
 _PLATFORMS = ("cpu", "cuda", "tpu")
@@ -45,8 +46,7 @@ def policy_of(run: Path) -> tuple[Callable[..., Array], list[jax.ShapeDtypeStruc
 
 def export(run: Path, path: Path) -> list[jax.ShapeDtypeStruct]:
     """Writes a new file, whole or not at all. Returns the shapes of the policy's arguments."""
-    if path.exists():
-        raise UserError(f"{path} already exists; choose another name, or remove it")
+    check_new(path)
     policy: Any
     policy, specs = policy_of(run)
     # Or the file would hold the paths of this machine's source files.
@@ -56,8 +56,6 @@ def export(run: Path, path: Path) -> list[jax.ShapeDtypeStruct]:
         program = jax.export.export(policy, platforms=_PLATFORMS)(*specs).serialize()
     finally:
         jax.config.update("jax_traceback_in_locations_limit", limit)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(program)
-    partial.replace(path)
+    with whole(path) as partial:
+        partial.write_bytes(program)
     return specs

@@ -13,6 +13,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
 from cail_jax.configs.build import as_text, differences, make_config
+from cail_jax.files import whole
 from cail_jax.types import UserError
 
 VERSION = 1
@@ -69,9 +70,9 @@ class RunWriter:
     def reopen(self, total_frames: int) -> None:
         """Commits the folder to a longer run, if that is what it is. A complete one needs a save first."""
         if (stored := read_config(self.folder)).total_frames < total_frames:
-            stored.total_frames, partial = total_frames, self.folder / "config.json.partial"
-            print(config_text(stored), file=self._locked(partial, "w"), flush=True)
-            partial.replace(self.folder / "config.json")
+            stored.total_frames = total_frames
+            with whole(self.folder / "config.json") as partial:
+                print(config_text(stored), file=self._locked(partial, "w"), flush=True)
         (self.folder / "summary.json").unlink(missing_ok=True)
 
     def _claim(self, config: ConfigDict) -> None:
@@ -93,9 +94,8 @@ class RunWriter:
 
 
 def _replace(path: Path, text: str) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    with whole(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def config_text(config: ConfigDict) -> str:
