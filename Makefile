@@ -10,7 +10,7 @@ quickstart: $(VENV)/.installed
 	$(BIN)/cail-jax train --method cail --task cartpole_swingup --preset quick --seed $(SEED) --out "$(OUT)" $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,14 +1,33 @@
 import ctypes.util
 import gc
 import os
+import shutil
+import subprocess
+import sys
+import tempfile
 
 import hypothesis
 import pytest
 
+# Most programs here run for less time than they take to compile. Together these compile 3.5 times faster.
+HASTY = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
+# They start first, so that no worker is left alone with one at the end.
+LONGEST_FILES = [
+    *("learning", "hosts", "survival", "tasks", "own_tasks", "goals", "cli", "agents", "goal_runs", "seeds"),
+    *("learner", "benchmarks", "camera"),
+]
+
 # Set before JAX or MuJoCo is imported.
 os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS", "cpu")
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_force_host_platform_device_count=4"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["MUJOCO_GL"] = "osmesa" if ctypes.util.find_library("OSMesa") else "disable"
+
+# Tracing makes millions of lasting objects, which the garbage collector would keep visiting.
+gc.set_threshold(200_000, 20, 100)
 
 needs_opengl = pytest.mark.skipif(os.environ["MUJOCO_GL"] != "osmesa", reason="needs OSMesa")
 
@@ -18,14 +37,65 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _share_compiled_programs(tmp_path_factory):
-    """Compiling is most of the suite's time, and many tests build the same program."""
-    from jax.experimental.compilation_cache import compilation_cache
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile every program as a user's run does")
 
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
-    compilation_cache.set_cache_dir(folder)
-    compilation_cache.reset_cache()
+
+def xla_takes(flags):
+    """It aborts on a flag that its release does not know."""
+    command = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
+    return not subprocess.run(command, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True).returncode
+
+
+def pytest_configure(config):
+    """Sets XLA's flags and one new cache of compiled programs, which workers and subprocesses inherit."""
+    if hasattr(config, "workerinput"):
+        return
+    if not config.getoption("optimised"):
+        if xla_takes(HASTY):
+            os.environ["XLA_FLAGS"] = f"{HASTY} {os.environ['XLA_FLAGS']}"
+        else:
+            config.issue_config_time_warning(UserWarning(f"XLA refuses {HASTY}, so the tests are slow"), 2)
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="cail-jax-compiled-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {f"test_{name}": rank for rank, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _leave_pictures_empty():
+    import toy
+
+    with toy.empty_pictures():
+        yield
+
+
+@pytest.fixture
+def pictures(monkeypatch):
+    """The test's runs draw their video and learning curve, which are otherwise empty files."""
+    import toy
+
+    for (module, name), draw in toy.PICTURES.items():
+        monkeypatch.setattr(module, name, draw)
+
+
+@pytest.fixture
+def sweeps_here(monkeypatch):
+    """An experiment trains in the test's process, which has already loaded all that a run needs."""
+    from cail_jax.cli import main
+    from cail_jax.sweep import script
+
+    def run(jobs, slots):
+        for job in jobs:
+            assert job.command[:3] == [sys.executable, "-m", "cail_jax"]
+            yield job, main(job.command[3:])
+
+    monkeypatch.setattr(script, "run_locally", run)
+    monkeypatch.setattr(script, "find_slots", lambda at_once: [])
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,3 +106,4 @@ def _release_compiled_programs():
 
     jax.clear_caches()
     gc.collect()
+    gc.freeze()  # What is left is mostly modules, which the next collections need not visit.
