@@ -121,6 +121,29 @@ def probe_learner(config, simulator=None, seeds=()):
     return OfflineLearner(learner) if get_method(config.method).clones else learner
 
 
+def median_score(learner, expert, episodes, score, bar):
+    """Of the final policies of three seeds: a single run can turn on a processor's rounding.
+
+    If the first two are on one side of `bar`, so is the median. The one nearer to `bar` then stands for it.
+    """
+    expert, iterate, evaluate, weights, scores = learner.devices.replicate(expert), None, None, set(), []
+    for seed in range(3):
+        learner.seeds = (seed,)
+        state = learner.start()
+        iterate = iterate or learner.compile(state, expert)
+        for _ in range(learner.iterations):
+            state, _ = jax.block_until_ready(iterate(state, expert))
+        policy = learner.devices.first(learner.agent.policy(state.agent))
+        evaluate = evaluate or learner.evaluator(episodes, policy)
+        scores.append(score(evaluate(policy, 0)))
+        weights.add(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(policy)))
+        assert len(weights) == len(scores)
+        print(f"seed {seed}: {scores[-1]}")
+        if seed == 1 and (min(scores) > bar or max(scores) < bar):
+            return min(scores, key=lambda each: abs(each - bar))
+    return np.median(scores)
+
+
 def train_on_probe(config, simulator=None):
     """Every report of a run of the real learner."""
     return list(Loop(probe_learner(config, simulator), probe_expert(config.method), time.monotonic()))

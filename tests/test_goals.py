@@ -1,13 +1,14 @@
 """Goal tasks against C MuJoCo, replay's goals against their definitions, and the agents on a pixel probe."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
-from probe import GoalProbe, goal_probe_config
+from probe import GoalProbe, goal_probe_config, median_score
 
 from cail_jax.data.demos import Demos
 from cail_jax.data.replay import Replay, from_episodes
@@ -23,9 +24,13 @@ from cail_jax.types import Aimed, Batch, Clock, Goals, Transition
 KEY = jax.random.PRNGKey(0)
 
 
+@functools.cache
+def simulator_of(task):
+    return GoalSimulator(World(GOAL_TASKS[task], None))
+
+
 def starts(task, count):
-    simulator = GoalSimulator(World(GOAL_TASKS[task], None))
-    return simulator, jax.jit(jax.vmap(simulator.reset))(jax.random.split(KEY, count))
+    return simulator_of(task), jax.jit(jax.vmap(simulator_of(task).reset))(jax.random.split(KEY, count))
 
 
 @pytest.mark.parametrize("task", GOAL_TASKS)
@@ -144,29 +149,20 @@ def test_two_devices_make_the_update_of_one(method):
             state, metrics = agent.update(state, KEY, batch, None, Clock(0, 0, 0.0))
             return state.critic_moments.mu, state.actor_moments.mu, devices.mean(metrics)
 
-        return jax.flatten_util.ravel_pytree(devices.first(devices.map(update)(*devices.split(rows))))[0]
+        found = devices.first(devices.map(update)(*devices.split(rows)))
+        return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(found)])
 
     np.testing.assert_allclose(updated(Devices(2)), updated(Devices(1)), atol=2e-3, rtol=0.02)
 
 
-def median_success(method, simulator):
+def median_success(method, simulator, bar):
     learner = DeviceLearner(goal_probe_config(method), simulator)
-    iterate, evaluate, rates = None, None, []
-    for seed in range(3):
-        learner.seeds = (seed,)
-        state = learner.start()
-        iterate = iterate or learner.compile(state, None)
-        for _ in range(learner.iterations):
-            state, _ = jax.block_until_ready(iterate(state, None))
-        policy = learner.devices.first(learner.agent.policy(state.agent))
-        evaluate = evaluate or learner.evaluator(64, policy)
-        rates.append(evaluate(policy, 0).goal_scores["success_rate"])
-    return np.median(rates)
+    return median_score(learner, None, 64, lambda played: played.goal_scores["success_rate"], bar)
 
 
 @pytest.mark.parametrize("method", GOAL_METHODS)
 def test_learns_the_probe_from_pixels(method):
-    assert median_success(method, GoalProbe()) > 0.7
+    assert median_success(method, GoalProbe(), 0.7) > 0.7
 
 
 def test_the_proof_fails_when_the_wrong_goal_is_shown():
@@ -174,4 +170,4 @@ def test_the_proof_fails_when_the_wrong_goal_is_shown():
         def goal(self, physics):
             return jnp.flip(super().goal(physics), axis=1)
 
-    assert median_success("td_infonce", Mirrored()) < 0.4
+    assert median_success("td_infonce", Mirrored(), 0.4) < 0.4

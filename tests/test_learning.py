@@ -1,10 +1,7 @@
 """The real learner learns from pixels. The probe's return is at most 20; standing still gets 6."""
 
-import jax
-import numpy as np
 import pytest
-from jax.flatten_util import ravel_pytree
-from probe import GOALLESS, probe_config, probe_expert, probe_learner
+from probe import GOALLESS, median_score, probe_config, probe_expert, probe_learner
 
 from cail_jax.rewards.gail_se import Discriminator
 
@@ -17,20 +14,9 @@ SETTINGS = {
 }
 
 
-def median_return(method, **settings):
-    """Of the final policies of three seeds: a single adversarial run can turn on a processor's rounding."""
+def median_return(method, bar=LEARNED, **settings):
     learner = probe_learner(probe_config(method, **SETTINGS.get(method, {}), **settings))
-    expert, iterate, policies = learner.devices.replicate(probe_expert(method)), None, []
-    for seed in range(3):
-        learner.seeds = (seed,)
-        state = learner.start()
-        iterate = iterate or learner.compile(state, expert)
-        for _ in range(learner.iterations):
-            state, _ = jax.block_until_ready(iterate(state, expert))
-        policies.append(learner.devices.first(learner.agent.policy(state.agent)))
-    assert len({ravel_pytree(policy)[0].tobytes() for policy in policies}) == 3
-    evaluate = learner.evaluator(32, policies[0])
-    return np.median([evaluate(policy, 0).returns.mean() for policy in policies])
+    return median_score(learner, probe_expert(method), 32, lambda played: played.returns.mean(), bar)
 
 
 @pytest.mark.parametrize("method", GOALLESS)
@@ -45,4 +31,4 @@ def test_learns_the_probe_in_bfloat16():
 def test_the_proof_fails_when_the_reward_is_flipped(monkeypatch):
     reward = Discriminator.reward
     monkeypatch.setattr(Discriminator, "reward", lambda *args: -reward(*args))
-    assert median_return("cail") < LEARNED / 2
+    assert median_return("cail", LEARNED / 2) < LEARNED / 2
