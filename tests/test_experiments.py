@@ -1,39 +1,33 @@
 """Each script of the paper's experiments, from its command line to its report, at toy size."""
 
 import csv
+import dataclasses
 import json
 import statistics
+import sys
 
 import imageio.v3 as iio
+import jax
+import numpy as np
 import pytest
+import toy
 from records import tables_of
 
+from cail_jax.methods import get_method
+from cail_jax.parallel import Devices
 from cail_jax.reports import paper
+from cail_jax.sweep import script as sweep
+from cail_jax.training.checkpoint import Checkpoints
+from cail_jax.training.folder import config_text
 from experiments import compare, figure4, figure5, figure6, table1, table2, table3
 
-TOY = {
-    **{"total_frames": 1000, "warmup_frames": 200, "action_repeat": 50, "num_envs": 2, "num_devices": 1},
-    **{"image_size": 12, "supersample": 1, "encoder_channels": 2, "encoder_kernels": 4, "encoder_strides": 2},
-    **{"hidden_dim": 4, "disc_hidden_dim": 4, "patch_channels": 2, "batch_size": 4, "eval_episodes": 1},
-}
 
-
-@pytest.mark.parametrize(
-    ("script", "arm", "seeds", "flags"),
-    [
-        (table1, "gail", [0, 1], []),
-        (table2, "gail_se+disc_augmentation=shift", [0], ["--submit", "local"]),
-        (table3, "cail+disc_augmentation=cutout", [0], []),
-        (figure4, "patchail+patch_regularizer=bonus", [0], []),
-        (figure5, "pcil", [0], []),
-        (figure6, "cail+alpha_start=0.9+alpha_end=0.9", [0], []),
-    ],
-    ids=["table1", "table2", "table3", "figure4", "figure5", "figure6"],
-)
-def test_a_script_trains_and_reports_what_its_runs_recorded(tmp_path, script, arm, seeds, flags):
-    out = tmp_path / "toy runs"
+def check_script(out, script, arm, seeds, flags=()):
+    """Runs one arm of it, and compares its report with what the runs recorded."""
     words = ["--out", str(out), "--preset", "quick", "--tasks", "cartpole_swingup", "--only", arm, *flags]
-    settings = [f"--config.{name}={value}" for name, value in TOY.items()]
+    varied = {name for each in script.EXPERIMENT.arms for name in each.settings}
+    settings = {name: value for name, value in toy.CONFIG.items() if name not in varied}
+    settings = toy.flags(settings | {"eval_every_frames": 20_000})
     assert script.EXPERIMENT.main([*words, *settings, "--seeds", *map(str, seeds)]) == 0
     records = list(csv.DictReader((out / "report/returns.csv").read_text().splitlines()))
     tables = tables_of(out / "report")
@@ -53,6 +47,50 @@ def test_a_script_trains_and_reports_what_its_runs_recorded(tmp_path, script, ar
     assert label == f"{method} †"
     assert share.startswith(f"{statistics.mean(returns) / summaries[0]['expert_return']:.2f} ")
     assert "Without Grad-CAM" not in tables and iio.imread(out / "report/gradcam.png").ndim == 3
+
+
+def test_a_script_trains_and_reports_what_its_runs_recorded(tmp_path, monkeypatch):
+    """One seed runs through submitit, and the other in a process of the script's own."""
+
+    def plan(*args, usual=sweep.plan):
+        jobs = usual(*args)
+        assert all(job.command[:3] == [sys.executable, "-m", "cail_jax"] for job in jobs)
+        return [dataclasses.replace(job, command=toy.PYTHON + job.command[3:]) for job in jobs]
+
+    monkeypatch.setattr(sweep, "plan", plan)
+    check_script(tmp_path / "toy runs", table1, "cail", [0], ["--submit", "local"])
+    check_script(tmp_path / "toy runs", table1, "cail", [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("script", "arm"),
+    [
+        (table1, "gail"),
+        (table2, "gail_se+disc_augmentation=shift"),
+        (table3, "cail+disc_augmentation=cutout"),
+        (figure4, "patchail+patch_regularizer=bonus"),
+        (figure5, "pcil"),
+        (figure6, "cail+alpha_start=0.9+alpha_end=0.9"),
+    ],
+    ids=["table1", "table2", "table3", "figure4", "figure5", "figure6"],
+)
+def test_a_script_plans_its_arms_command_and_reports_its_run(tmp_path, monkeypatch, sweeps_here, script, arm):
+    """The command gets as far as its config. The run is then written by hand, with random weights."""
+
+    def train(config, out):
+        agent, rng = get_method(config.method).agent(config, 1, Devices()), np.random.default_rng(0)
+        like = jax.eval_shape(agent.init, jax.random.key(0), np.zeros((1, 3, 12, 12, 1), np.uint8))
+        checkpoints = Checkpoints(out / "checkpoints")
+        checkpoints.save(20_000, agent=jax.tree.map(lambda x: rng.normal(size=x.shape).astype(x.dtype), like))
+        checkpoints.close()
+        row = {"env_frames": 20_000, "updates": 95, "wall_s": 20, "eval_return": 200}
+        facts = {"expert_return": 800, "frames_per_s": 1000, "peak_memory_mb": 500, "device": "H"}
+        (out / "config.json").write_text(config_text(config))
+        (out / "metrics.jsonl").write_text(json.dumps(row) + "\n")
+        (out / "summary.json").write_text(json.dumps(row | facts))
+
+    monkeypatch.setattr("cail_jax.training.run.train", train)
+    check_script(tmp_path / "toy runs", script, arm, [0])
 
 
 @pytest.mark.parametrize(("script", "number"), [(table1, 1), (table2, 2), (table3, 3)])
