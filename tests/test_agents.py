@@ -36,18 +36,18 @@ def make_agent(method="cail", devices=1, **settings):
 
 @functools.cache
 def start(method="cail", **settings):
-    return jax.jit(make_agent(method, **settings).init)(KEY, BATCH.observation)
+    return jax.device_get(jax.jit(make_agent(method, **settings).init)(KEY, BATCH.observation))
 
 
 def changed(before, after):
     def differs(a, b):
-        return any(jax.tree.leaves(jax.tree.map(lambda x, y: bool(np.any(x != y)), a, b)))
+        return any(jax.tree.leaves(jax.tree.map(lambda x, y: not np.array_equal(x, y), a, b)))
 
     return {name for name in before._fields if differs(getattr(before, name), getattr(after, name))}
 
 
 def features(agent, state, observation):
-    return agent.ddpg.encoder.features(state.ddpg.encoder, observation)
+    return jax.jit(agent.ddpg.encoder.features)(state.ddpg.encoder, observation)
 
 
 def test_the_td_loss_trains_critics_and_encoder_and_the_actor_loss_the_actor_alone():
@@ -66,18 +66,17 @@ def test_an_update_has_the_n_step_target_and_moves_the_target_critics_by_the_ema
     state = state._replace(target_critics=jax.tree.map(lambda x: 1.5 * x, state.critics))
     after, metrics = jax.jit(agent.update)(state, KEY, BATCH, None, CLOCK)
 
+    @jax.jit
     def q(params, observation, action):
-        return np.asarray(
-            agent.critics.apply(params, agent.encoder.features(state.encoder, observation), action)
-        )
+        return agent.critics.apply(params, agent.encoder.features(state.encoder, observation), action)
 
     last = BATCH.next_observations[2]
-    next_q = q(state.target_critics, last, agent.act(agent.policy(state), last))
+    next_q = np.asarray(q(state.target_critics, last, jax.jit(agent.act)(agent.policy(state), last)))
     value = (pessimism * next_q.min(axis=0) + (1 - pessimism) * next_q.mean(axis=0)) * ~BATCH.terminated
     target = BATCH.rewards[0] + BATCH.rewards[1] / 2 + BATCH.rewards[2] / 4 + value / 8
-    errors = q(state.critics, BATCH.observation, BATCH.action) - target
+    errors = np.asarray(q(state.critics, BATCH.observation, BATCH.action)) - target
     assert metrics["critic_loss"] == pytest.approx((errors**2).sum() / ROWS, rel=1e-4)
-    trees = state.target_critics, after.critics, after.target_critics
+    trees = jax.device_get((state.target_critics, after.critics, after.target_critics))
     for old, online, new in zip(*map(jax.tree.leaves, trees), strict=True):
         np.testing.assert_allclose(new, 0.99 * old + 0.01 * online, atol=1e-6)
 
@@ -85,7 +84,7 @@ def test_an_update_has_the_n_step_target_and_moves_the_target_critics_by_the_ema
 def test_states_are_standardised_by_the_batches_seen_so_far():
     agent, rng = make_agent("drqv2", observation="state", shift_pad=0), np.random.default_rng(0)
     seen = np.float32(rng.normal([100, 0], [0.1, 50], (3, ROWS, 1, 2)))
-    state, update = agent.init(KEY, seen[0]), jax.jit(agent.update)
+    state, update = jax.jit(agent.init)(KEY, seen[0]), jax.jit(agent.update)
     for updates, rows in enumerate(seen):
         batch = BATCH._replace(observation=rows, next_observations=(rows,) * 3)
         state, _ = update(state, KEY, batch, None, CLOCK._replace(updates=np.int32(updates)))
@@ -108,7 +107,7 @@ def test_which_weights_each_term_of_the_reward_model_reaches(term, settings, exp
     params = state.reward_model.params | {"encoder": state.ddpg.encoder}
     gradient = jax.jit(jax.grad(lambda p: model.loss(p, KEY, *_observations[:2], CLOCK)[1][term]))(params)
     assert {
-        name for name, tree in gradient.items() if any(x.any() for x in jax.tree.leaves(tree))
+        name for name, tree in gradient.items() if any(np.asarray(x).any() for x in jax.tree.leaves(tree))
     } == expected
 
 
@@ -125,10 +124,13 @@ def test_the_objective_is_equation_8_with_the_penalty():
 def test_alpha_follows_the_run_and_the_uncalibrated_method_uses_equation_6():
     views = list(np.random.default_rng(0).normal(size=(3, 4, 8)))
     calibrated, plain = (
-        make_agent(m).reward_model.supervised_loss(views, CLOCK) for m in ("cail", "cail_uncalibrated")
+        jax.jit(make_agent(m).reward_model.supervised_loss)(views, CLOCK)
+        for m in ("cail", "cail_uncalibrated")
     )
-    assert calibrated == pytest.approx(float(calibrated_sup_con(*views, alpha=0.35, temperature=0.1)))
-    assert plain == pytest.approx(float(sup_con(*views, temperature=0.1)))
+    assert calibrated == pytest.approx(
+        float(jax.jit(calibrated_sup_con)(*views, alpha=0.35, temperature=0.1))
+    )
+    assert plain == pytest.approx(float(jax.jit(sup_con)(*views, temperature=0.1)))
 
 
 @pytest.mark.parametrize("trains_encoder", [True, False])
@@ -152,7 +154,7 @@ def test_reward_switches():
 
     def check(expected, **settings):
         np.testing.assert_allclose(
-            make_agent(**settings).rewards(state, BATCH, encoded[0]), expected, atol=1e-4
+            jax.jit(make_agent(**settings).rewards)(state, BATCH, encoded[0]), expected, atol=1e-4
         )
 
     check(-np.log(1 - 1 / (1 + np.exp(-np.array(logits)))))
@@ -174,8 +176,11 @@ def test_reward_switches():
 def test_exploration_is_uniform_and_then_follows_the_noise_schedule():
     agent, state = make_agent("drqv2", noise_start=0.2, noise_end=0.1, noise_agent_steps=1000), start("drqv2")
     observation = np.repeat(BATCH.observation[:1], 4000, axis=0)
+    explore = jax.jit(agent.explore)
     for agent_steps, deviation in [(399, 3**-0.5), (500, 0.15), (5000, 0.1)]:
-        action = agent.explore(state, KEY, observation, CLOCK._replace(agent_steps=np.int32(agent_steps)))
+        action = np.asarray(
+            explore(state, KEY, observation, CLOCK._replace(agent_steps=np.int32(agent_steps)))
+        )
         assert action.std() == pytest.approx(deviation, rel=0.05) and np.abs(action).max() <= 1
 
 

@@ -12,6 +12,7 @@ import scaling
 import suite
 import throughput
 import timing
+import toy
 from conftest import needs_opengl
 
 from cail_jax import losses
@@ -20,10 +21,7 @@ from cail_jax.training.assemble import make_world
 from cail_jax.training.host_learner import HostLearner
 from cail_jax.training.learner import DeviceLearner, LearnerState
 
-TOY = {
-    **{"image_size": 12, "supersample": 1, "encoder_channels": 2, "encoder_kernels": 4, "encoder_strides": 2},
-    **{"hidden_dim": 4, "disc_hidden_dim": 4, "batch_size": 4, "num_envs": 2, "num_devices": 1},
-}
+TOY = toy.CAMERA | toy.NETWORKS | {"batch_size": 4, "num_envs": 2, "num_devices": 1, "goal_hidden_layers": 1}
 
 
 def frames_a_call(row):
@@ -48,7 +46,7 @@ def test_a_timing_leaves_out_the_first_call_and_waits_for_queued_work(monkeypatc
 
 @pytest.mark.parametrize("backend", ["mjx", "dm_control"])
 def test_throughput_times_every_stage(backend):
-    config = probe.probe_config("drqv2", warmup_frames=0)
+    config = probe.probe_config("drqv2", warmup_frames=0, n_step=1, **toy.CAMERA)
     learner = (
         DeviceLearner(config, probe.Probe()) if backend == "mjx" else HostLearner(config, make_world(config))
     )
@@ -100,8 +98,8 @@ def test_a_goal_methods_update_is_timed_whatever_the_backend_of_the_rest():
     assert frames_a_call(suite.here(*job)["update"]) == pytest.approx(4)
 
 
-def test_the_environments_are_timed_on_mjx_too():
-    rows = parts.environment(suite.TASK, TOY | {"backend": "mjx"}, 0.01, False)
+def test_the_environments_are_timed_on_mjx_too(tmp_path):
+    rows = parts.environment(toy.write_puck(tmp_path), TOY | {"backend": "mjx"}, 0.01, False)
     assert {stage: frames_a_call(row) for stage, row in rows.items()} == pytest.approx(
         {"physics": 4, "environment": 4}
     )

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+import toy
 
 from cail_jax.cli import main
 from cail_jax.data.demos import load_demos, save_demos
@@ -20,10 +21,12 @@ from cail_jax.envs.tasks import TASKS
 
 TASK = "cartpole_swingup"
 TRAIN = ["train", "--method", "cail", "--task", TASK]
-SHORT = [
-    *("--config.total_frames=2560", "--config.eval_every_frames=1280", "--config.warmup_frames", "640"),
-    *("--config.eval_episodes=2", "--config.num_devices=2", "--config.num_envs=16"),
-]
+SETTINGS = {
+    **{name: value for name, value in toy.CONFIG.items() if name != "warmup_frames"},
+    **{"total_frames": 2560, "eval_every_frames": 1280, "eval_episodes": 2, "action_repeat": 8},
+    **{"num_devices": 2, "num_envs": 16, "batch_size": 8, "trunk_dim": 50},
+}
+SHORT = [*toy.flags(SETTINGS), "--config.warmup_frames", "640"]
 
 
 def last_json(capsys):
@@ -91,7 +94,8 @@ def test_imitation_reads_neither_rewards_nor_the_experts_actions(trained, tmp_pa
     jax.tree.map(np.testing.assert_array_equal, clean, corrupt)
 
 
-def test_eval_of_a_moved_run_repeats_its_final_return(trained, tmp_path, capsys):
+def test_eval_of_a_moved_run_repeats_its_final_return(trained, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("cail_jax.pictures.video._MOST_SECONDS", 1)
     run = shutil.copytree(trained[0], tmp_path / "moved")
     assert main(["eval", str(run), "--json", "--video", str(tmp_path / "new/a.GIF")]) == 0
     assert last_json(capsys)["return_mean"] == pytest.approx(
@@ -107,7 +111,7 @@ def test_eval_of_a_moved_run_repeats_its_final_return(trained, tmp_path, capsys)
         ("config.json", '"version": 1', '"version": 2', "upgrade"),
         ("config.json", '"version": 1,', "", "no 'version'"),
         ("config.json", '"version": 1', '"version": 1, "encoder_channel": 3', "Did you mean"),
-        ("config.json", "\n}", ', "encoder_channels": 32}', "one entry a layer"),
+        ("config.json", "\n}", ', "encoder_channels": [2, 2]}', "one entry a layer"),
         ("config.json", "}", "", "not a JSON object"),
         ("checkpoints/2560/policy", None, None, "damaged"),
         ("checkpoints", None, None, "no checkpoint"),
@@ -141,7 +145,9 @@ def test_a_used_folder_is_left_alone(trained, capsys):
 
 
 def test_expert_writes_the_documented_file(tmp_path, capsys):
-    assert main(["expert", "--task", TASK, "--out", str(tmp_path), *SHORT, "--config.num_devices=1"]) == 0
+    flags = toy.flags({"total_frames": 2560, "eval_every_frames": 1280, "warmup_frames": 640})
+    flags += toy.flags({"eval_episodes": 2, "num_devices": 1, "num_envs": 16, "batch_size": 8} | toy.NETWORKS)
+    assert main(["expert", "--task", TASK, "--out", str(tmp_path), *flags]) == 0
     with np.load(tmp_path / "demos.npz") as file:
         shapes, returns = {name: file[name].shape for name in file}, file["reward"].sum(axis=1)
         assert (file["version"], file["task"], file["action_repeat"]) == (1, TASK, 2)

@@ -8,6 +8,7 @@ from pathlib import Path
 import imageio.v3 as iio
 import numpy as np
 import pytest
+import toy
 from records import tables_of, write_run
 
 from cail_jax import load_policy
@@ -19,13 +20,14 @@ from cail_jax.training.playback import play
 from experiments import goal_reaching, occupancy, offline
 
 TOY = {"total_frames": 1280, "warmup_frames": 640, "hidden_dim": 8, "batch_size": 8, "eval_episodes": 20}
-FLAGS = [f"--config.{name}={value}" for name, value in TOY.items()]
+FLAGS = toy.flags(TOY | {"goal_hidden_layers": 1, "num_devices": 1})
 
 
-def test_a_run_from_pixels_is_evaluated_filmed_and_reported(tmp_path, capsys):
+def test_a_run_from_pixels_is_evaluated_filmed_and_reported(tmp_path, capsys, monkeypatch, pictures):
+    monkeypatch.setattr("cail_jax.pictures.video._MOST_SECONDS", 0)
     run, video = tmp_path / "run", tmp_path / "goal.gif"
     words = ["train", "--method", "td_infonce", "--task", "point_maze", "--out", str(run)]
-    assert main([*words, *FLAGS, "--config.observation=pixels", "--config.supersample=1"]) == 0
+    assert main([*words, *FLAGS, *toy.flags(toy.CAMERA | toy.NETWORKS | {"observation": "pixels"})]) == 0
     assert "success" in capsys.readouterr().out.splitlines()[-1]
     assert main(["eval", str(run), "--json", "--video", str(video)]) == 0
     scores = json.loads(capsys.readouterr().out.splitlines()[-1])
@@ -38,7 +40,7 @@ def test_a_run_from_pixels_is_evaluated_filmed_and_reported(tmp_path, capsys):
     # The camera sees 1.59 to each side at the ball's height.
     ball = np.argwhere(iio.imread(video, index=0)[20:, 192:, 0] > 128).mean(axis=0) + np.array([20.5, 0.5])
     np.testing.assert_allclose((ball[::-1] / 96 - 1) * [1.59, -1.59], goals[0], atol=0.06)
-    viewer = open_world("point_maze", Camera(42, 1), "raycast").viewer
+    viewer = open_world("point_maze", Camera(12, 1, False, False), "raycast").viewer
     first, goal = viewer.draw_all(np.array([played.first_qpos[0], goals[0]]))
     np.testing.assert_allclose(load_policy(run)(np.stack([first] * 2), goal), played.action[0, 0], atol=1e-3)
     write_run(tmp_path / "imitation", {1_000_000: 700})
@@ -102,7 +104,7 @@ def test_no_trajectory_of_the_stitching_data_joins_a_start_to_its_goal():
         assert passes.any(axis=0).all() and not passes.all(axis=1).any()
 
 
-def test_the_shortcut_experiment_runs_on_data_that_goes_the_long_way_19_times_in_20(tmp_path):
+def test_the_shortcut_experiment_runs_on_data_that_goes_the_long_way_19_times_in_20(tmp_path, sweeps_here):
     flags = ["--seeds", "0", "--only", "td_infonce", *FLAGS]
     assert offline.main(["shortcut", "--out", str(tmp_path), *flags]) == 0
     assert offline.goes_short(load_demos(str(tmp_path / "shortcut.npz")).qpos).mean() == 0.05

@@ -1,7 +1,6 @@
 """One run on two real processes, which meet on loopback."""
 
 import contextlib
-import json
 import signal
 import socket
 import subprocess
@@ -12,32 +11,33 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+import toy
 
 from cail_jax.cli import main
+from cail_jax.data.demos import Demos, save_demos
 from cail_jax.envs.catalog import open_world
 from cail_jax.types import UserError
 
-TOY = {
-    **{"total_frames": 16_000, "warmup_frames": 400, "log_every_frames": 800, "eval_every_frames": 8000},
-    **{"action_repeat": 10, "num_envs": 4, "num_devices": 2, "batch_size": 8, "eval_episodes": 1},
-    **{"image_size": 12, "supersample": 1, "encoder_channels": 2, "encoder_kernels": 4, "encoder_strides": 2},
-    **{"hidden_dim": 4, "disc_hidden_dim": 4, "shadows": False, "reflections": False},
+SETTINGS = {
+    **{"total_frames": 8000, "warmup_frames": 400, "log_every_frames": 800, "eval_every_frames": 2000},
+    **{"action_repeat": 20, "num_envs": 4, "num_devices": 2, "batch_size": 8, "eval_episodes": 1},
 }
+COMMAND = [sys.executable, "-m", "cail_jax"]
 
 
-def words(method, **settings):
-    flags = [f"--config.{name}={value}" for name, value in (TOY | settings).items()]
-    return ["train", "--method", method, "--task", "cartpole_swingup", *flags]
+def words(method, task="cartpole_swingup", **settings):
+    flags = toy.flags(toy.CONFIG | SETTINGS | settings)
+    return ["train", "--method", method, "--task", task, *flags]
 
 
 @contextlib.contextmanager
-def two_hosts(out, leader, follower=None):
+def two_hosts(out, leader, follower=None, program=toy.PYTHON):
     """The follower is given a folder of its own, as on hosts that share no disk."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         meeting = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--hosts=2"
     processes = [
         subprocess.Popen(
-            [sys.executable, "-m", "cail_jax", *own, *meeting, f"--host-index={index}", f"--out={folder}"],
+            [*program, *own, *meeting, f"--host-index={index}", f"--out={folder}"],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -70,16 +70,16 @@ def stop_through_the_follower(out, command):
 
 
 def assert_same_run(*runs):
-    def rows(run):
-        return [json.loads(line) | {"wall_s": 0} for line in (run / "metrics.jsonl").read_text().splitlines()]
-
-    assert rows(runs[0]) == rows(runs[1]) and rows(runs[0])[-1]["updates"] > 0
-    agents = (ocp.StandardCheckpointer().restore(run / "checkpoints/16000/agent") for run in runs)
+    assert toy.rows(runs[0]) == toy.rows(runs[1]) and toy.rows(runs[0])[-1]["updates"] > 0
+    agents = (ocp.StandardCheckpointer().restore(run / "checkpoints/8000/agent") for run in runs)
     jax.tree.map(np.testing.assert_array_equal, *agents)
 
 
 def test_a_run_of_two_hosts_goes_on_in_one_process_and_is_that_of_its_two_devices(tmp_path):
-    command = words("cail", backend="mjx")
+    save_demos(
+        Demos("puck", 20, np.array([7, 7]), np.linspace(-1, 1, 16).reshape(2, 8, 1)), tmp_path / "a.npz"
+    )
+    command = [*words("cail", toy.write_puck(tmp_path), backend="mjx"), f"--demos={tmp_path / 'a.npz'}"]
     stop_through_the_follower(tmp_path / "moved", command)
     for name in ("moved", "unbroken"):
         assert main([*command, f"--out={tmp_path / name}"]) == 0
@@ -101,10 +101,10 @@ def test_two_hosts_with_their_own_physics_go_on_as_if_unbroken(tmp_path):
 
 def test_a_mistake_on_one_host_ends_both(tmp_path):
     (tmp_path / "run").write_text("mine")
-    with two_hosts(tmp_path / "run", words("cail")) as processes:
+    with two_hosts(tmp_path / "run", words("cail"), program=COMMAND) as processes:
         leader, follower = ends(processes, 2)
     assert "already exists" in leader and "host 0 has stopped" in follower
-    with two_hosts(tmp_path / "other", words("cail"), words("gail")) as processes:
+    with two_hosts(tmp_path / "other", words("cail"), words("gail"), COMMAND) as processes:
         assert all("differ in disc_augmentation, method" in text for text in ends(processes, 2))
 
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import toy
 from conftest import needs_opengl
 
 from cail_jax.cli import main
@@ -23,10 +24,12 @@ MANUAL = (Path(__file__).parent.parent / "docs/tasks.md").read_text(encoding="ut
 EXAMPLES = {
     name: text for text, name in re.findall(r"```\w+\n((?:#|<!--) (\w+\.\w+).*?)```", MANUAL, re.DOTALL)
 }
-SHORT = [
-    *("--config.total_frames=256", "--config.warmup_frames=128", "--config.eval_episodes=2"),
-    *("--config.num_devices=1", "--config.num_envs=4"),
-]
+SHORT = toy.flags(
+    {"total_frames": 256, "warmup_frames": 128, "eval_episodes": 2, "num_devices": 1, "num_envs": 4}
+    | {"action_repeat": 2, "batch_size": 4, "n_step": 1}
+    | toy.CAMERA
+    | toy.NETWORKS
+)
 MESH = '<asset><mesh name="m" vertex="0 0 0 .3 0 0 0 .3 0 0 0 .3"/></asset><worldbody>'
 WITHOUT_OSMESA = """
 import sys
@@ -105,12 +108,12 @@ def test_a_task_files_run_is_evaluated_from_anywhere_on_either_backend(expert, t
 
 @pytest.mark.parametrize("backend", ["mjx", "dm_control"])
 @needs_opengl
-def test_a_bare_model_with_a_mesh_is_imitated_through_opengl(expert, capsys, backend):
+def test_a_bare_model_with_a_mesh_is_imitated_through_opengl(expert, capsys, pictures, backend):
     edit("slider.xml", "<worldbody>", f'{MESH}<geom type="mesh" mesh="m" contype="0" conaffinity="0"/>')
     assert imitate("slider.xml", expert, "--config.renderer=opengl", f"--config.backend={backend}") == 0
     assert capsys.readouterr().out.endswith("return unknown, expert unknown\n")
     summary = json.loads(Path("run/summary.json").read_text())
-    assert summary["eval_return"] is None and summary["updates"] > 0 and Path("run/video.mp4").exists()
+    assert summary["eval_return"] is None and summary["updates"] > 0 and Path("run/video.mp4").stat().st_size
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import json
 import foreign
 import numpy as np
 import pytest
+import toy
 
 from cail_jax.cli import main
 from cail_jax.configs.build import make_config
@@ -69,13 +70,10 @@ def test_frames_of_another_size_are_averaged_to_the_agents(tmp_path):
     np.testing.assert_allclose(seen, blocks.mean(axis=(2, 4)), atol=1)
 
 
-def test_training_on_a_file_of_rot(tmp_path, monkeypatch):
-    monkeypatch.setattr("cail_jax.pictures.video.Projector.write", lambda *_: None)  # Slow to compile.
+def test_training_on_a_file_of_rot(tmp_path):
     episodes = foreign.noise([499], size=20)
     foreign.write_rot(tmp_path, episodes)
-    settings = "renderer=raycast total_frames=1280 eval_episodes=1 num_devices=1 action_repeat=40"
-    settings += " supersample=1 shadows=false reflections=false hidden_dim=16 batch_size=8"
-    words = [*TRAIN, "--method", "bc", "--demos", str(tmp_path), "--out", str(tmp_path / "run"), GO_ON]
-    assert main([*words, *(f"--config.{setting}" for setting in settings.split())]) == 0
+    words = toy.words(tmp_path / "run", "bc", renderer="raycast", total_frames=1000)
+    assert main([*words, "--demos", str(tmp_path), GO_ON]) == 0
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert summary["updates"] > 0 and summary["expert_return"] == pytest.approx(episodes[0][2].sum())

@@ -1,5 +1,6 @@
 """A run that is stopped and started again ends as an unbroken one does."""
 
+import functools
 import json
 import os
 import signal
@@ -24,9 +25,14 @@ from cail_jax.types import Stopped, UserError
 SHORT = {"total_frames": 800, "eval_every_frames": 400, "log_every_frames": 200}
 
 
+@functools.cache
+def traced_once(method, **settings):
+    """A learner holds programs and no state, so loops can share one."""
+    return probe_learner(probe_config(method, **SHORT | settings))
+
+
 def new_loop(method, **settings):
-    config = probe_config(method, **SHORT | settings)
-    return Loop(probe_learner(config), probe_expert(method), time.monotonic())
+    return Loop(traced_once(method, **settings), probe_expert(method), time.monotonic())
 
 
 def stop_at(env_frames, loop, folder, number=signal.SIGTERM):
@@ -60,7 +66,7 @@ def test_a_signal_between_two_rows_loses_nothing(tmp_path, method, number):
 
 
 def test_a_run_goes_on_with_another_number_of_devices_and_names_a_damaged_save(tmp_path):
-    first, second = new_loop("drqv2", num_devices=2), new_loop("drqv2", num_devices=1)
+    first, second = new_loop("drqv2", num_devices=2), new_loop("drqv2")
     stop_at(536, first, tmp_path)
     resume.restore([tmp_path], second)
     saved, restored = (loop.snapshots()[0] | {"clock": 0} for loop in (first, second))

@@ -9,6 +9,7 @@ import time
 import jax
 import numpy as np
 import pytest
+import toy
 from probe import probe_config, probe_expert, probe_learner
 from records import tables_of
 
@@ -23,18 +24,8 @@ SEEDS = (5, 0, 2)
 # Few updates, so that differences of rounding stay small.
 SHORT = {"total_frames": 440, "log_every_frames": 200, "eval_episodes": 4}
 TOY = {
-    "total_frames": 1536,
-    "warmup_frames": 1024,
-    "log_every_frames": 256,
-    "num_envs": 4,
-    "num_devices": 1,
-    "eval_episodes": 2,
-    "image_size": 16,
-    "encoder_channels": 4,
-    "encoder_kernels": 4,
-    "encoder_strides": 4,
-    "hidden_dim": 16,
-    "batch_size": 8,
+    **{"total_frames": 1536, "warmup_frames": 1024, "log_every_frames": 256, "action_repeat": 8},
+    **{"num_envs": 4, "hidden_dim": 16, "trunk_dim": 16, "batch_size": 8},
 }
 
 
@@ -50,10 +41,7 @@ def probe_loop(method, seeds, **settings):
 
 
 def train(out, *words):
-    settings = [f"--config.{name}={value}" for name, value in TOY.items()]
-    return main(
-        ["train", "--method", "drqv2", "--task", "cartpole_swingup", "--out", str(out), *settings, *words]
-    )
+    return main([*toy.words(out, "drqv2", **TOY), *words])
 
 
 @pytest.mark.parametrize(("method", "frames"), [("cail", 440), ("bc", 40)])

@@ -16,6 +16,7 @@ from cail_jax.envs.host import FedEnv, HostPhysics
 from cail_jax.envs.mjx import MjxSimulator, Physics
 from cail_jax.envs.tasks import TASKS
 from cail_jax.envs.world import World
+from cail_jax.render.camera import Camera
 
 PAPER_EXPERTS = {
     "cartpole_swingup": 859,
@@ -80,6 +81,7 @@ def test_the_host_backend_plays_a_whole_episode_as_dm_control_does(task):
     np.testing.assert_allclose(state.observation[0, 0], first, atol=1e-4)
     for action in rng.uniform(-1, 1, (500, 1, ours.action_dim)).astype(np.float32):
         state, transition = step(state, physics.step(action))
+        transition = jax.device_get(transition)
         results = [env.step(ours.controls(np.float64(action[0]))) for _ in range(2)]
         assert transition.ended[0] == results[1].last()
         assert float(transition.reward[0]) == pytest.approx(results[0].reward + results[1].reward, abs=1e-5)
@@ -105,7 +107,8 @@ def test_both_backends_start_like_dm_control(task):
     on_host = [
         np.hstack([data.qpos, data.qvel]) for data in itertools.islice(world(task).starts(key), STARTS)
     ]
-    reset = jax.vmap(MjxSimulator(world(task)).reset)
+    # Without a camera a start also reads force sensors, which is slow to trace. The hopper stands for that.
+    reset = jax.vmap(MjxSimulator(world(task) if "hopper" in task else World(TASKS[task], Camera(8))).reset)
     on_device = np.hstack(jax.jit(lambda keys: reset(keys)[:2])(jax.random.split(key, STARTS)))
     # Each coordinate, and random mixtures of them, which see how they go together.
     width = theirs.shape[1]
