@@ -138,7 +138,10 @@ def update(method, task, settings, seconds):
     """From a batch that is already on the device. Its arithmetic is counted as plain convolutions."""
     config = run_config(method, task, "paper", settings)
     learner, rows, n = make_learner(config, make_world(config)), config.batch_size, config.n_step
-    agent, spec = get_method(method).agent(config, learner.action_dim, Devices()), learner.seen_spec()
+    agent, spec = (
+        get_method(method).agent(config, learner.action_dim, Devices(), learner.state_dim),
+        learner.seen_spec(),
+    )
 
     def drawn(count, like):
         return (
@@ -155,7 +158,7 @@ def update(method, task, settings, seconds):
     ones, action = np.ones((n, rows), np.float32), np.zeros((rows, learner.action_dim), np.float32)
     batch = Batch(
         seen[0], action, tuple(seen[1:]), tuple(seen[:-1]), ones, ones, ones[0] / 2, ones[0] < 0, goals
-    )
+    )._replace(states=np.random.default_rng(0).random((2, rows, learner.state_dim), np.float32))
     expert = None if has_goals else noise_expert(config, learner.action_dim)
     args = jax.device_put((KEY, batch, expert, Clock(0, 0, 0.0)))
     state = jax.jit(agent.init)(KEY, jax.tree.map(jnp.zeros_like, spec))

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from cail_jax.envs.catalog import locate
-from cail_jax.methods import run_config
 from cail_jax.parallel import keep_compiled_programs
 from cail_jax.training import run as runs
-from cail_jax.training.demonstrations import match_renderer
+from cail_jax.training.configure import configure
 from cail_jax.training.export import policy_of
 from cail_jax.types import Array, Stopped, UserError
 
@@ -24,9 +23,9 @@ def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dic
     if missing := [name for name in ("method", "task", "out") if name not in settings]:
         raise UserError(f"the config has no {' or '.join(missing)}; add {'them' if missing[1:] else 'it'}")
     out, task = Path(settings.pop("out")), locate(os.fspath(settings.pop("task")))
-    made = run_config(settings.pop("method"), task, settings.pop("preset", "quick"), settings)
+    method, preset = settings.pop("method"), settings.pop("preset", "quick")
+    made = configure(method, task, preset, settings, [out], allow_renderer_gap)
     keep_compiled_programs()
-    made = match_renderer(made, may_choose="renderer" not in settings, allow_gap=allow_renderer_gap)
     try:
         return runs.train(made, out)
     except Stopped as stop:  # As an Exception it could be swallowed by a loop over runs.

@@ -86,9 +86,8 @@ def _parser() -> argparse.ArgumentParser:
             seeds.add_argument(
                 "--seeds", nargs="+", metavar="N", help="at once on one device, into DIR/seed-N"
             )
-        folder = "a new or empty folder" + ", or that of this run, to continue or extend it" * (
-            command is train
-        )
+        purpose = "continue or extend" if command is train else "continue"
+        folder = f"a new or empty folder, or that of this run, to {purpose} it"
         command.add_argument("--out", required=True, type=Path, metavar="DIR", help=folder)
 
     evaluate = add(commands, "eval", _eval, "evaluate a run's latest checkpoint")
@@ -141,13 +140,12 @@ def _train(args: argparse.Namespace) -> None:
     if args.distributed or any(part is not None for part in meeting):
         hosts.connect(*meeting)
     with hosts.together():
-        config = run_config(args.method, locate(args.task), args.preset, args.settings, flags)
+        asked = args.method, locate(args.task), args.preset, args.settings | flags
+        run_config(*asked)  # Names a mistake before the slow imports.
     folders = _seed_folders(args.seeds, args.out) if args.seeds else None
-    from cail_jax.training.demonstrations import match_renderer
+    from cail_jax.training.configure import configure
 
-    with hosts.together():
-        is_free = "renderer" not in args.settings
-        config = match_renderer(config, may_choose=is_free, allow_gap=args.allow_renderer_gap)
+    config = configure(*asked, folders.values() if folders else [args.out], args.allow_renderer_gap)
     from cail_jax.training.run import train, train_seeds
 
     if folders:
@@ -179,6 +177,8 @@ def _show_run(summary: dict[str, Any], out: Path) -> None:
     for title, name in [("learning curve", "learning_curve.png"), ("video", "video.mp4")]:
         if (out / name).exists():
             print(f"{title}: {out / name}")
+    if summary.get("reads_own_state"):
+        print("trained on the agent's own state from the simulator")
     if "success_rate" in summary:
         print("success {success_rate:.0%}, final distance to the goal {goal_distance:.3f}".format(**summary))
     else:
@@ -188,10 +188,9 @@ def _show_run(summary: dict[str, Any], out: Path) -> None:
 def _expert(args: argparse.Namespace) -> None:
     flags = {"method": "drqv2", "preset": "expert", "task": locate(args.task), "seed": args.seed}
     config = make_config(EXPERT, task_settings("expert", args.task), args.settings, flags)
-    from cail_jax.training.run import train_expert
+    from cail_jax.training.expert import train_expert
 
-    train_expert(config, args.out)
-    _show(_demos_facts(load_demos(str(args.out / "demos.npz"))), as_json=False)
+    _show(_demos_facts(train_expert(config, args.out)), as_json=False)
     print(f"wrote {args.out / 'demos.npz'}")
 
 

@@ -53,6 +53,8 @@ class Transition(NamedTuple):
     """Where `ended`, the start of the next episode; elsewhere meaningless."""
     terminated: Array
     diverged: Array
+    states: Array | None = None
+    """(E, 2, S): the task's state vector before the step and after it, for critics that read it."""
 
 
 class Ending(NamedTuple):
@@ -103,6 +105,8 @@ class Batch(NamedTuple):
     terminated: Array
     """(B,): whether the task ended the episode there."""
     goals: Goals | None = None
+    states: Any = None
+    """(2, B, S): the task's state vector at the stretch's start and at its end, if replay holds it."""
 
 
 class ExpertImages(NamedTuple):
@@ -146,6 +150,15 @@ class Simulator(Protocol):
         """Returns the image."""
 
     def ending(self, physics: PyTree) -> Ending: ...
+
+
+@runtime_checkable
+class HasState(Protocol):
+    """A simulator that gives its state vector beside the image."""
+
+    state_dim: int
+
+    def state(self, physics: PyTree) -> Array: ...
 
 
 @runtime_checkable

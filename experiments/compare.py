@@ -1,4 +1,4 @@
-"""CAIL and its rivals on cartpole_swingup at the quick preset: a comparison that two CPU cores can afford."""
+"""Every method without goals on cartpole_swingup at the quick preset, which two CPU cores can afford."""
 
 from cail_jax.methods import GOAL_METHODS, METHODS
 from cail_jax.sweep.script import Arm, Experiment

@@ -17,7 +17,7 @@ HASTY = (
 # They start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = [
     *("learning", "hosts", "survival", "tasks", "own_tasks", "goals", "cli", "agents", "goal_runs", "seeds"),
-    *("learner", "benchmarks", "camera"),
+    *("learner", "benchmarks", "camera", "grounded"),
 ]
 
 # Set before JAX or MuJoCo is imported.

@@ -52,7 +52,7 @@ SETTINGS = {
 
 
 class Probe:
-    action_dim, episode_frames = 1, FRAMES
+    action_dim, state_dim, episode_frames = 1, 1, FRAMES
 
     def reset(self, key):
         return jax.random.uniform(key, (), minval=-1, maxval=1)
@@ -64,6 +64,9 @@ class Probe:
     def observe(self, x):
         bar = 255 * jnp.exp(-(((jnp.linspace(-1.3, 1.3, SIZE) - x) / 0.25) ** 2))
         return jnp.broadcast_to(bar[None, :, None], (SIZE, SIZE, 1)).astype(jnp.uint8)
+
+    def state(self, x):
+        return x[None]
 
     def ending(self, x):
         return Ending(terminated=jnp.bool_(False), diverged=jnp.isnan(x))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from cail_jax.configs.build import make_config
 from cail_jax.configs.presets import PRESETS
 from cail_jax.data import demos as demos_module
-from cail_jax.data.demos import load_demos, save_demos
+from cail_jax.data.demos import Demos, load_demos, save_demos
 from cail_jax.training.assemble import make_world
 from cail_jax.training.demonstrations import arrange, check_fit, expert_images, expert_return, with_frames
 from cail_jax.types import UserError
@@ -130,6 +130,14 @@ def test_pairs_and_actions_span_one_whole_agent_step(tmp_path):
     assert pairs.stacks.tolist() == [[0, 0, 0, 2], [0, 1, 1, 3], [0, 2, 2, 4], [5, 5, 5, 7]]
     assert cloned.stacks.tolist() == [[0, 0], [0, 1], [0, 2], [5, 5]]
     np.testing.assert_allclose(cloned.actions, [[0.05], [0.15], [0.25], [0.45]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0, 12 / 122), (0.05, 12 / 122), (0.3, 0.3), (0.9, 0.9)])
+def test_early_moments_are_repeated_up_to_their_share(share, expected):
+    demos, config = Demos("", 2, np.array([96, 24])), make_config({"early_expert_share": share})
+    newest = arrange(np.arange(122), demos, config).stacks[:, -1]
+    assert newest[:122].tolist() == list(range(122))
+    assert np.isin(newest, [*range(9), 97, 98, 99]).mean() == pytest.approx(expected, abs=0.003)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ import probe
 
 from cail_jax import losses
 from cail_jax.configs.build import checked_value, differences
-from cail_jax.configs.presets import DEFAULTS, GOAL_PRESETS, PRESETS
+from cail_jax.configs.presets import DEFAULTS, GOAL_PRESETS, PRESETS, grounded_settings
 from cail_jax.data.demos import load_demos
+from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS, Method, run_config
 from cail_jax.reports.runs import find_runs
 
@@ -68,10 +69,10 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
         mean = f"{statistics.mean(values):.0f}"
         return f"{mean} ± {statistics.stdev(values):.0f}" if len(values) > 1 else mean
 
-    runs, section = find_runs(ROOT / "experiments/results"), page("docs/results.md").split("\n## ")[1]
-    for method in probe.GOALLESS:
+    runs, section = find_runs(ROOT / "experiments/results"), page("docs/results.md").split("\n## ")[2]
+    for method in set(probe.GOALLESS) - {"grounded"}:
         own = [run for run in runs if run.config.method == method]
-        usual = run_config(method, "cartpole_swingup", "quick", {"backend": "dm_control"})
+        usual = run_config(method, "cartpole_swingup", "quick", {"backend": "dm_control", "edition": 1})
         assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
         final = [run.summary["eval_return"] for run in own]
         half = [row["eval_return"] for run in own for row in run.evaluations if row["env_frames"] == 512_000]
@@ -86,11 +87,24 @@ def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
     runs = [run for run in find_runs(ROOT / "experiments/results") if run.config.method not in probe.GOALLESS]
     rates = {}
     for run in runs:
-        usual = run_config(run.config.method, run.config.task, "quick")
+        usual = run_config(run.config.method, run.config.task, "quick", {"edition": 1})
         assert set(differences(run.config, usual)) <= {"seed"}
         rates.setdefault((usual.task, usual.method), []).append(f"{100 * run.summary['success_rate']:.0f}")
     rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| ([\d, ]+) \|", page("docs/goals.md"), re.MULTILINE)
     assert rates and {(task, method): each.split(", ") for task, method, each in rows} == rates
+
+
+def test_the_manual_gives_grounded_its_recipe_on_every_task():
+    section = page("docs/config.md").split("### grounded")[1].split("\n## ")[0]
+    recipe = {name: checked_value(name, value) for name, value in re.findall(r"`(\w+)=([\w.]+)`", section)}
+    found = {}
+    for tasks, *values in re.findall(r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|$", section, re.MULTILINE):
+        repeat, discount, frames = (float(value.replace(",", "")) for value in values)
+        own = {"action_repeat": repeat, "discount": discount, "total_frames": frames}
+        own |= dict.fromkeys(["warmup_frames", "log_every_frames"], 4000 * repeat)
+        own |= {"eval_every_frames": frames / 6, "noise_agent_steps": frames / repeat * 3 / 5}
+        found |= dict.fromkeys(re.findall(r"`(\w+)`", tasks), recipe | own)
+    assert found == {task: grounded_settings("quick", task) for task in TASKS}
 
 
 def test_the_manual_gives_the_goal_presets():

@@ -96,9 +96,10 @@ def stepper(backend, world, elapsed):
     """The first state, and a function from a state and actions to the next state and the transition."""
     key = jax.random.key(0)
     if backend == "dm_control":
-        physics, env = HostPhysics(world, 2, key, elapsed), FedEnv(world, 2, 2)
+        physics, env = HostPhysics(world, 2, key, elapsed), FedEnv(world, 2, 2, with_states=True)
         return env.begin(physics.first), lambda state, action: env.step(state, physics.step(action))
-    env, keys = VectorEnv(MjxSimulator(world), 2, 2), iter(jax.random.split(key, 99))
+    simulator = MjxSimulator(world)
+    env, keys = VectorEnv(simulator, 2, 2, state_of=simulator.state), iter(jax.random.split(key, 99))
     step, state = jax.jit(env.step), env.reset(key, len(elapsed))._replace(elapsed=jnp.int32(elapsed))
     return state, lambda state, action: step(state, next(keys), action)
 
@@ -112,6 +113,7 @@ def test_a_pushed_mass_follows_the_closed_form_through_resets(tmp_path, backend)
         state, transition = step(state, np.ones((2, 1), np.float32))
         x = [starts + (frames + n) * (frames + n + 1) / 2 for n in range(3)]
         np.testing.assert_allclose(transition.next_observation[..., 0].T, [x[0], x[2]], atol=1e-5)
+        np.testing.assert_allclose(transition.states.T, [[x[0], x[2]], [frames, frames + 2]], atol=1e-5)
         np.testing.assert_allclose(transition.reward, x[1] + x[2], atol=1e-5)
         starts = np.where(transition.ended, transition.first_image[:, 0], starts)
         frames, seen = np.where(transition.ended, 0, frames + 2), seen | {*starts}

@@ -7,6 +7,7 @@ from cail_jax.rewards.gail_se import Discriminator
 
 LEARNED = 10
 SETTINGS = {
+    "grounded": {"total_frames": 4000, "encoder": "patch", "encoder_widths": (8, 8, 32), "penalty_weight": 1},
     # Convolutions alone are slow to notice where the bar is, and in differences they see only that it rests.
     "patchail": {"encoder_input": "plain", "disc_learning_rate": 1e-3},
     # At the usual weight one seed in five does not learn the probe.
@@ -22,6 +23,16 @@ def median_return(method, bar=LEARNED, **settings):
 @pytest.mark.parametrize("method", GOALLESS)
 def test_learns_the_probe(method):
     assert median_return(method) > LEARNED
+
+
+def test_learns_the_probe_with_critics_on_the_state_and_the_patch_encoder():
+    settings = {
+        "critic_input": "state",
+        "encoder": "patch",
+        "encoder_widths": (8, 8, 32),
+        "total_frames": 4000,
+    }
+    assert median_return("gail_se", **settings) > LEARNED
 
 
 def test_learns_the_probe_in_bfloat16():

@@ -10,6 +10,8 @@ from cail_jax.methods import get_method
 from cail_jax.networks import layers
 from cail_jax.networks.convolution import convolve
 from cail_jax.networks.encoder import Encoder
+from cail_jax.networks.patches import PatchEncoder
+from cail_jax.networks.product import product
 from cail_jax.networks.winograd import winograd
 from cail_jax.parallel import Devices
 
@@ -120,3 +122,37 @@ def test_only_a_small_encoder_on_a_cpu_is_unfolded(preset, platform, convolves):
     params = jax.eval_shape(encoder.init, jax.random.key(0), x)
     lowered = jax.jit(encoder.apply).trace(params, x).lower(lowering_platforms=(platform,))
     assert ("convolution" in lowered.as_text()) == convolves
+
+
+@pytest.mark.parametrize(("size", "colours", "differences"), [(16, 1, True), (13, 3, True), (8, 3, False)])
+def test_the_patch_encoder_is_two_strided_convolutions_and_a_dense_layer(size, colours, differences):
+    rng, encoder = np.random.default_rng(0), PatchEncoder((5, 6, 7), differences)
+    seen = rng.integers(0, 256, (2, 3, size, size, colours), np.uint8)
+    like = jax.eval_shape(encoder.init, jax.random.key(0), encoder.inputs(seen))["params"]
+    weights = {name: np.float32(rng.normal(size=x.shape)) for name, x in like.items()}
+    edge = (0, -size % 8)
+    x = np.pad(seen, [(0, 0), (0, 0), edge, edge, (0, 0)]) / 64 - 1
+    if differences:
+        x[:, :-1] = x[:, -1:] - x[:, :-1]
+    x = np.concatenate(x.swapaxes(0, 1), axis=-1)
+    first = weights["kernel_0"].reshape(3, 4, 4, colours, 5).transpose(1, 2, 0, 3, 4).reshape(4, 4, -1, 5)
+    x = np.maximum(reference(x, first, 4) + weights["bias_0"], 0)
+    x = np.maximum(reference(x, weights["kernel_1"].reshape(2, 2, 5, 6), 2) + weights["bias_1"], 0)
+    expected = np.maximum(x.reshape(2, -1) @ weights["kernel_2"] + weights["bias_2"], 0)
+    layer = encoder.last_layer({"params": weights}, seen, lambda features: features)
+    for found in (jax.jit(encoder.features)({"params": weights}, seen), layer.score(layer.activations)):
+        np.testing.assert_allclose(found, expected, atol=1e-5 * expected.max())
+
+
+@pytest.mark.parametrize("rows", [3, 50])
+def test_a_product_has_the_plain_one_s_derivatives(rows):
+    rng = np.random.default_rng(0)
+    x, w = np.float32(rng.normal(size=(rows, 4))), np.float32(rng.normal(size=(4, 5)))
+
+    def derivatives(multiply):
+        first = jax.grad(lambda x, w: jnp.sin(multiply(x, w)).sum(), (0, 1))
+        second = jax.grad(lambda w: jnp.sum(first(x, w)[0] ** 2))
+        return jax.jit(lambda x, w: (*first(x, w), second(w)))(x, w)
+
+    for ours, theirs in zip(derivatives(product), derivatives(jnp.matmul), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())

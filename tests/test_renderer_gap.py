@@ -10,6 +10,7 @@ import toy
 from cail_jax.cli import main
 from cail_jax.configs.build import make_config
 from cail_jax.data.demos import Demos, load_demos, save_demos
+from cail_jax.training.configure import configure
 from cail_jax.training.demonstrations import expert_images
 
 TRAIN = ["train", "--method", "cail", "--task", "cartpole_swingup"]
@@ -60,6 +61,13 @@ def test_a_run_takes_the_renderer_of_its_frames_or_stops(
     assert (status, started) == ((130, [renderer]) if renderer else (2, []))
     assert said in error if said else not error
     assert (GO_ON in error) == (renderer is None)
+
+
+@pytest.mark.parametrize(("source", "is_lit"), [("raycast", True), ("states", False)])
+def test_a_preset_without_shadows_takes_those_of_its_frames(tmp_path, source, is_lit):
+    write(tmp_path, source)
+    config = configure("grounded", "cartpole_swingup", "quick", {"demos": str(tmp_path)}, [], False)
+    assert config.shadows is config.reflections is is_lit
 
 
 def test_frames_of_another_size_are_averaged_to_the_agents(tmp_path):

@@ -17,7 +17,7 @@ SHAPES = [(3, 1, 1), (5, 3, 3), (8, 3, 2), (11, 2, 5), (100, 4, 3)]
 
 @functools.cache
 def compiled(rows, stack, n_step):
-    replay = Replay(rows, stack, n_step, GAMMA, (1,))
+    replay = Replay(rows, stack, n_step, GAMMA, (1,), state_dim=1)
     return replay, jax.jit(replay.add), jax.jit(lambda state: replay.sample(state, jax.random.key(0), 2000))
 
 
@@ -46,7 +46,9 @@ def fill(shape, endings):
                     step["ends"] = True
         ids = np.float32(following[:, -1, 0])
         first = np.where(ended, [seen[-1] for seen in images], 255).astype(np.uint8)[:, None]
-        state = add(state, Transition(ids[:, None], -ids, following, ended, first, terminated, diverged))
+        states = np.stack([ids - 1, ids], axis=1)[..., None] / 2
+        step = Transition(ids[:, None], -ids, following, ended, first, terminated, diverged, states)
+        state = add(state, step)
     assert state.images.dtype == np.uint8 and state.images.size == ENVS * replay.rows
     return None if replay.is_empty(state) else jax.device_get(sample(state)), images, steps
 
@@ -87,6 +89,7 @@ def test_samples_are_what_a_list_gives(shape, endings):
             )
             np.testing.assert_allclose(batch.discount[i], GAMMA ** len(stretch), 1e-6)
             assert batch.terminated[i] == (stretch[-1]["ending"] == "terminated")
+            assert (2 * batch.states[:, i, 0]).tolist() == [step["before"][-1], stretch[-1]["after"][-1]]
     assert set(ids) <= {step["id"] for taken in steps for step in taken}
 
 

@@ -31,6 +31,7 @@ PAPER_EXPERTS = {
 }
 LEAST_RETURNS = {task: 0.9 * value for task, value in PAPER_EXPERTS.items()} | {
     "cartpole_swingup": 840,
+    "finger_spin": 950,
     "hopper_hop": 265,  # short of 90%, as docs/results.md states
 }
 STARTS = 400

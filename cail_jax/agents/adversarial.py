@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from ml_collections import ConfigDict
 
 from cail_jax.agents.ddpg import DDPG, DDPGState
+from cail_jax.parallel import Devices
 from cail_jax.types import (
     Array,
     Batch,
@@ -26,6 +28,14 @@ class AdversarialState(NamedTuple):
     reward_model: PyTree
     reward_metrics: Metrics
     """Those of the reward model's latest update, alike on every device."""
+
+
+def scaled(rewards: Array, config: ConfigDict, devices: Devices) -> Array:
+    """A batch's learned rewards, as the critics get them."""
+    if config.reward_standardize:
+        rewards = rewards - devices.mean(rewards.mean())
+        rewards = rewards * jax.lax.rsqrt(devices.mean(jnp.mean(rewards**2)) + 1e-8)
+    return config.reward_scale * rewards
 
 
 class Adversarial:
@@ -113,10 +123,7 @@ class Adversarial:
             rewards = jnp.stack(
                 [*(self._score(state, *step) if score_each else final for step in earlier), final]
             )
-        if config.reward_standardize:
-            rewards = rewards - self.devices.mean(rewards.mean())
-            rewards = rewards * jax.lax.rsqrt(self.devices.mean(jnp.mean(rewards**2)) + 1e-8)
-        return config.reward_scale * rewards
+        return scaled(rewards, config, self.devices)
 
     def last_layer(self, state: AdversarialState, seen: Array) -> LastLayer:
         if isinstance(self.reward_model, OwnConvolutions):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -9,7 +10,7 @@ from ml_collections import ConfigDict
 
 from cail_jax.augment import random_shift
 from cail_jax.losses import actor_loss, td_loss
-from cail_jax.networks.encoder import Encoder
+from cail_jax.networks.encoder import make_encoder
 from cail_jax.networks.heads import Actor, Critics
 from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
@@ -32,10 +33,10 @@ class DDPG:
 
     def __init__(self, config: ConfigDict, action_dim: int, devices: Devices) -> None:
         self.config, self.devices = config, devices
-        self.encoder = Encoder.from_config(config)
+        self.encoder = make_encoder(config)
         self.actor = Actor(config.trunk_dim, config.hidden_dim, action_dim)
-        self.critics = Critics(config.trunk_dim, config.hidden_dim)
-        self._adam = Adam(config.learning_rate, config.final_learning_rate_scale, devices)
+        self.critics: nn.Module = Critics(config.trunk_dim, config.hidden_dim)
+        self.adam = Adam(config.learning_rate, config.final_learning_rate_scale, devices)
         self._sigma = optax.linear_schedule(config.noise_start, config.noise_end, config.noise_agent_steps)
 
     def init(self, key: Array, observation: Array) -> DDPGState:
@@ -43,10 +44,10 @@ class DDPG:
         features, encoder = self.encoder.init_with_output(keys[0], self.encoder.inputs(observation))
         action, actor = self.actor.init_with_output(keys[1], features)
         critics = self.critics.init(keys[2], features, action)
-        moments = self._adam.init(actor), self._adam.init((encoder, critics))
+        moments = self.adam.init(actor), self.adam.init((encoder, critics))
         return DDPGState(encoder, actor, critics, critics, *moments)
 
-    def policy(self, state: DDPGState) -> PyTree:
+    def policy(self, state: PyTree) -> PyTree:
         return {"encoder": state.encoder, "actor": state.actor}
 
     def shared(self, state: DDPGState) -> Shared:
@@ -56,7 +57,7 @@ class DDPG:
         features = self.encoder.features(policy["encoder"], observation)
         return jnp.tanh(self._pre_tanh(policy["actor"], features))
 
-    def explore(self, state: DDPGState, key: Array, observation: Array, clock: Clock) -> Array:
+    def explore(self, state: PyTree, key: Array, observation: Array, clock: Clock) -> Array:
         noise_key, uniform_key = jax.random.split(key)
         mean = self.act(self.policy(state), observation)
         uniform = 2 * self.devices.draw(jax.random.uniform, uniform_key, mean.shape) - 1
@@ -97,9 +98,8 @@ class DDPG:
     ) -> tuple[DDPGState, Array, Metrics]:
         """Eq. 9. Also returns the observations' features, for the actor."""
         view_key, noise_key = jax.random.split(key)
-        next_mean = jnp.tanh(self._pre_tanh(state.actor, next_features))
-        next_action = self._add_noise(noise_key, next_mean, clock, self.config.noise_clip)
-        next_q = self._value(state.target_critics, next_features, next_action)
+        next_pre_tanh = self._pre_tanh(state.actor, next_features)
+        next_q = self.noisy_value(state.target_critics, noise_key, next_features, next_pre_tanh, clock)
         reward = jnp.sum(batch.weights * batch.rewards, axis=0)
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
@@ -108,7 +108,7 @@ class DDPG:
             value = td_loss(q, reward, batch.discount, next_q)
             return value, (features, {"critic_loss": value, "q": q.mean(), "batch_reward": reward.mean()})
 
-        (encoder, critics), moments, (features, metrics) = self._adam.step(
+        (encoder, critics), moments, (features, metrics) = self.adam.step(
             loss, (state.encoder, state.critics), state.critic_moments, clock.progress
         )
         return state._replace(encoder=encoder, critics=critics, critic_moments=moments), features, metrics
@@ -117,16 +117,22 @@ class DDPG:
     def update_actor(
         self, state: DDPGState, key: Array, features: Array, clock: Clock
     ) -> tuple[DDPGState, Metrics]:
-        """Eq. 10."""
-
         def loss(params: PyTree) -> tuple[Array, Metrics]:
-            pre_tanh = self._pre_tanh(params, features)
-            action = self._add_noise(key, jnp.tanh(pre_tanh), clock, self.config.noise_clip)
-            value = actor_loss(self._value(state.critics, features, action))
-            return value + self.config.pre_tanh_penalty * jnp.mean(pre_tanh**2), {"actor_loss": value}
+            return self.actor_loss(state.critics, key, features, self._pre_tanh(params, features), clock)
 
-        actor, moments, metrics = self._adam.step(loss, state.actor, state.actor_moments, clock.progress)
+        actor, moments, metrics = self.adam.step(loss, state.actor, state.actor_moments, clock.progress)
         return state._replace(actor=actor, actor_moments=moments), metrics
+
+    def actor_loss(
+        self, critics: PyTree, key: Array, inputs: Array, pre_tanh: Array, clock: Clock
+    ) -> tuple[Array, Metrics]:
+        """Eq. 10 with its penalty. `inputs` are what the critics read beside the action."""
+        value = actor_loss(self.noisy_value(critics, key, inputs, pre_tanh, clock))
+        return value + self.config.pre_tanh_penalty * jnp.mean(pre_tanh**2), {"actor_loss": value}
+
+    def noisy_value(self, critics: PyTree, key: Array, inputs: Array, pre_tanh: Array, clock: Clock) -> Array:
+        action = self._add_noise(key, jnp.tanh(pre_tanh), clock, self.config.noise_clip)
+        return self._value(critics, inputs, action)
 
     def _add_noise(self, key: Array, mean: Array, clock: Clock, limit: float) -> Array:
         """Adds Gaussian noise of at most `limit`, and clamps to [-1, 1] with a straight-through gradient."""

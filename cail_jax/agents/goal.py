@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from cail_jax import losses
 from cail_jax.augment import random_shift
-from cail_jax.networks.encoder import Encoder
+from cail_jax.networks.encoder import make_encoder
 from cail_jax.networks.goal import GoalActor, Representations
 from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
@@ -60,7 +60,7 @@ class GoalAgent:
 
     def __init__(self, objective: Objective, config: ConfigDict, action_dim: int, devices: Devices) -> None:
         self.objective, self.config, self.devices = objective, config, devices
-        self.encoder, hidden = Encoder.from_config(config), (config.hidden_dim,) * config.goal_hidden_layers
+        self.encoder, hidden = make_encoder(config), (config.hidden_dim,) * config.goal_hidden_layers
         trunk_dim = config.trunk_dim if config.observation == "pixels" else None
         self.actor = GoalActor(trunk_dim, hidden, action_dim)
         self.critics = Representations(

@@ -6,13 +6,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cail_jax.configs.presets import DEFAULTS
+from cail_jax.configs.presets import DEFAULTS, EDITION
 from cail_jax.types import UserError, lookup
 
 CHOICES = {
     "backend": ("auto", "mjx", "dm_control", "brax"),
     "renderer": ("raycast", "opengl"),
     "observation": ("pixels", "state"),
+    "encoder": ("conv", "patch"),
+    "critic_input": ("observation", "state"),
     "encoder_input": ("plain", "differences"),
     "compute_dtype": ("float32", "bfloat16"),
     "disc_augmentation": ("none", "shift", "crop", "cutout", "random"),
@@ -31,11 +33,13 @@ _MAY_BE_ZERO = {
     *("seed", "num_devices", "warmup_frames", "random_agent_steps", "shift_pad", "discount", "pessimism"),
     *("noise_start", "noise_end", "noise_clip", "pre_tanh_penalty", "final_learning_rate_scale"),
     *("penalty_weight", "unsup_weight", "sup_weight", "alpha_start", "alpha_end"),
-    *("future_goal_share", "cloning_weight"),
+    *("future_goal_share", "cloning_weight", "early_expert_share"),
 }
 _AT_MOST = {
     **dict.fromkeys(("discount", "target_ema", "pessimism", "alpha_start", "alpha_end"), 1),
     **dict.fromkeys(("future_goal_share", "cloning_weight"), 1),
+    "early_expert_share": 0.9,
+    "edition": EDITION,
     "goal_hidden_layers": 100,
     "total_frames": 2_000_000_000,
     "image_size": MAX_IMAGE_SIZE,
@@ -59,6 +63,11 @@ def differences(stored: ConfigDict, wanted: ConfigDict) -> list[str]:
     """The fields that make `wanted` another run. The devices and the saving may change as a run goes on."""
     free = {"num_devices", "save_every_s", *["backend"] * (wanted.backend == "auto")}
     return [name for name in DEFAULTS if name not in free and stored[name] != wanted[name]]
+
+
+def reads_own_state(config: ConfigDict) -> bool:
+    """Whether anything in the run learns from the simulator's state of the agent."""
+    return "state" in (config.observation, config.critic_input)
 
 
 def as_text(value: Any) -> str:
@@ -105,12 +114,19 @@ def _check_together(config: ConfigDict) -> None:
     size = config.image_size
     for kernel, stride in zip(config.encoder_kernels, config.encoder_strides, strict=True):
         size = (size - kernel) // stride + 1
-    if size < 1:
+    if len(config.encoder_widths) != 3:
+        raise UserError("encoder_widths must have an entry for each of the patch encoder's three layers")
+    if size < 1 and config.encoder == "conv":
         raise UserError(
             f"image_size {config.image_size} is too small for the encoder; raise it or use fewer layers"
         )
     if config.observation == "state" and config.shift_pad:
         raise UserError("a state cannot be shifted like an image; set --config.shift_pad=0")
+    if config.observation == config.critic_input == "state":
+        raise UserError(
+            "critic_input=state is for a policy that sees pixels; leave out --config.observation, or with "
+            "drqv2 --config.critic_input"
+        )
     least = config.num_envs * (config.frame_stack + 2)
     if config.replay_agent_steps < least:
         raise UserError(f"replay_agent_steps must be at least {least} to hold a step of each environment")

@@ -5,6 +5,9 @@ docs/config.md says what each field means.
 
 from typing import Any
 
+EDITION = 2
+"""Of the shipped demonstrations. A run keeps the one that it began with."""
+
 DEFAULTS: dict[str, Any] = {
     # What to run. These have flags of their own.
     "method": "cail",
@@ -13,6 +16,7 @@ DEFAULTS: dict[str, Any] = {
     "seed": 0,
     "demos": "",
     # The run
+    "edition": EDITION,
     "total_frames": 1_000_000,
     "num_envs": 16,
     "num_devices": 0,
@@ -32,10 +36,13 @@ DEFAULTS: dict[str, Any] = {
     "reflections": True,
     "grey": False,
     # Networks
+    "encoder": "conv",
     "encoder_input": "plain",
     "encoder_channels": (32, 32, 32, 32),
     "encoder_kernels": (3, 3, 3, 3),
     "encoder_strides": (2, 1, 1, 1),
+    "encoder_widths": (16, 16, 256),
+    "critic_input": "observation",
     "trunk_dim": 50,
     "hidden_dim": 1024,
     "compute_dtype": "float32",
@@ -65,6 +72,7 @@ DEFAULTS: dict[str, Any] = {
     "disc_augmentation": "shift",
     "penalty_weight": 10.0,
     "penalty_at": "head",
+    "early_expert_share": 0.0,
     # CAIL's contrastive losses
     "projection_hidden_dim": 256,
     "projection_dim": 128,
@@ -76,6 +84,8 @@ DEFAULTS: dict[str, Any] = {
     # PatchAIL
     "patch_channels": (32, 64, 128),
     "patch_regularizer": "plain",
+    # Grounded imitation
+    "estimate_weight": 3.0,
     # The learned reward
     "reward_form": "softplus",
     "reward_timing": "sample",
@@ -202,7 +212,13 @@ EXPERT: dict[str, Any] = {
 _EXPERT_BY_TASK: dict[str, dict[str, Any]] = {
     "cartpole_swingup": {"total_frames": 320_000},
     "cheetah_run": {"total_frames": 960_000},
-    "finger_spin": {"n_step": 1, "noise_agent_steps": 100_000},
+    "finger_spin": {
+        "total_frames": 400_000,
+        "eval_every_frames": 40_000,
+        "n_step": 1,
+        "discount": 0.95,
+        "noise_agent_steps": 100_000,
+    },
     "hopper_hop": {"total_frames": 1_600_000, "noise_agent_steps": 500_000},
     "hopper_stand": {
         "total_frames": 1_920_000,
@@ -226,6 +242,57 @@ _QUICK_BEYOND_CARTPOLE: dict[str, Any] = {
     "discount": 0.98,
     "warmup_frames": 4_000,
 }
+
+
+_GROUNDED_QUICK: dict[str, Any] = {
+    "image_size": 48,
+    "shadows": False,
+    "reflections": False,
+    "encoder": "patch",
+    "trunk_dim": 96,
+    "final_learning_rate_scale": 0.2,
+    "target_ema": 0.02,
+    "pessimism": 0.3,
+    "random_agent_steps": 4_000,
+    "noise_start": 0.6,
+    "noise_end": 0.2,
+    "pre_tanh_penalty": 0.003,
+    "shift_pad": 0,
+    "disc_hidden_dim": 128,
+    "disc_learning_rate": 5e-4,
+    "disc_every_updates": 2,
+    "penalty_weight": 1.0,
+    "early_expert_share": 0.3,
+    "reward_form": "logit",
+    "reward_scale": 0.5,
+}
+_GROUNDED_BY_TASK: dict[str, tuple[int, float, int]] = {
+    "cartpole_swingup": (8, 0.96, 60_000),
+    "finger_spin": (2, 0.97, 120_000),
+    "cheetah_run": (2, 0.97, 180_000),
+    "hopper_hop": (4, 0.97, 180_000),
+    "hopper_stand": (4, 0.97, 180_000),
+    "walker_stand": (2, 0.97, 60_000),
+    "walker_run": (2, 0.97, 180_000),
+    "quadruped_run": (4, 0.97, 120_000),
+}
+"""Action repeat, discount and agent steps, where they are not `walker_walk`'s."""
+
+
+def grounded_settings(preset: str, task: str) -> dict[str, Any]:
+    """What `grounded` changes in a preset. Its schedules follow from the action repeat and the length."""
+    if preset == "paper":
+        return {}
+    repeat, discount, agent_steps = _GROUNDED_BY_TASK.get(task, (2, 0.97, 120_000))
+    return _GROUNDED_QUICK | {
+        "action_repeat": repeat,
+        "discount": discount,
+        "total_frames": repeat * agent_steps,
+        "eval_every_frames": repeat * agent_steps // 6,
+        "log_every_frames": repeat * 4_000,
+        "warmup_frames": repeat * _GROUNDED_QUICK["random_agent_steps"],
+        "noise_agent_steps": agent_steps * 3 // 5,
+    }
 
 
 def task_settings(preset: str, task: str) -> dict[str, Any]:

@@ -64,15 +64,23 @@ def shipped_tasks() -> list[str]:
     return sorted(path.stem for path in _SHIPPED.glob("*.npz"))
 
 
+def is_replaced(source: str, edition: int) -> bool:
+    """Whether `source` names shipped demonstrations that have changed since `edition`."""
+    return source in shipped_tasks() and _locate(source, edition) != _locate(source, None)
+
+
 def save_demos(demos: Demos, path: Path) -> None:
     """Writes a new file, whole or not at all."""
     with whole(path) as partial, partial.open("wb") as file:
         np.savez_compressed(file, version=VERSION, **demos.stored())
 
 
-def load_demos(source: str) -> Demos:
-    """Reads a task's shipped demonstrations, or a file or folder in any format of docs/demonstrations.md."""
-    kind, paths = identify(_locate(source))
+def load_demos(source: str, edition: int | None = None) -> Demos:
+    """Reads a task's shipped demonstrations, or a file or folder in any format of docs/demonstrations.md.
+
+    Shipped ones are those of `edition`, by default the latest.
+    """
+    kind, paths = identify(_locate(source, edition))
     if kind != "own":
         return _imported(kind, paths)
     known = ["version", *(field.name for field in dataclasses.fields(Demos))]
@@ -81,9 +89,10 @@ def load_demos(source: str) -> Demos:
         return _parse(arrays)
 
 
-def _locate(source: str) -> Path:
+def _locate(source: str, edition: int | None) -> Path:
     if source in shipped_tasks():
-        return _SHIPPED / f"{source}.npz"
+        replaced = _SHIPPED / f"edition{edition}" / f"{source}.npz"
+        return replaced if replaced.exists() else _SHIPPED / f"{source}.npz"
     path = Path(os.path.expanduser(source))
     if not path.exists():
         raise UserError(

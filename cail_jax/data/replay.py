@@ -34,6 +34,8 @@ class ReplayState(NamedTuple):
     action: Array
     reward: Array
     terminated: Array
+    states: Any = None
+    """(E, rows, 2, S), if the critics read states."""
 
 
 def from_episodes(images: np.ndarray, length: np.ndarray, action: np.ndarray) -> ReplayState:
@@ -74,11 +76,12 @@ class Replay:
     image_shape: tuple[int, ...]
     goal_shape: tuple[int, ...] | None = None
     """Given this, batches have goals: the leading entries of images."""
+    state_dim: int = 0
+    """Given this, steps and batches have states."""
 
-    @staticmethod
-    def row_bytes(image_bytes: int, action_dim: int) -> int:
-        """Of one environment: an image, an action, a reward, three counts and a flag."""
-        return image_bytes + 4 * (action_dim + 4) + 1
+    def row_bytes(self, image_bytes: int, action_dim: int) -> int:
+        """Of one environment: an image, an action, two states, a reward, three counts and a flag."""
+        return image_bytes + 4 * (action_dim + 2 * self.state_dim + 4) + 1
 
     def init(self, first_image: Array, action_dim: int) -> ReplayState:
         envs = len(first_image)
@@ -95,6 +98,7 @@ class Replay:
             action=jnp.zeros((envs, self.rows, action_dim), jnp.float32),
             reward=jnp.zeros((envs, self.rows), jnp.float32),
             terminated=jnp.zeros((envs, self.rows), bool),
+            states=jnp.zeros((envs, self.rows, 2, self.state_dim)) if self.state_dim else None,
         )
 
     def add(self, state: ReplayState, transition: Transition) -> ReplayState:
@@ -106,7 +110,7 @@ class Replay:
             # What is not to be written is sent out of bounds and dropped.
             return jnp.where(is_written, count % self.rows, self.rows)
 
-        def with_step(ring: Array, value: Array) -> Array:
+        def with_step(ring: Array, value: Any) -> Array:
             return ring.at[envs, row(state.steps, kept)].set(value, mode="drop")
 
         images = jnp.stack([transition.next_observation[:, -1], transition.first_image], axis=1)
@@ -122,6 +126,7 @@ class Replay:
             action=with_step(state.action, transition.action),
             reward=with_step(state.reward, transition.reward),
             terminated=with_step(state.terminated, transition.terminated),
+            states=with_step(state.states, transition.states) if self.state_dim else None,
         )
 
     def oldest_step(self, state: ReplayState) -> Array:
@@ -156,6 +161,7 @@ class Replay:
         position, start = state.position[env, rows[0]], state.start[env, rows[0]]
         taken = (step + ahead < state.steps[env]) & (state.start[env, rows] == start)
         length = taken.sum(axis=0)
+        last = (step + length - 1) % self.rows
         ends = [position + jnp.minimum(j + 1, length) for j in range(self.n_step)]
 
         def observation(newest: Array) -> Array:
@@ -170,7 +176,10 @@ class Replay:
             rewards=state.reward[env, (step + jnp.minimum(ahead, length - 1)) % self.rows],
             weights=jnp.where(taken, jnp.float32(self.discount) ** ahead, 0),
             discount=jnp.float32(self.discount) ** length,
-            terminated=state.terminated[env, (step + length - 1) % self.rows],
+            terminated=state.terminated[env, last],
+            states=jnp.stack([state.states[env, rows[0], 0], state.states[env, last, 1]])
+            if self.state_dim
+            else None,
         )
 
     def _draw(self, state: ReplayState, key: Array, count: int) -> tuple[Array, Array]:

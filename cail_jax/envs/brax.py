@@ -35,7 +35,7 @@ class BraxSimulator:
         # Brax's pipelines check that this field is uniform. MuJoCo 4 has dropped it, so it always is.
         mujoco.MjModel.geom_solmix = property(lambda model: np.ones(model.ngeom))
         self.action_dim, self._reset, self._step = env.action_size, jax.jit(env.reset), jax.jit(env.step)
-        self._check_traces()
+        self.state_dim = self._traced_state_dim()
         model: mujoco.MjModel | None = getattr(getattr(env, "sys", None), "mj_model", None)
         self.studio = Studio(model, None, renderer, float(env.dt)) if model else None
         if camera and not self.studio:
@@ -59,15 +59,20 @@ class BraxSimulator:
     def observe(self, physics: BraxPhysics) -> Array:
         if self.viewer and self._kinematics:
             return self.viewer.draw(self._kinematics.at(physics.qpos))
+        return self.state(physics)
+
+    def state(self, physics: BraxPhysics) -> Array:
         return jnp.float32(ravel_pytree(physics.state.obs)[0])
 
     def ending(self, physics: BraxPhysics) -> Ending:
         return Ending(physics.state.done > 0, is_unstable(physics.qpos, physics.qvel, physics.state.obs))
 
-    def _check_traces(self) -> None:
+    def _traced_state_dim(self) -> int:
+        """Also refuses an environment that JAX cannot trace."""
         try:
             state = jax.eval_shape(self._reset, jax.random.PRNGKey(0))
             jax.eval_shape(self._step, state, jnp.zeros(self.action_dim))
+            return sum(part.size for part in jax.tree.leaves(state.obs))
         except Exception as error:
             raise UserError(
                 f"this Brax environment fails under JAX {jax.__version__} ({one_line(error)}); "

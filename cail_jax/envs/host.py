@@ -133,11 +133,17 @@ class HostPhysics:
 
 class FedEnv:
     def __init__(
-        self, world: World, action_repeat: int, frame_stack: int, any_of: Callable[[Array], Array] = jnp.any
+        self,
+        world: World,
+        action_repeat: int,
+        frame_stack: int,
+        any_of: Callable[[Array], Array] = jnp.any,
+        *,
+        with_states: bool = False,
     ) -> None:
         self.world, self.action_repeat, self.packer = world, action_repeat, Packer(world.model)
         self.episode_steps = world.episode_frames // action_repeat
-        self._stacker = Stacker(self._observe, frame_stack, any_of)
+        self._stacker = Stacker(self._observe, frame_stack, any_of, self._state if with_states else None)
         self.begin, self.spec = self._stacker.begin, self._stacker.spec
 
     def advance(self, state: EnvState, feed: Feed) -> tuple[EnvState, Array]:
@@ -147,10 +153,16 @@ class FedEnv:
 
     def step(self, state: EnvState, feed: Feed) -> tuple[EnvState, Transition]:
         after, reward = self.advance(state, feed)
+        states = self._stacker.states(state, after)
         action, ended, diverged = map(jnp.asarray, (feed.action, feed.ended, feed.diverged))
         state = self._stacker.restart(after, ended, lambda: feed.start)
         first_image, never = state.observation[:, -1], jnp.zeros_like(ended)
-        return state, Transition(action, reward, after.observation, ended, first_image, never, diverged)
+        return state, Transition(
+            action, reward, after.observation, ended, first_image, never, diverged, states
+        )
+
+    def _state(self, moment: Moment) -> Array:
+        return self.world.state(self.packer.unpack(moment.rows))
 
     def _observe(self, moment: Moment) -> Array:
         if moment.images is None:

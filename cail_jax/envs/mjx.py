@@ -67,6 +67,7 @@ class Kinematics:
 class MjxSimulator:
     def __init__(self, world: World) -> None:
         self.world, self.action_dim, self.episode_frames = world, world.action_dim, world.episode_frames
+        self.state_dim = world.state_dim
         model = copy.copy(world.model)
         model.opt.ls_iterations = world.task.line_search_steps or model.opt.ls_iterations
         try:
@@ -95,6 +96,9 @@ class MjxSimulator:
 
     def observe(self, physics: Physics) -> Array:
         return self.world.show(self.snapshot(physics))
+
+    def state(self, physics: Physics) -> Array:
+        return self.world.state(self.snapshot(physics))
 
     def ending(self, physics: Physics) -> Ending:
         return Ending(jnp.bool_(False), is_unstable(physics.qpos, physics.qvel, physics.qacc_warmstart))

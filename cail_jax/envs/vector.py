@@ -29,6 +29,8 @@ class Stacker:
     observe: Callable[[PyTree], Array]
     frame_stack: int
     any_of: Callable[[Array], Array] = jnp.any
+    state_of: Callable[[PyTree], Array] | None = None
+    """Given this, transitions have states."""
 
     def begin(self, physics: PyTree) -> EnvState:
         image = self._images(physics)
@@ -47,6 +49,12 @@ class Stacker:
 
         # Most steps end no episode, and skip the reset and its drawing.
         return jax.lax.cond(self.any_of(ended), choose, lambda: state)
+
+    def states(self, before: EnvState, after: EnvState) -> Array | None:
+        if self.state_of is None:
+            return None
+        both = jax.tree.map(lambda *each: jnp.stack(each, axis=1), before.physics, after.physics)
+        return jax.vmap(jax.vmap(self.state_of))(both)
 
     def spec(self, physics: PyTree) -> jax.ShapeDtypeStruct:
         """Of the observations. Batching the camera takes longer than tracing it, so this does not."""
@@ -75,10 +83,11 @@ class VectorEnv:
         action_repeat: int,
         frame_stack: int,
         any_of: Callable[[Array], Array] = jnp.any,
+        state_of: Callable[[PyTree], Array] | None = None,
     ) -> None:
         self.simulator, self.action_repeat = simulator, action_repeat
         self.episode_steps = simulator.episode_frames // action_repeat
-        self._stacker = Stacker(simulator.observe, frame_stack, any_of)
+        self._stacker = Stacker(simulator.observe, frame_stack, any_of, state_of)
 
     def reset(self, key: Array, count: int) -> EnvState:
         return self._stacker.begin(self._starts(key, count))
@@ -106,11 +115,14 @@ class VectorEnv:
     def step(self, state: EnvState, key: Array, action: Array) -> tuple[EnvState, Transition]:
         """One agent step, after which the episodes that it ended start afresh from `key`."""
         after, reward = self.advance(state, action)
+        states = self._stacker.states(state, after)
         terminated, diverged = jax.vmap(self.simulator.ending)(after.physics)
         ended = (after.elapsed >= self.episode_steps) | terminated | diverged
         state = self._stacker.restart(after, ended, lambda: self._starts(key, len(action)))
         first_image = state.observation[:, -1]
-        return state, Transition(action, reward, after.observation, ended, first_image, terminated, diverged)
+        return state, Transition(
+            action, reward, after.observation, ended, first_image, terminated, diverged, states
+        )
 
     def _starts(self, key: Array, count: int) -> PyTree:
         return jax.vmap(self.simulator.reset)(jax.random.split(key, count))

@@ -1,6 +1,7 @@
 """A task with its model loaded and its camera mounted: what every backend shares."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,7 +53,14 @@ class World:
         return self._score(self.task.reward, data)
 
     def show(self, data: Snapshot) -> Array:
-        return self.viewer.draw(data) if self.viewer else self._state(data)
+        return self.viewer.draw(data) if self.viewer else self.state(data)
+
+    def state(self, data: Snapshot) -> Array:
+        return jnp.hstack([self.place(data), self._vector(self.task.state, data)])
+
+    @functools.cached_property
+    def state_dim(self) -> int:
+        return jax.eval_shape(self.state, self._blank()).size
 
     def start(self, key: Array) -> tuple[Array, Array]:
         """A start before the task has settled it."""
@@ -102,8 +110,8 @@ class World:
             raise ValueError(f"it must be one number, not an array of shape {score.shape}")
         return score.reshape(())
 
-    def _state(self, data: Snapshot) -> Array:
-        return jnp.hstack([self.place(data), self._vector(self.task.state, data)])
+    def _blank(self) -> Snapshot:
+        return jax.tree.map(np.float32, Snapshot.of(mujoco.MjData(self.model)))
 
     def _vector(self, function: Callable[[mujoco.MjModel, Snapshot], Array], data: Snapshot) -> Array:
         with jax.default_matmul_precision("highest"):
@@ -112,13 +120,13 @@ class World:
     def _check_functions(self) -> None:
         """Tries the task's functions, so that a mistake in one is named before anything compiles."""
         self._settle(mujoco.MjData(self.model))
-        data = jax.tree.map(np.float32, Snapshot.of(mujoco.MjData(self.model)))
+        data = self._blank()
         calls: dict[str, tuple[Any, Any]] = {
             "reset": (self.start, jax.random.PRNGKey(0)),
             "reward": (self.reward, data),
             "hint": (self._hint, data),
             "goal's place": (self.place, data),
-            "state": (self._state, data),
+            "state": (self.state, data),
         }
         if self.has_goals:
             calls["goal's pose"] = (

@@ -11,6 +11,7 @@ import optax
 from ml_collections import ConfigDict
 
 from cail_jax.networks.layers import apply_layers
+from cail_jax.networks.patches import PatchEncoder
 from cail_jax.parallel import Devices
 from cail_jax.types import Array, LastLayer, PyTree
 
@@ -91,3 +92,10 @@ class Encoder(nn.Module):
             inputs = channels
         x, weights = jax.tree.map(lambda value: value.astype(self.dtype), (x, weights))
         return apply_layers(x, weights, self.strides).reshape(len(x), -1)
+
+
+def make_encoder(config: ConfigDict) -> Encoder | PatchEncoder:
+    if config.encoder == "patch" and config.observation == "pixels":
+        differences = config.encoder_input == "differences"
+        return PatchEncoder(tuple(config.encoder_widths), differences, config.compute_dtype)
+    return Encoder.from_config(config)

@@ -9,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax.agents.adversarial import Adversarial
+from cail_jax.agents.grounded import Grounded
 from cail_jax.data.demos import load_demos
 from cail_jax.envs.catalog import AnyWorld, short_name
 from cail_jax.methods import get_method
@@ -68,8 +69,8 @@ class Inspector:
             raise UserError("no checkpoint")
         config = run.config
         world = self._world(config)
-        agent = get_method(config.method).agent(config, world.action_dim, Devices())
-        assert isinstance(agent, Adversarial)
+        agent = get_method(config.method).agent(config, world.action_dim, Devices(), world.state_dim)
+        assert isinstance(agent, Adversarial | Grounded)
         seen = _expert_views(config, world)
         like = jax.eval_shape(agent.init, jax.random.key(0), seen[:, -config.frame_stack :])
         state, _ = load_weights(run.folder, "agent", like)
@@ -93,7 +94,7 @@ class Inspector:
 
 def _expert_views(config: ConfigDict, world: AnyWorld) -> np.ndarray:
     """What the reward model sees at a few moments of the first demonstration."""
-    demos = load_demos(config.demos or short_name(config.task))
+    demos = load_demos(config.demos or short_name(config.task), config.edition)
     check_fit(demos, config, world)
     stacks = arrange(np.arange(np.sum(demos.length + 1)), demos, config).stacks
     rows = stacks[np.minimum(_SHARES_OF_AN_EPISODE * demos.length[0], len(stacks) - 1).astype(int)]

@@ -10,7 +10,7 @@ from cail_jax.configs.build import as_text
 from cail_jax.configs.presets import DEFAULTS, PRESETS
 from cail_jax.envs.catalog import short_name
 from cail_jax.envs.tasks import TASKS
-from cail_jax.methods import GOAL_METHODS, METHODS, run_config
+from cail_jax.methods import GOAL_METHODS, METHODS, run_config, shown_name
 from cail_jax.reports.runs import Run
 
 NOT_COMPARABLE = "†"
@@ -18,7 +18,16 @@ LATEST_EVALUATION = 1.03
 """An evaluation stands for a number of frames if it comes no later than this many times that."""
 
 _VARIED_BY_THE_PAPER = {"disc_augmentation", "alpha_start", "alpha_end", "patch_regularizer"}
-_INCIDENTAL = {"backend", "renderer", "num_devices", "eval_every_frames", "log_every_frames", "save_every_s"}
+_INCIDENTAL = {
+    "backend",
+    "renderer",
+    "num_devices",
+    "eval_every_frames",
+    "log_every_frames",
+    "save_every_s",
+    "edition",
+}
+_NAMED_APART = {"method", "task", "preset", "seed", "demos", "critic_input"}
 
 
 class Variant(NamedTuple):
@@ -28,15 +37,23 @@ class Variant(NamedTuple):
     preset: str
     changes: tuple[tuple[str, Any], ...]
     """The fields that are not as the preset, the task and the method would have them."""
+    critic_input: str
 
     @property
     def is_comparable(self) -> bool:
-        return self.preset == "paper" and dict(self.changes).keys() <= _VARIED_BY_THE_PAPER | _INCIDENTAL
+        is_like_the_papers = self.preset == "paper" and self.critic_input != "state"
+        return is_like_the_papers and dict(self.changes).keys() <= _VARIED_BY_THE_PAPER | _INCIDENTAL
+
+    @property
+    def is_cail(self) -> bool:
+        """The paper's method, from pixels alone."""
+        return self.method == "cail" and self.critic_input != "state"
 
     @property
     def is_in_the_tables(self) -> bool:
-        """The paper's tables vary nothing but the augmentation."""
-        return not dict(self.changes).keys() & (_VARIED_BY_THE_PAPER - {"disc_augmentation"})
+        """The paper's tables vary nothing but the augmentation, and none of their runs reads a state."""
+        varied = dict(self.changes).keys() & (_VARIED_BY_THE_PAPER - {"disc_augmentation"})
+        return not varied and self.critic_input != "state"
 
 
 class Sample(NamedTuple):
@@ -106,7 +123,8 @@ def pool(runs: list[Run]) -> tuple[list[Group], str]:
     for (task, variant), members in pooled.items():
         name = short_name(task) if names[short_name(task)] == 1 else task
         own = ", ".join(word for word in settings[variant] if word not in shared)
-        label = variant.method + f" ({own})" * bool(own) + f" {NOT_COMPARABLE}" * (not variant.is_comparable)
+        label = shown_name(members[0].config)
+        label += f" ({own})" * bool(own) + f" {NOT_COMPARABLE}" * (not variant.is_comparable)
         members.sort(key=lambda run: run.config.seed)
         groups.append(Group(name, label, variant, members))
     return sorted(groups, key=_order), ", ".join(shared)
@@ -115,11 +133,11 @@ def pool(runs: list[Run]) -> tuple[list[Group], str]:
 def _variant(config: ConfigDict) -> Variant:
     is_known = config.method in METHODS and config.preset in PRESETS
     usual = run_config(config.method, config.task, config.preset) if is_known else DEFAULTS
-    fields = (name for name in DEFAULTS if name not in ("method", "task", "preset", "seed", "demos"))
+    fields = (name for name in DEFAULTS if name not in _NAMED_APART)
     changes = tuple((name, config[name]) for name in fields if config[name] != usual[name])
     # As an experiment takes them, so that a set for each task is one variant.
     demos = (("demos", config.demos.replace(short_name(config.task), "{task}")),) * bool(config.demos)
-    return Variant(config.method, config.preset, changes + demos)
+    return Variant(config.method, config.preset, changes + demos, config.critic_input)
 
 
 def _settings(variant: Variant) -> list[str]:

@@ -82,7 +82,7 @@ def _label_x(axes: Any, groups: list[Group], against: str) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         return
     axes.set_xlabel("minutes")
-    cail = next((group for group in groups if group.variant.method == "cail"), None)
+    cail = next((group for group in groups if group.variant.is_cail), None)
     if cail and (minutes := np.mean(cail.of_summaries("wall_s").values) / 60) > 0:
         top = axes.secondary_xaxis("top", functions=(lambda x: x / minutes, lambda x: x * minutes))
         top.set_xlabel("whole runs of cail")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cail_jax.methods import GOAL_METHODS, METHODS
+from cail_jax.methods import GOAL_METHODS, METHODS, OWN_STATE
 from cail_jax.reports import formats, paper, plots, tables
 from cail_jax.reports.formats import Document, Picture, Table
 from cail_jax.reports.gradcam import Inspector
@@ -25,6 +25,11 @@ def write_report(root: Path, out: Path | None = None) -> str:
     paragraphs = [count + f" All have {shared}." * bool(shared), *[paper.CREDIT] * bool(others)]
     caveats = [f"{NOT_COMPARABLE} Not comparable with the paper: not its preset, or a changed one."]
     caveats *= not all(group.variant.is_comparable for group in groups)
+    if any(OWN_STATE in group.label for group in groups):
+        caveats.append(
+            f"{OWN_STATE} Trained on the agent's own state from the simulator, which the paper's methods "
+            "do not read."
+        )
     scores = [tables.returns(others)] * bool(others or not reaching) + [tables.goals(reaching)] * bool(
         reaching
     )
@@ -57,7 +62,7 @@ def _attention(groups: list[Group]) -> list[Picture | Table]:
     inspector, shown, refused = Inspector(), [], []
     for group in groups:
         method = METHODS.get(group.variant.method)
-        if method and method.reward_model and group.finished:
+        if method and method.learns_reward and group.finished:
             try:
                 shown.append((group, inspector.attention(group.finished)))
             except (UserError, OSError) as error:

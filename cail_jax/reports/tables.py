@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from cail_jax.configs.build import reads_own_state
 from cail_jax.reports import paper
 from cail_jax.reports.formats import Table, plural
 from cail_jax.reports.groups import LATEST_EVALUATION, NOT_COMPARABLE, Group, Sample
@@ -64,6 +65,7 @@ def records(groups: list[Group]) -> list[dict[str, Any]]:
                     "comparable": str(group.variant.is_comparable).lower(),
                     "paper_mean": printed and printed.mean,
                     "paper_std": printed and printed.deviation,
+                    "reads_own_state": str(reads_own_state(group.config)).lower(),
                 }
             )
     return rows
@@ -105,7 +107,7 @@ def alphas(groups: list[Group]) -> list[Table]:
         start, end = group.config.alpha_start, group.config.alpha_end
         return start != end, start, end
 
-    cail = [group for group in groups if group.variant.method == "cail"]
+    cail = [group for group in groups if group.variant.is_cail]
     columns = sorted(set(map(alpha, cail)))
     if all(is_scheduled for is_scheduled, *_ in columns):
         return []

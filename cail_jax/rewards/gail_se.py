@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from cail_jax.losses import discriminator_loss, gradient_penalty
-from cail_jax.networks.encoder import Encoder
+from cail_jax.networks.encoder import make_encoder
 from cail_jax.networks.heads import MLP, Trunk
 from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
@@ -33,7 +33,7 @@ class Discriminator:
 
     def __init__(self, config: ConfigDict, devices: Devices) -> None:
         self.config, self.devices = config, devices
-        self.encoder = Encoder.from_config(config)
+        self.encoder = make_encoder(config)
         self.trains_encoder = config.disc_trains_encoder
         self.trunk = Trunk(config.trunk_dim)
         self.heads: dict[str, nn.Module] = {"logit": MLP((config.disc_hidden_dim, config.disc_hidden_dim, 1))}
@@ -68,7 +68,8 @@ class Discriminator:
     ) -> tuple[Array, Metrics]:
         """The whole objective and its terms. `params` also holds the encoder's weights."""
         config = self.config
-        inputs, mix = draw_views(key, [expert] + [agent] * self.agent_views, config, self.devices)
+        batches = [expert] + [agent] * self.agent_views
+        inputs, mix = draw_views(key, batches, self.encoder.inputs, config, self.devices)
 
         def embed(x: Array) -> Array:
             return self._hidden(params, jnp.asarray(self.encoder.apply(params["encoder"], x)))

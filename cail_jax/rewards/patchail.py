@@ -83,7 +83,7 @@ class PatchAil:
     def update(
         self, state: PatchState, shared: Shared, key: Array, expert: Array, agent: Array, clock: Clock
     ) -> tuple[PatchState, PyTree, Metrics]:
-        (expert, agent), mix = draw_views(key, [expert, agent], self.config, self.devices)
+        (expert, agent), mix = draw_views(key, [expert, agent], self.inputs, self.config, self.devices)
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
             experts, agents = self._maps(params, expert), self._maps(params, agent)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from cail_jax.losses import gradient_penalty
-from cail_jax.networks.encoder import Encoder
+from cail_jax.networks.encoder import make_encoder
 from cail_jax.networks.heads import MLP, Trunk
 from cail_jax.optim import Adam
 from cail_jax.parallel import Devices
@@ -29,7 +29,7 @@ class Pcil:
 
     def __init__(self, config: ConfigDict, devices: Devices) -> None:
         self.config, self.devices = config, devices
-        self.encoder, self.trunk = Encoder.from_config(config), Trunk(config.trunk_dim)
+        self.encoder, self.trunk = make_encoder(config), Trunk(config.trunk_dim)
         self.head = MLP((*[config.disc_hidden_dim] * 3, config.projection_dim))
         self._adam = Adam(config.disc_learning_rate, config.final_learning_rate_scale, devices)
 
@@ -44,7 +44,7 @@ class Pcil:
         self, state: PcilState, shared: Shared, key: Array, expert: Array, agent: Array, clock: Clock
     ) -> tuple[PcilState, PyTree, Metrics]:
         config = self.config
-        inputs, mix = draw_views(key, [expert, agent], config, self.devices)
+        inputs, mix = draw_views(key, [expert, agent], self.encoder.inputs, config, self.devices)
 
         def hidden_of(x: Array) -> Array:
             return self._hidden(shared, jnp.asarray(self.encoder.apply(shared.encoder, x)))

@@ -11,7 +11,14 @@ from ml_collections import ConfigDict
 from cail_jax.configs.build import as_text, checked_value
 from cail_jax.envs.catalog import locate, short_name
 from cail_jax.methods import get_method, run_config
-from cail_jax.training.folder import PLAN_SUFFIX, check_usable, config_text, is_finished, is_started
+from cail_jax.training.folder import (
+    PLAN_SUFFIX,
+    check_usable,
+    config_text,
+    edition_in,
+    is_finished,
+    is_started,
+)
 from cail_jax.types import UserError
 
 
@@ -79,7 +86,8 @@ def plan(
                     *(f"--{flag}={value}" for flag, value in flags.items()),
                     *(f"--config.{field}={as_text(value)}" for field, value in fields.items()),
                 ]
-                jobs.append(
-                    Job(name, out / name, run_config(arm.method, task, preset, fields, flags), command)
+                config = run_config(
+                    arm.method, task, preset, {"edition": edition_in([out / name])}, fields, flags
                 )
+                jobs.append(Job(name, out / name, config, command))
     return jobs

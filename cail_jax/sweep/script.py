@@ -93,8 +93,8 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
     imitated = (job.config for job in due if job.config.demos or get_method(job.config.method).imitates)
     for config in {(config.demos, config.task): config for config in imitated}.values():
         task = short_name(config.task)
-        check_task(load_demos(config.demos or task), task)
-        match_renderer(config, may_choose=False, allow_gap=args.allow_renderer_gap)
+        check_task(load_demos(config.demos or task, config.edition), task)
+        match_renderer(config, may_choose=(), allow_gap=args.allow_renderer_gap)
     if args.dry_run:
         print(*(f"{state:11}{name}" for name, state in states.items()), sep="\n")
     print(f"{plural(len(jobs), 'run')}: {len(jobs) - len(due)} finished, {len(due)} to do", flush=True)

@@ -36,6 +36,14 @@ def make_learner(config: ConfigDict, world: AnyWorld, seeds: Sequence[int] = ())
     return OfflineLearner(learner) if get_method(config.method).is_offline(config) else learner
 
 
+def check_rewarded(config: ConfigDict, world: AnyWorld) -> None:
+    if not world.has_reward:
+        raise UserError(
+            f"{short_name(config.task)} has no reward to learn from; give it one in a task file "
+            "(docs/tasks.md), or imitate demonstrations"
+        )
+
+
 def _check_goals(config: ConfigDict, world: AnyWorld) -> None:
     has_objective, task = get_method(config.method).objective is not None, short_name(config.task)
     if has_objective and not world.has_goals:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+from collections.abc import Collection
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -15,8 +16,11 @@ from cail_jax.methods import get_method
 from cail_jax.render.camera import Camera, to_grey
 from cail_jax.types import ExpertImages, UserError
 
+LOOKS = "renderer", "shadows", "reflections"
 _FRAMES_A_RETURN_MAY_LACK = 0.002
 """As a share of an episode. ROT's file lacks the last of 500 steps."""
+_EARLY = 1 / 12
+"""The part of an episode in which an expert gets up, or gets going."""
 
 
 def check_task(demos: Demos, task: str) -> None:
@@ -27,10 +31,10 @@ def check_task(demos: Demos, task: str) -> None:
         )
 
 
-def match_renderer(config: ConfigDict, *, may_choose: bool, allow_gap: bool = False) -> ConfigDict:
+def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap: bool = False) -> ConfigDict:
     """Stops a run whose demonstrations a discriminator could tell from the agent by their looks alone.
 
-    Returns `config`, with the renderer that drew them if `may_choose`, and says what it assumes of them.
+    Returns `config`, with those of `LOOKS` that it `may_choose` set to theirs, and says what it assumes.
     """
     # A run reports a missing file itself, and needs none once it is complete.
     is_seen = get_method(config.method).takes_demos and config.observation == "pixels"
@@ -46,7 +50,15 @@ def match_renderer(config: ConfigDict, *, may_choose: bool, allow_gap: bool = Fa
             f"the demonstrations name no task; taking them as {short_name(config.task)}, "
             f"with an image every {demos.action_repeat} frames"
         )
-    if may_choose and demos.renderer in CHOICES["renderer"] and demos.renderer != config.renderer:
+    for name in ("shadows", "reflections"):
+        if name in may_choose and not config[name]:
+            config = make_config(config.to_dict(), {name: True})
+            notes.append(f"{name} on, as in the demonstrations' frames")
+    if (
+        "renderer" in may_choose
+        and demos.renderer in CHOICES["renderer"]
+        and demos.renderer != config.renderer
+    ):
         config = make_config(config.to_dict(), {"renderer": demos.renderer})
         notes.append(f"renderer {config.renderer}, which drew the demonstrations")
     if gap := _renderer_gap(demos, config):
@@ -85,7 +97,7 @@ def _renderer_gap(demos: Demos, config: ConfigDict) -> tuple[str, str] | None:
     if Camera(0, config.supersample, config.shadows, config.reflections) != Camera(0):
         return (
             "frames are drawn at the default supersample, shadows and reflections, but the agent's are not",
-            "keep the defaults, or use a file with states",
+            "set supersample to 2 and the other two to true, or use a file with states",
         )
     return None
 
@@ -172,22 +184,31 @@ def drawn_rows(demos: Demos, config: ConfigDict, world: AnyWorld, rows: slice | 
 def arrange(images: np.ndarray, demos: Demos, config: ConfigDict) -> ExpertImages:
     """An observation ending at every stored moment, its images as far apart as the agent's.
 
-    Pairs and actions start from every moment that has a whole agent step after it.
+    Pairs and actions start from every moment that has a whole agent step after it. Early moments are
+    repeated for `early_expert_share`.
     """
     rows, stride = demos.length + 1, config.action_repeat // demos.action_repeat
     episode_start = np.repeat(np.cumsum(rows) - rows, rows)
     lags = stride * np.arange(config.frame_stack)[::-1]
     stacks = np.maximum(np.arange(len(images))[:, None] - lags, episode_start[:, None]).astype(np.int32)
     sight = get_method(config.method).sight
+    elapsed, length = np.arange(len(images)) - episode_start, np.repeat(demos.length, rows)
+    starts = np.flatnonzero(elapsed + (0 if sight == "observations" else stride) <= length)
+    starts = _favoured(starts, elapsed[starts] <= _EARLY * length[starts], config.early_expert_share)
     if sight == "observations":
-        return ExpertImages(images, stacks)
-    starts = np.flatnonzero(episode_start[:-stride] == episode_start[stride:])
+        return ExpertImages(images, stacks[starts])
     if sight == "pairs":
         return ExpertImages(images, np.hstack([stacks[starts], stacks[starts + stride]]))
     # Each episode has one action fewer than it has images.
     first_action = starts - np.repeat(np.arange(len(rows)), rows)[starts]
     actions = demos.rows("action")[first_action[:, None] + np.arange(stride)]
     return ExpertImages(images, stacks[starts], actions.mean(axis=1, dtype=np.float32))
+
+
+def _favoured(rows: np.ndarray, is_early: np.ndarray, share: float) -> np.ndarray:
+    """`rows`, and then the early ones over again until they make up `share` of all."""
+    wanted = round(share / (1 - share) * np.sum(~is_early))
+    return np.hstack([rows, np.resize(rows[is_early], max(0, wanted - np.sum(is_early)))])
 
 
 def with_frames(demos: Demos, world: AnyWorld) -> Demos:

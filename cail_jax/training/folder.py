@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +14,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
 from cail_jax.configs.build import as_text, differences, make_config
+from cail_jax.configs.presets import EDITION
 from cail_jax.files import whole
 from cail_jax.types import UserError
 
@@ -106,6 +108,11 @@ def is_started(folder: Path) -> bool:
     return (folder / "config.json").is_file() and (folder / "config.json").stat().st_size > 0
 
 
+def edition_in(folders: Iterable[Path]) -> int:
+    """Of the shipped demonstrations that any runs there began with, which the same command keeps."""
+    return min((read_config(folder).edition for folder in folders if is_started(folder)), default=EDITION)
+
+
 def is_finished(folder: Path) -> bool:
     return (folder / "summary.json").is_file()
 
@@ -149,7 +156,7 @@ def read_config(folder: Path) -> ConfigDict:
 
 
 def read_config_file(path: Path) -> ConfigDict:
-    """Fields that a later release adds take their defaults."""
+    """Fields that a later release adds take their defaults. A file that names no edition is of the first."""
     stored = _object(path.read_bytes(), path)
     if "version" not in stored:
         raise UserError(f"{path} has no 'version', so it is not a run's; give the --out of `cail-jax train`")
@@ -157,7 +164,7 @@ def read_config_file(path: Path) -> ConfigDict:
         raise UserError(
             f"{path} has format version {version}, but this release reads {VERSION}; upgrade cail-jax"
         )
-    return make_config(stored)
+    return make_config({"edition": 1}, stored)
 
 
 def read_summary(folder: Path) -> Row:

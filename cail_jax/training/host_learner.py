@@ -25,8 +25,14 @@ class HostLearner(Learner):
     """
 
     def __init__(self, config: ConfigDict, world: World, seeds: Sequence[int] = ()) -> None:
-        super().__init__(config, world.action_dim, world.episode_frames, seeds)
-        self.env = FedEnv(world, config.action_repeat, config.frame_stack, self.devices.in_any_run)
+        super().__init__(config, world.action_dim, world.episode_frames, seeds, world.state_dim)
+        self.env = FedEnv(
+            world,
+            config.action_repeat,
+            config.frame_stack,
+            self.devices.in_any_run,
+            with_states=self.state_dim > 0,
+        )
 
     def start(self) -> LearnerState:
         def init(key: Array, first: Moment) -> tuple[LearnerState, Array]:

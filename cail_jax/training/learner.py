@@ -18,7 +18,17 @@ from cail_jax.envs.vector import EnvState, VectorEnv, head_starts
 from cail_jax.methods import get_method
 from cail_jax.parallel import Devices, host_memory_bytes
 from cail_jax.training.evaluate import Episodes, Evaluator
-from cail_jax.types import Aimed, Array, Clock, ExpertImages, PyTree, Simulator, Transition, UserError
+from cail_jax.types import (
+    Aimed,
+    Array,
+    Clock,
+    ExpertImages,
+    HasState,
+    PyTree,
+    Simulator,
+    Transition,
+    UserError,
+)
 
 _REPLAY_SHARE = 0.8
 _PIECE_BYTES = 2**26
@@ -56,13 +66,19 @@ class Learner(abc.ABC):
     """Whether it steps environments to learn."""
 
     def __init__(
-        self, config: ConfigDict, action_dim: int, episode_frames: int, seeds: Sequence[int] = ()
+        self,
+        config: ConfigDict,
+        action_dim: int,
+        episode_frames: int,
+        seeds: Sequence[int] = (),
+        state_dim: int = 0,
     ) -> None:
         method = get_method(config.method)
         self.config, self.seeds = config, tuple(seeds) or (config.seed,)
-        self.devices = _devices(config, seeds, halves=method.reward_model is not None)
+        self.devices = _devices(config, seeds, halves=method.learns_reward)
         self.action_dim, self.episode_steps = action_dim, episode_frames // config.action_repeat
-        self.agent = method.agent(config, action_dim, self.devices)
+        self.state_dim = state_dim if config.critic_input == "state" else 0
+        self.agent = method.agent(config, action_dim, self.devices, self.state_dim)
         self.iteration_frames = config.num_envs * config.action_repeat
         self.iterations = math.ceil(config.total_frames / self.iteration_frames)
         self._ratio = fractions.Fraction(config.updates_per_agent_step * config.num_envs).limit_denominator(
@@ -218,7 +234,7 @@ class Learner(abc.ABC):
         # Every step may also start an episode.
         rows = min(config.replay_agent_steps // config.num_envs, 2 * self.iterations + config.frame_stack + 2)
         shapes = observation.shape[2:], None if goal is None else goal.shape[2:]
-        return Replay(rows, config.frame_stack, config.n_step, config.discount, *shapes)
+        return Replay(rows, config.frame_stack, config.n_step, config.discount, *shapes, self.state_dim)
 
     def _own(self, key: Array) -> Array:
         return jax.random.fold_in(key, self.devices.index())
@@ -232,8 +248,17 @@ class DeviceLearner(Learner):
     """With the simulator on the device too, an iteration is one program and the host only queues it."""
 
     def __init__(self, config: ConfigDict, simulator: Simulator, seeds: Sequence[int] = ()) -> None:
-        super().__init__(config, simulator.action_dim, simulator.episode_frames, seeds)
-        self.env = VectorEnv(simulator, config.action_repeat, config.frame_stack, self.devices.in_any_run)
+        state_dim, state_of = (
+            (simulator.state_dim, simulator.state) if isinstance(simulator, HasState) else (0, None)
+        )
+        super().__init__(config, simulator.action_dim, simulator.episode_frames, seeds, state_dim)
+        self.env = VectorEnv(
+            simulator,
+            config.action_repeat,
+            config.frame_stack,
+            self.devices.in_any_run,
+            state_of if self.state_dim else None,
+        )
         self.iterate = self.devices.map(self._iterate, donate=(0,))
 
     def start(self) -> LearnerState:

@@ -46,27 +46,16 @@ def _uncollected() -> Iterator[None]:
 
 
 class Loop:
-    """Compiles when it is made, and trains as it is iterated. The last reports evaluate the final policies.
-
-    Evaluations are played in the world of `judge`, which is by default the learner's own.
-    """
+    """Compiles when it is made, and trains as it is iterated. The last reports are of final policies."""
 
     @_uncollected()
-    def __init__(
-        self,
-        learner: Learner,
-        expert: Given,
-        started: float,
-        *,
-        has_reward: bool = True,
-        judge: Learner | None = None,
-    ) -> None:
+    def __init__(self, learner: Learner, expert: Given, started: float, *, has_reward: bool = True) -> None:
         print(f"compiling for {learner.devices.count} {jax.default_backend()} device(s)...", file=sys.stderr)
         self._learner, self._started, self._has_reward = learner, started, has_reward
         self._state, self._expert = learner.start(), learner.devices.replicate(expert)
         self._iterate = learner.compile(self._state, self._expert)
         policy = learner.devices.first(learner.agent.policy(self._state.agent))
-        self.evaluate = (judge or learner).evaluator(learner.config.eval_episodes, policy)
+        self.evaluate = self._evaluator(policy)
         self.compile_s, self.env_frames = time.monotonic() - started, 0
         self._queued: collections.deque[Array] = collections.deque()
         self._unlogged = {seed: np.zeros(1 + len(learner.total_names)) for seed in learner.seeds}
@@ -140,6 +129,9 @@ class Loop:
         env_frames, updates, wall_s, compile_s = counts[0].tolist()
         self._state = self._learner.extend(self._state, agents, int(env_frames), int(updates))
         self._move_clock(env_frames, wall_s, compile_s)
+
+    def _evaluator(self, policy: PyTree) -> Callable[..., Episodes]:
+        return self._learner.evaluator(self._learner.config.eval_episodes, policy)
 
     def _move_clock(self, env_frames: float, wall_s: float, compile_s: float) -> None:
         self.env_frames, self.compile_s = int(env_frames), compile_s + time.monotonic() - self._started

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
+from cail_jax.configs.build import reads_own_state
 from cail_jax.data.demos import Demos, load_demos, shipped_tasks
 from cail_jax.envs.catalog import AnyWorld
 from cail_jax.pictures.video import Projector, check_video_path
@@ -41,6 +42,7 @@ def evaluate(run: Path, changes: Mapping[str, Any], video: Path | None) -> dict[
     scores = {"return_mean": returns.mean(), "return_std": returns.std(), "returns": returns.tolist()}
     return {
         **{name: config[name] for name in ("method", "task", "backend", "renderer")},
+        "reads_own_state": reads_own_state(config),
         "env_frames": env_frames,
         "episodes": len(returns),
         "diverged": int(played.diverged.sum()),
@@ -55,7 +57,7 @@ def film(projector: Projector, path: Path, played: Episodes, config: ConfigDict,
 
 
 def shipped_demos(config: ConfigDict) -> Demos | None:
-    return load_demos(config.task) if config.task in shipped_tasks() else None
+    return load_demos(config.task, config.edition) if config.task in shipped_tasks() else None
 
 
 def restored(run: Path, config: ConfigDict, world: AnyWorld) -> tuple[Learner, PyTree, int]:

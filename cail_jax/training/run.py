@@ -1,4 +1,4 @@
-"""Training runs and experts, from start to finish."""
+"""Training runs, from start to finish."""
 
 import contextlib
 import sys
@@ -8,31 +8,29 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from cail_jax import hosts
 from cail_jax.configs.build import make_config
-from cail_jax.data.demos import Demos, load_demos, save_demos
+from cail_jax.data.demos import Demos, load_demos
 from cail_jax.envs.catalog import AnyWorld, short_name
 from cail_jax.envs.world import World
-from cail_jax.methods import get_method
-from cail_jax.parallel import peak_bytes
+from cail_jax.methods import get_method, shown_name
 from cail_jax.pictures.video import Projector
 from cail_jax.training import resume
-from cail_jax.training.assemble import make_learner, make_world
+from cail_jax.training.assemble import check_rewarded, make_learner, make_world
 from cail_jax.training.checkpoint import Checkpoints
 from cail_jax.training.demonstrations import check_fit, expert_images, expert_return
 from cail_jax.training.folder import (
     RunWriter,
-    check_unused,
     check_usable,
     read_summary,
 )
 from cail_jax.training.learner import Given, Learner
 from cail_jax.training.loop import Loop, Report
 from cail_jax.training.playback import film, shipped_demos
+from cail_jax.training.summary import summarise
 from cail_jax.training.transitions import check_transitions, stored_replay
 from cail_jax.training.watch import stalled
 from cail_jax.types import UserError
@@ -126,13 +124,13 @@ def _train_in_step(
         for seed, final in finals.items():
             assert final.episodes is not None
             writer, out = writers[seed], folders[seed]
-            summary = _summary(learner, final, loop) | expert_return(demos, world)
+            summary = summarise(learner, seed, final.row, loop) | expert_return(demos, world)
             if world.has_reward:
                 from cail_jax.pictures.curves import plot_returns  # Matplotlib is slow to load.
 
                 title = f"{short_name(config.task)}, {config.preset} preset, seed {seed}"
-                path = out / "learning_curve.png"
-                plot_returns(path, writer.rows, config.method, title, summary.get("expert_return"))
+                path, label = out / "learning_curve.png", shown_name(config)
+                plot_returns(path, writer.rows, label, title, summary.get("expert_return"))
             if projector:
                 film(projector, out / "video.mp4", final.episodes, config, demos)
             writer.finish(summary)
@@ -150,45 +148,13 @@ def _with_seed(config: ConfigDict, seed: int) -> ConfigDict:
     return make_config(config.to_dict(), {"seed": seed})
 
 
-def train_expert(config: ConfigDict, out: Path) -> Demos:
-    """Trains from states, then records the best policy from starts that played no part in choosing it."""
-    started = time.monotonic()
-    check_unused(out)
-    world = make_world(config)
-    _check_rewarded(config, world)
-    if not world.studio:
-        raise UserError(
-            f"{config.task} has no MuJoCo model, so it has no states to record; choose another task"
-        )
-    judge = make_learner(config, world)
-    learner = make_learner(config, world.with_hint()) if isinstance(world, World) else judge
-    learner.check_room()
-    with contextlib.closing(RunWriter(out, config)) as writer:
-        loop = Loop(learner, None, started, judge=judge)
-        *_, best = _evaluations(loop, learner, {config.seed: writer}, best_only=True)
-        states, action, reward, length, diverged, _ = loop.evaluate(
-            learner.agent.policy(best.agent), config.seed, 1
-        )
-        if diverged.any():
-            raise UserError(
-                f"the physics diverged in {diverged.sum()} of the expert's episodes; shorten the model's "
-                f"timestep or weaken its actuators. The policy is kept in {out}"
-            )
-        demos = Demos(
-            short_name(config.task), config.action_repeat, length, action=action, reward=reward, **states
-        )
-        save_demos(demos, out / "demos.npz")
-        writer.finish(_summary(learner, best, loop) | expert_return(demos, world))
-    return demos
-
-
 def _fitting_demos(config: ConfigDict, world: AnyWorld) -> Demos | None:
-    demos = load_demos(config.demos) if config.demos else shipped_demos(config)
+    demos = load_demos(config.demos, config.edition) if config.demos else shipped_demos(config)
     if isinstance(world, World) and world.has_goals:
         if demos:
             check_transitions(demos, config, world)
     elif not get_method(config.method).imitates:
-        _check_rewarded(config, world)
+        check_rewarded(config, world)
     elif demos is None:
         recorder = "`cail-jax expert` can record" + " once the task has a reward" * (not world.has_reward)
         raise UserError(
@@ -200,19 +166,11 @@ def _fitting_demos(config: ConfigDict, world: AnyWorld) -> Demos | None:
     return demos
 
 
-def _check_rewarded(config: ConfigDict, world: AnyWorld) -> None:
-    if not world.has_reward:
-        raise UserError(
-            f"{short_name(config.task)} has no reward to learn from; give it one in a task file "
-            "(docs/tasks.md), or imitate demonstrations"
-        )
-
-
 def _evaluations(
-    reports: Iterable[Report], learner: Learner, writers: Mapping[int, RunWriter], *, best_only: bool = False
+    reports: Iterable[Report], learner: Learner, writers: Mapping[int, RunWriter]
 ) -> Iterator[Report]:
     """Trains, logging every row and checkpointing at evaluations."""
-    best, warned = -np.inf, set()
+    warned = set()
     with contextlib.ExitStack() as stack:
         stores = {
             seed: stack.enter_context(contextlib.closing(Checkpoints(writer.folder / "checkpoints")))
@@ -224,23 +182,9 @@ def _evaluations(
             if report.seed not in warned and (warning := stalled(writer.rows)):
                 warned.add(report.seed)
                 tqdm.write(f"cail-jax: warning: {writer.folder}: {warning}", file=sys.stderr)
-            if report.episodes is None or (best_only and report.episodes.returns.mean() <= best):
+            if report.episodes is None:
                 continue
-            best = report.episodes.returns.mean()
             stores[report.seed].save(
                 report.row["env_frames"], policy=learner.agent.policy(report.agent), agent=report.agent
             )
             yield report
-
-
-def _summary(learner: Learner, report: Report, loop: Loop) -> dict[str, Any]:
-    config = _with_seed(learner.config, report.seed)
-    return {
-        **{name: config[name] for name in ("method", "task", "preset", "seed", "backend", "renderer")},
-        **report.row,
-        "compile_s": round(loop.compile_s, 3),
-        "frames_per_s": report.row["env_frames"] / (report.row["wall_s"] - loop.compile_s),
-        "seeds_at_once": len(learner.seeds),
-        "device": jax.local_devices()[0].device_kind,
-        "peak_memory_mb": round(peak_bytes() / 1e6),
-    }

@@ -5,7 +5,7 @@ from mujoco import MjModel, MjSpec
 
 from cail_jax.envs.snapshot import Snapshot
 from cail_jax.envs.tasks.task import Task, suite_file
-from cail_jax.envs.tasks.terms import in_contact, random_joints, sensors
+from cail_jax.envs.tasks.terms import in_contact, ramp, random_joints, sensors
 from cail_jax.types import Array
 
 _SPIN_SPEED = 15
@@ -21,6 +21,11 @@ def _reward(model: MjModel, data: Snapshot) -> Array:
     return jnp.float32(data.qvel[2] <= -_SPIN_SPEED)
 
 
+def _spinning(model: MjModel, data: Snapshot) -> Array:
+    """Paid at the threshold alone, the finger lets the body slow to below it between flicks."""
+    return ramp(-data.qvel[2], 1.5 * _SPIN_SPEED)
+
+
 def _state(model: MjModel, data: Snapshot) -> Array:
     tip = sensors(model, data, "tip") - sensors(model, data, "spinner")
     touch = jnp.log1p(sensors(model, data, "touchtop", "touchbottom"))
@@ -30,6 +35,7 @@ def _state(model: MjModel, data: Snapshot) -> Array:
 SPIN = Task(
     suite_file("finger"),
     reward=_reward,
+    hint=_spinning,
     reset=random_joints,
     state=_state,
     substeps=2,

@@ -52,7 +52,7 @@ class Task:
     reset: Callable[[mujoco.MjModel, Array], tuple[Array, Array]] = _at_rest
     """Draws (qpos, qvel) from a key."""
     state: Callable[[mujoco.MjModel, Snapshot], Array] = _joint_state
-    """The vector that an expert learns from."""
+    """The vector that an expert learns from, and that critics read under `critic_input=state`."""
     goal: Goal | None = None
     """Makes it a task for the goal-conditioned methods, whose state is the goal's `place`, then `state`."""
     camera: int | str | None = None
