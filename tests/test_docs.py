@@ -13,6 +13,7 @@ from cail_jax.configs.presets import DEFAULTS, GOAL_PRESETS, PRESETS, grounded_s
 from cail_jax.data.demos import load_demos
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS, Method, run_config
+from cail_jax.reports.paper import FRAMES, find
 from cail_jax.reports.runs import find_runs
 
 ROOT = Path(__file__).parent.parent
@@ -57,7 +58,8 @@ def test_the_manual_gives_every_method_its_settings():
 
 
 def test_the_manual_gives_every_field_its_values():
-    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ([^ |]*) ?\|", page("docs/config.md"), re.MULTILINE)
+    fields = page("docs/config.md").split("\n## The run")[1]
+    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ([^ |]*) ?\|", fields, re.MULTILINE)
     paper = {name: checked_value(name, value) for name, value, _ in rows}
     flags = {"method", "task", "preset", "seed", "demos"}
     assert paper == {name: value for name, value in DEFAULTS.items() if name not in flags}
@@ -72,7 +74,7 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
     runs, section = find_runs(ROOT / "experiments/results"), page("docs/results.md").split("\n## ")[2]
     for method in set(probe.GOALLESS) - {"grounded"}:
         own = [run for run in runs if run.config.method == method]
-        usual = run_config(method, "cartpole_swingup", "quick", {"backend": "dm_control", "edition": 1})
+        usual = run_config(method, "cartpole_swingup", "quick", {"backend": "dm_control"})
         assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
         final = [run.summary["eval_return"] for run in own]
         half = [row["eval_return"] for run in own for row in run.evaluations if row["env_frames"] == 512_000]
@@ -83,11 +85,31 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
         assert int(minutes) == round(statistics.median(run.summary["wall_s"] for run in own) / 60)
 
 
+def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
+    runs = [run for run in find_runs(ROOT / "experiments/results") if run.config.method == "grounded"]
+    section = page("docs/results.md").split("\n## ")[1]
+    for task in TASKS:
+        own = [run for run in runs if run.config.task == task and not run.config.demos]
+        usual = run_config("grounded", task, "quick")
+        assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
+        assert [run.config.seed for run in own] == list(range(len(own)))
+        final, expert = [run.summary["eval_return"] for run in own], load_demos(task).returns().mean()
+        row = re.search(rf"^\| `{task}` \| (.*) \|$", section, re.MULTILINE)[1].replace("*", "").split(" | ")
+        assert row[:5] == [
+            ", ".join(f"{value:.0f}" for value in final),
+            f"{expert:.0f}",
+            f"{statistics.mean(final) / expert:.0%}",
+            f"{usual.total_frames // 1000}K",
+            f"{statistics.median(run.summary['wall_s'] for run in own) / 60:.1f}",
+        ]
+        assert row[-2:] == [f"{find(task, 'cail', 'shift', at).mean:.0f}" for at in FRAMES]
+
+
 def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
     runs = [run for run in find_runs(ROOT / "experiments/results") if run.config.method not in probe.GOALLESS]
     rates = {}
     for run in runs:
-        usual = run_config(run.config.method, run.config.task, "quick", {"edition": 1})
+        usual = run_config(run.config.method, run.config.task, "quick")
         assert set(differences(run.config, usual)) <= {"seed"}
         rates.setdefault((usual.task, usual.method), []).append(f"{100 * run.summary['success_rate']:.0f}")
     rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| ([\d, ]+) \|", page("docs/goals.md"), re.MULTILINE)

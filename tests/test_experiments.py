@@ -19,7 +19,7 @@ from cail_jax.reports import paper
 from cail_jax.sweep import script as sweep
 from cail_jax.training.checkpoint import Checkpoints
 from cail_jax.training.folder import config_text
-from experiments import compare, figure4, figure5, figure6, table1, table2, table3
+from experiments import compare, figure4, figure5, figure6, grounded, table1, table2, table3
 
 
 def check_script(out, script, arm, seeds, flags=()):
@@ -105,7 +105,16 @@ def test_a_tables_script_has_a_run_for_each_of_the_papers_cells_and_no_other(scr
 
 @pytest.mark.parametrize(
     ("script", "runs"),
-    [(table1, 270), (table2, 90), (table3, 45), (figure4, 180), (figure5, 18), (figure6, 200), (compare, 24)],
+    [
+        (table1, 270),
+        (table2, 90),
+        (table3, 45),
+        (figure4, 180),
+        (figure5, 18),
+        (figure6, 200),
+        (compare, 24),
+        (grounded, 27),
+    ],
 )
 def test_a_dry_run_lists_every_run_and_writes_nothing(tmp_path, capsys, script, runs):
     assert script.EXPERIMENT.main(["--out", str(tmp_path / "out"), "--dry-run"]) == 0

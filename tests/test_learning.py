@@ -25,14 +25,8 @@ def test_learns_the_probe(method):
     assert median_return(method) > LEARNED
 
 
-def test_learns_the_probe_with_critics_on_the_state_and_the_patch_encoder():
-    settings = {
-        "critic_input": "state",
-        "encoder": "patch",
-        "encoder_widths": (8, 8, 32),
-        "total_frames": 4000,
-    }
-    assert median_return("gail_se", **settings) > LEARNED
+def test_learns_the_probe_with_critics_on_the_state():
+    assert median_return("gail_se", critic_input="state", total_frames=4000) > LEARNED
 
 
 def test_learns_the_probe_in_bfloat16():

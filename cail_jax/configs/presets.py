@@ -268,8 +268,7 @@ _GROUNDED_QUICK: dict[str, Any] = {
 }
 _GROUNDED_BY_TASK: dict[str, tuple[int, float, int]] = {
     "cartpole_swingup": (8, 0.96, 60_000),
-    "finger_spin": (2, 0.97, 120_000),
-    "cheetah_run": (2, 0.97, 180_000),
+    "cheetah_run": (2, 0.99, 180_000),
     "hopper_hop": (4, 0.97, 180_000),
     "hopper_stand": (4, 0.97, 180_000),
     "walker_stand": (2, 0.97, 60_000),
