@@ -9,7 +9,10 @@ from records import tables_of, write_run
 import cail_jax
 from cail_jax.cli import main
 from cail_jax.data.demos import load_demos
+from cail_jax.methods import run_config
+from cail_jax.sweep.plan import Arm, plan
 from cail_jax.training import run as runs
+from cail_jax.training.folder import check_usable
 from experiments import table1
 
 TASK = "finger_spin"
@@ -67,3 +70,22 @@ def test_a_report_parts_editions_only_where_the_demonstrations_differ(tmp_path, 
     ]
     words = ["--out", str(tmp_path), "--tasks", TASK, "--only", "cail", "--seeds", "0", "1", "2", "--dry-run"]
     assert table1.EXPERIMENT.main(words) == 0 and "2 finished, 1 to do" in capsys.readouterr().out
+    *_, new = plan([Arm("cail")], [TASK], ["0", "1", "2"], "paper", {}, "", tmp_path)
+    assert new.config.edition == 1 and "--config.edition=1" in new.command
+    for edition in (1, 2):
+        config = run_config("cail", "walker_walk", "paper", {"edition": edition})
+        check_usable(tmp_path / "walker_walk/cail/seed-0", config)
+
+
+def test_a_sweep_of_the_first_release_keeps_one_label_for_a_method(tmp_path):
+    for task in (TASK, "walker_walk"):
+        write_run(tmp_path / task, {1_000_000: 400}, task=task)
+        as_the_first_release_wrote(tmp_path / task)
+    assert main(["report", str(tmp_path)]) == 0
+    (row,) = tables_of(tmp_path / "report")["Share of the expert's return"][1:]
+    assert (row[0], row[-1]) == ("cail", "0.50 (2 seeds on 2 tasks)")
+
+
+def test_a_sweep_holds_its_runs_to_the_looks_that_it_planned(tmp_path):
+    (job,) = plan([Arm("grounded")], [TASK], ["0"], "quick", {}, "frames.npz", tmp_path)
+    assert {"--config.shadows=false", "--config.reflections=false"} <= set(job.command)

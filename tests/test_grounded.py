@@ -5,6 +5,7 @@ import dataclasses
 import json
 
 import jax
+import mujoco
 import numpy as np
 import pytest
 import toy
@@ -15,8 +16,9 @@ import cail_jax
 from cail_jax.cli import main
 from cail_jax.data.demos import Demos, save_demos
 from cail_jax.envs.catalog import open_world
+from cail_jax.envs.snapshot import Snapshot
 from cail_jax.methods import get_method
-from cail_jax.parallel import Devices
+from cail_jax.parallel import Devices, compile_for
 from cail_jax.render.camera import Camera
 from cail_jax.training.demonstrations import with_frames
 from cail_jax.types import Batch, Clock
@@ -64,7 +66,7 @@ def test_the_experts_actions_states_and_rewards_and_the_true_reward_change_no_we
 
 
 def test_the_agents_own_state_does_change_the_weights(run, demos, tmp_path):
-    state = "state=lambda model, data: jax.numpy.hstack([data.qvel, data.qvel])"
+    state = "visible_state=lambda model, data: jax.numpy.hstack([data.qvel, data.qvel])"
     assert not is_same(run, train(tmp_path / "blind", demos, f"{TRUE_REWARD}, {state}"))
 
 
@@ -116,6 +118,17 @@ def test_a_report_marks_runs_that_read_their_state_and_pools_them_with_no_others
 def test_a_setting_that_makes_no_sense_is_refused(tmp_path, capsys, flags, message):
     assert main(["train", "--task", "walker_walk", "--out", str(tmp_path / "run"), *flags.split()]) == 2
     assert message in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+def test_the_fingers_visible_state_changes_as_its_picture_does():
+    world = open_world("finger_spin", Camera(24, 1, False, False), "raycast")
+    qpos, data = (
+        np.array([[0.3, -0.5, 0.4 + turn] for turn in (0, np.pi, np.pi / 2)]),
+        mujoco.MjData(world.model),
+    )
+    states = np.array([world.state(Snapshot.of(data)._replace(qpos=each)) for each in qpos])
+    for first, same, other in (states, world.viewer.draw_all(qpos).astype(float)):
+        assert np.abs(first - same).mean() < 0.05 * np.abs(first - other).mean()
 
 
 def batch():
@@ -195,3 +208,12 @@ def test_the_number_of_devices_does_not_change_an_update(method, settings):
     for expected, on_each in zip(update_on(1), update_on(2), strict=True):
         assert (on_each == on_each[0]).all()
         assert np.linalg.norm(on_each[0] - expected[0]) <= 2e-3 * np.linalg.norm(expected[0]) + 1e-7
+
+
+def test_an_update_of_several_seeds_at_once_is_finite():
+    agent, rows, expert = make_agent(pessimism=0.3), batch(), jax.tree.map(jax.numpy.asarray, probe_expert())
+    states = jax.tree.map(
+        lambda x: np.stack([x, 1.1 * x]).astype(x.dtype), jax.jit(agent.init)(KEY, rows.observation)
+    )
+    update = jax.vmap(lambda state: agent.update(state, KEY, rows, expert, Clock(0, 0, 0.0)))
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(compile_for(jax.jit(update), states)(states)))

@@ -127,7 +127,9 @@ class DDPG:
         self, critics: PyTree, key: Array, inputs: Array, pre_tanh: Array, clock: Clock
     ) -> tuple[Array, Metrics]:
         """Eq. 10 with its penalty. `inputs` are what the critics read beside the action."""
-        value = actor_loss(self.noisy_value(critics, key, inputs, pre_tanh, clock))
+        q = self.noisy_value(critics, key, inputs, pre_tanh, clock)
+        # A minimum's gradient finds it again by equality, and is NaN if XLA rounds a blend in two ways.
+        value = actor_loss(q) if self.config.pessimism == 1 else -jnp.where(q[0] <= q[1], q[0], q[1]).mean()
         return value + self.config.pre_tanh_penalty * jnp.mean(pre_tanh**2), {"actor_loss": value}
 
     def noisy_value(self, critics: PyTree, key: Array, inputs: Array, pre_tanh: Array, clock: Clock) -> Array:

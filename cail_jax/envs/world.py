@@ -53,10 +53,11 @@ class World:
         return self._score(self.task.reward, data)
 
     def show(self, data: Snapshot) -> Array:
-        return self.viewer.draw(data) if self.viewer else self.state(data)
+        return self.viewer.draw(data) if self.viewer else self._state(data)
 
     def state(self, data: Snapshot) -> Array:
-        return jnp.hstack([self.place(data), self._vector(self.task.state, data)])
+        """What critics may read beside the image."""
+        return self._vector(self.task.visible_state or self.task.state, data)
 
     @functools.cached_property
     def state_dim(self) -> int:
@@ -110,6 +111,9 @@ class World:
             raise ValueError(f"it must be one number, not an array of shape {score.shape}")
         return score.reshape(())
 
+    def _state(self, data: Snapshot) -> Array:
+        return jnp.hstack([self.place(data), self._vector(self.task.state, data)])
+
     def _blank(self) -> Snapshot:
         return jax.tree.map(np.float32, Snapshot.of(mujoco.MjData(self.model)))
 
@@ -126,7 +130,8 @@ class World:
             "reward": (self.reward, data),
             "hint": (self._hint, data),
             "goal's place": (self.place, data),
-            "state": (self.state, data),
+            "state": (self._state, data),
+            "visible_state": (self.state, data),
         }
         if self.has_goals:
             calls["goal's pose"] = (

@@ -113,9 +113,13 @@ class Group:
 def pool(runs: list[Run]) -> tuple[list[Group], str]:
     """The groups, and the settings that all share, which their labels leave out."""
     pooled: dict[tuple[str, Variant], list[Run]] = collections.defaultdict(list)
+    runs = [run for run in runs if run.config]
+    editions = collections.Counter(
+        task for task, _ in {(run.config.task, run.config.edition) for run in runs}
+    )
     for run in runs:
-        if run.config:
-            pooled[run.config.task, _variant(run.config)].append(run)
+        is_mixed = editions[run.config.task] > 1
+        pooled[run.config.task, _variant(run.config, names_edition=is_mixed)].append(run)
     settings = {variant: _settings(variant) for *_, variant in pooled}
     shared = [word for word in next(iter(settings.values()), []) if all(word in s for s in settings.values())]
     names = collections.Counter(map(short_name, {task for task, *_ in pooled}))
@@ -130,10 +134,10 @@ def pool(runs: list[Run]) -> tuple[list[Group], str]:
     return sorted(groups, key=_order), ", ".join(shared)
 
 
-def _variant(config: ConfigDict) -> Variant:
+def _variant(config: ConfigDict, *, names_edition: bool) -> Variant:
     is_known = config.method in METHODS and config.preset in PRESETS
     usual = run_config(config.method, config.task, config.preset) if is_known else DEFAULTS
-    fields = (name for name in DEFAULTS if name not in _NAMED_APART)
+    fields = (name for name in DEFAULTS if name not in _NAMED_APART and (name != "edition" or names_edition))
     changes = tuple((name, config[name]) for name in fields if config[name] != usual[name])
     # As an experiment takes them, so that a set for each task is one variant.
     demos = (("demos", config.demos.replace(short_name(config.task), "{task}")),) * bool(config.demos)

@@ -9,14 +9,12 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from cail_jax.configs.build import differences
-from cail_jax.configs.presets import EDITION
-from cail_jax.data.demos import is_replaced
-from cail_jax.methods import METHODS
 from cail_jax.training.folder import (
     PLAN_SUFFIX,
     Row,
     is_finished,
     is_started,
+    latest_alike,
     read_config_file,
     read_rows,
     read_summary,
@@ -88,8 +86,7 @@ def _read(folder: Path, config_file: Path) -> Run:
     config = ConfigDict()
     try:
         config = read_config_file(config_file)
-        if not _edition_matters(config):
-            config.edition = EDITION
+        config.edition = latest_alike(config)
         if not is_started(folder):
             return Run(folder, "missing", config, "it has not started")
         if not is_finished(folder):
@@ -102,12 +99,6 @@ def _read(folder: Path, config_file: Path) -> Run:
     except (UserError, OSError) as error:
         return Run(folder, "damaged", config, str(error).replace(f"{folder}{os.sep}", ""))
     return Run(folder, "finished", config, "", evaluations, summary)
-
-
-def _edition_matters(config: ConfigDict) -> bool:
-    """Whether the same command would now start another run. If not, old and new runs are pooled."""
-    imitates = config.method not in METHODS or METHODS[config.method].imitates
-    return imitates and is_replaced(config.demos or config.task, config.edition)
 
 
 def _check(evaluations: list[Row], summary: Row) -> None:

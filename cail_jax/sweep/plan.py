@@ -9,6 +9,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax.configs.build import as_text, checked_value
+from cail_jax.configs.presets import DEFAULTS
 from cail_jax.envs.catalog import locate, short_name
 from cail_jax.methods import get_method, run_config
 from cail_jax.training.folder import (
@@ -20,6 +21,8 @@ from cail_jax.training.folder import (
     is_started,
 )
 from cail_jax.types import UserError
+
+_CHOSEN = "edition", "shadows", "reflections"
 
 
 class Arm:
@@ -73,7 +76,7 @@ def plan(
     located = list(dict.fromkeys(map(locate, tasks)))
     if len(set(map(short_name, located))) < len(located):
         raise UserError("two of the tasks have the same name, and so the same folder; rename one")
-    jobs = []
+    jobs, editions = [], {task: edition_in((out / short_name(task)).glob("*/seed-*")) for task in located}
     for seed in dict.fromkeys(checked_value("seed", seed, "--seeds") for seed in seeds):
         for task in located:
             for arm in arms:
@@ -81,13 +84,15 @@ def plan(
                 flags = {"method": arm.method, "task": task, "preset": preset, "seed": seed, "demos": source}
                 fields = arm.settings | dict(settings)
                 name = f"{short_name(task)}/{arm.name}/seed-{seed}"
+                # A new run joins the edition of its task's others, to be pooled with them.
+                edition = edition_in([out / name]) if is_started(out / name) else editions[task]
+                config = run_config(arm.method, task, preset, {"edition": edition}, fields, flags)
+                # Left open, `train` might choose these otherwise than planned.
+                fields |= {field: config[field] for field in _CHOSEN if config[field] != DEFAULTS[field]}
                 command = [
                     *(sys.executable, "-m", "cail_jax", "train", f"--out={out.resolve() / name}"),
                     *(f"--{flag}={value}" for flag, value in flags.items()),
                     *(f"--config.{field}={as_text(value)}" for field, value in fields.items()),
                 ]
-                config = run_config(
-                    arm.method, task, preset, {"edition": edition_in([out / name])}, fields, flags
-                )
                 jobs.append(Job(name, out / name, config, command))
     return jobs

@@ -61,7 +61,8 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
         demos = _recorded(loop.evaluate(policy, config.seed, _RECORDED), config, out)
         save_demos(demos, out / "demos.npz")
         writer.finish(
-            summarise(learner, config.seed, row, loop) | _scores(demos, world, loop, policy, config)
+            summarise(learner, config.seed, row, loop.best_compile_s)
+            | _scores(demos, world, loop, policy, config)
         )
         resume.discard(out)
     return demos
@@ -93,20 +94,25 @@ class _ExpertLoop(Loop):
         self._judge.agent = cast(Agent, _OrRandom(judge.agent))  # An evaluation only acts.
         super().__init__(learner, None, started)
         self.best_agent, self.best_frames, self._best_return = self.agent_like(), 0, -np.inf
+        self.best_compile_s = self.compile_s
 
     def reports(self, between: Callable[[], None]) -> Iterator[Report]:
         for report in super().reports(between):
             if report.episodes and (score := report.episodes.returns.mean()) > self._best_return:
                 self.best_agent, self.best_frames, self._best_return = report.agent, self.env_frames, score
+                self.best_compile_s = self.compile_s
             yield report
 
     def snapshots(self) -> list[dict[str, PyTree]]:
-        best = {"best_agent": self.best_agent, "best": np.array([self.best_frames, self._best_return])}
+        best = {
+            "best_agent": self.best_agent,
+            "best": np.array([self.best_frames, self._best_return, self.best_compile_s]),
+        }
         return [snapshot | best for snapshot in super().snapshots()]
 
     def restore(self, snapshots: list[dict[str, PyTree]]) -> None:
         super().restore(snapshots)
-        frames, self._best_return = snapshots[0]["best"].tolist()
+        frames, self._best_return, self.best_compile_s = snapshots[0]["best"].tolist()
         self.best_agent, self.best_frames = snapshots[0]["best_agent"], int(frames)
 
     def _evaluator(self, policy: PyTree) -> Callable[..., Episodes]:

@@ -15,6 +15,7 @@ from tensorboardX.summary import scalar
 
 from cail_jax.configs.build import as_text, differences, make_config
 from cail_jax.configs.presets import EDITION
+from cail_jax.data.demos import is_replaced
 from cail_jax.files import whole
 from cail_jax.types import UserError
 
@@ -113,6 +114,11 @@ def edition_in(folders: Iterable[Path]) -> int:
     return min((read_config(folder).edition for folder in folders if is_started(folder)), default=EDITION)
 
 
+def latest_alike(config: ConfigDict) -> int:
+    """The latest edition in which this is still the same run."""
+    return config.edition if is_replaced(config.demos or config.task, config.edition) else EDITION
+
+
 def is_finished(folder: Path) -> bool:
     return (folder / "summary.json").is_file()
 
@@ -136,6 +142,8 @@ def check_usable(folder: Path, config: ConfigDict, *, may_grow: bool = False) ->
     if not is_started(folder):
         return check_unused(folder)
     stored = read_config(folder)
+    if latest_alike(stored) == latest_alike(config):
+        stored.edition = config.edition
     if may_grow:
         stored.total_frames = max(stored.total_frames, config.total_frames)
     if names := differences(stored, config):

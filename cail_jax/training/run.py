@@ -124,7 +124,7 @@ def _train_in_step(
         for seed, final in finals.items():
             assert final.episodes is not None
             writer, out = writers[seed], folders[seed]
-            summary = summarise(learner, seed, final.row, loop) | expert_return(demos, world)
+            summary = summarise(learner, seed, final.row, loop.compile_s) | expert_return(demos, world)
             if world.has_reward:
                 from cail_jax.pictures.curves import plot_returns  # Matplotlib is slow to load.
 

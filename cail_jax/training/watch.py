@@ -27,6 +27,7 @@ def stalled(rows: list[Row]) -> str | None:
             return (
                 f"for {updates:,} updates the discriminator has been perfect and its reward flat, so the "
                 "agent has little to learn from. Compare the demonstrations' looks (`cail-jax demos info SRC "
-                "--sheet FILE.png`) with the agent's; if they match, try --config.penalty_at=images"
+                "--sheet FILE.png`) with the agent's; if they match, try --config.penalty_at=images, "
+                "or a larger penalty_weight"
             )
     return None

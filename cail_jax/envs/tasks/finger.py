@@ -32,12 +32,19 @@ def _state(model: MjModel, data: Snapshot) -> Array:
     return jnp.hstack([data.qpos[:2], tip[::2], data.qvel, touch])
 
 
+def _visible_state(model: MjModel, data: Snapshot) -> Array:
+    """The spinner looks and moves the same after half a turn, so the best estimate of its tip is its axis."""
+    twice = 2 * data.qpos[2]
+    return jnp.hstack([data.qpos[:2], jnp.cos(twice), jnp.sin(twice), data.qvel])
+
+
 SPIN = Task(
     suite_file("finger"),
     reward=_reward,
     hint=_spinning,
     reset=random_joints,
     state=_state,
+    visible_state=_visible_state,
     substeps=2,
     edit=_edit,
     settle=lambda model, data: not in_contact(model, data),

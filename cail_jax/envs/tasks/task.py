@@ -52,7 +52,9 @@ class Task:
     reset: Callable[[mujoco.MjModel, Array], tuple[Array, Array]] = _at_rest
     """Draws (qpos, qvel) from a key."""
     state: Callable[[mujoco.MjModel, Snapshot], Array] = _joint_state
-    """The vector that an expert learns from, and that critics read under `critic_input=state`."""
+    """The vector that an expert learns from."""
+    visible_state: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
+    """What critics read under `critic_input=state`, and `grounded` estimates. By default `state`."""
     goal: Goal | None = None
     """Makes it a task for the goal-conditioned methods, whose state is the goal's `place`, then `state`."""
     camera: int | str | None = None
