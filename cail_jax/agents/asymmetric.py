@@ -9,11 +9,11 @@ from ml_collections import ConfigDict
 
 from cail_jax.agents.ddpg import DDPG
 from cail_jax.losses import td_loss
+from cail_jax.networks.encoder import tracking_rate
 from cail_jax.networks.heads import MLP, StateCritics, Trunk
 from cail_jax.parallel import Devices
 from cail_jax.types import Array, Batch, Clock, Metrics, PyTree, Shared
 
-_SLOWEST_TRACKING = 1e-4
 _LEAST_DEVIATION = 0.05
 """Added to each entry's deviation, so that one which hardly moves is not blown up."""
 
@@ -77,7 +77,7 @@ class Asymmetric(DDPG):
         self, state: AsymmetricState, batch: Batch, clock: Clock
     ) -> tuple[AsymmetricState, Batch]:
         """Moves the running moments toward the batch's, and scales its states by them."""
-        states, rate = batch.states[0], jnp.maximum(1 / (clock.updates + 1), _SLOWEST_TRACKING)
+        states, rate = batch.states[0], tracking_rate(clock.updates)
         mean = optax.incremental_update(self.devices.mean(states.mean(axis=0)), state.state_moments[0], rate)
         variance = self.devices.mean(jnp.mean((states - mean) ** 2, axis=0))
         variance = optax.incremental_update(variance, state.state_moments[1], rate)

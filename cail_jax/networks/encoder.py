@@ -18,6 +18,11 @@ from cail_jax.types import Array, LastLayer, PyTree
 _SLOWEST_TRACKING = 1e-4
 
 
+def tracking_rate(updates: Array) -> Array:
+    """A batch's weight in the running moments of states: a plain mean at first, and then a moving one."""
+    return jnp.maximum(1 / (updates + 1), _SLOWEST_TRACKING)
+
+
 class Encoder(nn.Module):
     """Unpadded convolutions with ReLU. With no layers it standardises state vectors instead."""
 
@@ -74,7 +79,7 @@ class Encoder(nn.Module):
         """Moves the mean and variance of states toward a batch's."""
         if self.channels:
             return params
-        rate = jnp.maximum(1 / (updates + 1), _SLOWEST_TRACKING)
+        rate = tracking_rate(updates)
         old, mean = params["params"], devices.mean(observation.mean(axis=(0, 1)))
         new = {"mean": mean, "variance": devices.mean(jnp.mean((observation - mean) ** 2, axis=(0, 1)))}
         return {"params": optax.incremental_update(new, old, rate)}
