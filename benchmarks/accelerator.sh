@@ -12,7 +12,7 @@ out=${OUT:-runs/accelerator} python=${PYTHON:-python} step=${1:-}
 case $step in
 tests)
     JAX_PLATFORMS=${JAX_PLATFORMS:-cuda} timeout 570 "$python" -m pytest \
-        tests/test_losses.py tests/test_networks.py tests/test_replay.py tests/test_learning.py "${@:2}"
+        tests/losses tests/networks tests/replay tests/methods/test_learning.py "${@:2}"
     ;;
 bench)
     timeout 570 "$python" benchmarks/suite.py "${@:2}" --out "$out/bench"

@@ -7,7 +7,7 @@ import numpy as np
 from timing import peak_memory_mb, timed
 
 from cail_jax.envs.tasks import TASKS
-from cail_jax.methods import run_config
+from cail_jax.methods.configs import run_config
 
 
 class Environment:

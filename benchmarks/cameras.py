@@ -18,8 +18,8 @@ import mujoco
 import numpy as np
 from PIL import Image
 
-from cail_jax.data.demos import load_demos
-from cail_jax.envs.catalog import open_world
+from cail_jax.demos.format import load_demos
+from cail_jax.envs.catalog import open_environment
 from cail_jax.envs.host import HostPhysics
 from cail_jax.render.camera import Camera
 
@@ -28,22 +28,22 @@ SIZE, ROUNDS = 84, 5
 
 
 def played_states(task, count):
-    world, rng, half = open_world(task, None, "raycast"), np.random.default_rng(0), count // 2
-    physics, random = HostPhysics(world, 2, jax.random.PRNGKey(0), [0] * 4), []
+    environment, rng, half = open_environment(task, None, "raycast"), np.random.default_rng(0), count // 2
+    physics, random = HostPhysics(environment, 2, jax.random.PRNGKey(0), [0] * 4), []
     for _ in range(200):
-        physics.step(rng.uniform(-1, 1, (4, world.action_dim)))
+        physics.step(rng.uniform(-1, 1, (4, environment.action_dim)))
         random += [data.qpos.copy() for data in physics.datas]
     return np.vstack([rng.choice(random, half), rng.choice(load_demos(task).rows("qpos"), half)])
 
 
-def body_pixels(world, qpos):
-    model, masks = world.model, []
+def body_pixels(environment, qpos):
+    model, masks = environment.model, []
     data = mujoco.MjData(model)
     with mujoco.Renderer(model, SIZE, SIZE) as renderer:
         renderer.enable_segmentation_rendering()
         for data.qpos in qpos:
             mujoco.mj_forward(model, data)
-            renderer.update_scene(data, world.task.camera or 0)
+            renderer.update_scene(data, environment.task.camera or 0)
             ids, kinds = np.moveaxis(renderer.render(), -1, 0)
             masks.append(
                 (kinds == mujoco.mjtObj.mjOBJ_GEOM) & np.isin(ids, np.flatnonzero(model.geom_bodyid))
@@ -56,13 +56,13 @@ def mean_psnr(ours, theirs, masks=True):
     return np.mean(10 * np.log10(255**2 / error.mean(axis=(1, 2), where=masks)))
 
 
-def images_per_s(viewers, qpos):
-    """The median of rounds in which the viewers take turns. A first round only warms up."""
-    rates = np.zeros((1 + ROUNDS, len(viewers)))
+def images_per_s(renderers, qpos):
+    """The median of rounds in which the renderers take turns. A first round only warms up."""
+    rates = np.zeros((1 + ROUNDS, len(renderers)))
     for round_, column in np.ndindex(rates.shape):
         started, drawn = time.perf_counter(), 0
         while time.perf_counter() - started < 0.5:
-            drawn += len(viewers[column].draw_all(qpos))
+            drawn += len(renderers[column].draw_all(qpos))
         rates[round_, column] = drawn / (time.perf_counter() - started)
     return np.median(rates[1:], axis=0)
 
@@ -76,11 +76,14 @@ def main(argv=None):
     print("|---|--:|--:|--:|--:|--:|")
     pairs = []
     for task in SCENES:
-        worlds = [open_world(task, Camera(SIZE), renderer) for renderer in ("raycast", "opengl")]
-        qpos, viewers = played_states(task, args.states), [world.viewer for world in worlds]
-        ours, theirs = (viewer.draw_all(qpos) for viewer in viewers)
-        whole, body = mean_psnr(ours, theirs), mean_psnr(ours, theirs, body_pixels(worlds[0], qpos))
-        fast, slow = images_per_s(viewers, qpos)
+        environments = [open_environment(task, Camera(SIZE), renderer) for renderer in ("raycast", "opengl")]
+        qpos, renderers = (
+            played_states(task, args.states),
+            [environment.renderer for environment in environments],
+        )
+        ours, theirs = (renderer.draw_all(qpos) for renderer in renderers)
+        whole, body = mean_psnr(ours, theirs), mean_psnr(ours, theirs, body_pixels(environments[0], qpos))
+        fast, slow = images_per_s(renderers, qpos)
         speeds = f"{fast:,.0f} | {slow:.0f} | {fast / slow:.0f}"
         print(f"| {task.partition('_')[0]} | {whole:.1f} | {body:.1f} | {speeds} |", flush=True)
         pairs.append(np.vstack([theirs[-1], ours[-1]]))

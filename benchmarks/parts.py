@@ -6,13 +6,20 @@ import numpy as np
 from timing import built, timed
 
 from cail_jax import losses
-from cail_jax.envs.host import FedEnv, HostPhysics
+from cail_jax.config.fields import part
+from cail_jax.demos.format import Demos
+from cail_jax.envs.config import EnvConfig
+from cail_jax.envs.device import DeviceEnv
+from cail_jax.envs.episodes import head_starts
+from cail_jax.envs.host import HostEnv, HostPhysics
 from cail_jax.envs.mjx import MjxSimulator
-from cail_jax.envs.vector import VectorEnv, head_starts
-from cail_jax.methods import get_method, run_config
-from cail_jax.parallel import Devices, compile_for, peak_bytes
-from cail_jax.training.assemble import camera_of, make_learner, make_world
-from cail_jax.types import Aimed, Batch, Clock, ExpertImages, Goals
+from cail_jax.methods.configs import run_config
+from cail_jax.methods.method import Setup
+from cail_jax.methods.registry import get_method
+from cail_jax.parallel import compile_for, peak_bytes
+from cail_jax.runs.assemble import make_environment, make_learner, with_backend
+from cail_jax.runs.dataset import as_expert
+from cail_jax.types import Batch, Clock, Goals, Steps
 
 KEY = np.array([0, 0], np.uint32)
 
@@ -81,14 +88,14 @@ def loss_gradients(settings, seconds):
 def environment(task, settings, seconds, camera):
     """Random actions through whole episodes. `environment` has the images, rewards, stacks and resets."""
     config, rng = run_config("cail", task, "paper", settings), np.random.default_rng(0)
-    world, frames = make_world(config), config.num_envs * config.action_repeat
-    elapsed = head_starts(config.num_envs, world.episode_frames // config.action_repeat)
+    environment, frames = make_environment(config), config.num_envs * config.action_repeat
+    elapsed = head_starts(config.num_envs, environment.episode_frames // config.action_repeat)
 
     def action():
-        return rng.uniform(-1, 1, (config.num_envs, world.action_dim)).astype(np.float32)
+        return rng.uniform(-1, 1, (config.num_envs, environment.action_dim)).astype(np.float32)
 
     if config.backend == "mjx":
-        env = VectorEnv(MjxSimulator(world), config.action_repeat, config.frame_stack)
+        env = DeviceEnv(MjxSimulator(environment), config.action_repeat, config.frame_stack)
         state = jax.jit(lambda: env.reset(KEY, config.num_envs))()._replace(elapsed=jnp.int32(elapsed))
         advance, compiling = built(
             lambda: compile_for(
@@ -101,8 +108,8 @@ def environment(task, settings, seconds, camera):
         draw, drawn, feed = jax.vmap(env.simulator.observe), state.physics, lambda: (KEY, action())
     else:
         env, physics = (
-            FedEnv(world, config.action_repeat, config.frame_stack),
-            HostPhysics(world, config.action_repeat, KEY, elapsed),
+            HostEnv(environment, config.action_repeat, config.frame_stack),
+            HostPhysics(environment, config.action_repeat, KEY, elapsed),
         )
         rows = {"physics": time_steps(lambda _: physics.step(action()).ended, None, seconds, frames)}
         state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(env.begin, physics.first))
@@ -121,48 +128,44 @@ def environment(task, settings, seconds, camera):
 
 
 def noise(config, *shape):
-    return np.random.default_rng(shape).integers(0, 256, (*shape, *camera_of(config).shape), np.uint8)
+    return np.random.default_rng(shape).integers(
+        0, 256, (*shape, *part(EnvConfig, config).camera.shape), np.uint8
+    )
 
 
 def noise_expert(config, action_dim):
     """As many images as ten demonstrations have."""
-    images, rng = 10_000 // config.action_repeat, np.random.default_rng(0)
-    stack = config.frame_stack * (1 + (get_method(config.method).sight == "pairs"))
-    actions = rng.uniform(-1, 1, (images, action_dim)).astype(np.float32)
-    return ExpertImages(
-        noise(config, images), rng.integers(images, size=(images, stack), dtype=np.int32), actions
+    steps, rng = 1000 // config.action_repeat, np.random.default_rng(0)
+    action = rng.uniform(-1, 1, (10, steps, action_dim))
+    return as_expert(
+        noise(config, 10 * (steps + 1)),
+        Demos("", config.action_repeat, np.full(10, steps), action=action),
+        config,
     )
+
+
+def learner_of(config, seeds=()):
+    environment = make_environment(config)
+    return make_learner(with_backend(config, environment), environment, seeds)
 
 
 def update(method, task, settings, seconds):
     """From a batch that is already on the device. Its arithmetic is counted as plain convolutions."""
     config = run_config(method, task, "paper", settings)
-    learner, rows, n = make_learner(config, make_world(config)), config.batch_size, config.n_step
-    agent, spec = (
-        get_method(method).agent(config, learner.action_dim, Devices(), learner.state_dim),
-        learner.seen_spec(),
-    )
+    spec, rows, n = learner_of(config).spec, config.batch_size, config.n_step
+    agent, rng = get_method(method).agent(Setup(config, spec)), np.random.default_rng(0)
 
     def drawn(count, like):
-        return (
-            np.random.default_rng(count)
-            .integers(0, 256, (count, rows, *like.shape[1:]), np.uint8)
-            .astype(like.dtype)
-        )
+        return rng.integers(0, 256, (count, rows, *like.shape), np.uint8).astype(like.dtype)
 
-    has_goals = isinstance(spec, Aimed)
-    seen, goals = (
-        drawn(n + 1, spec.observation if has_goals else spec),
-        Goals(*drawn(3, spec.goal)) if has_goals else None,
-    )
-    ones, action = np.ones((n, rows), np.float32), np.zeros((rows, learner.action_dim), np.float32)
-    batch = Batch(
-        seen[0], action, tuple(seen[1:]), tuple(seen[:-1]), ones, ones, ones[0] / 2, ones[0] < 0, goals
-    )._replace(states=np.random.default_rng(0).random((2, rows, learner.state_dim), np.float32))
-    expert = None if has_goals else noise_expert(config, learner.action_dim)
+    seen, goals = drawn(n + 1, spec.observation), spec.goal and Goals(*drawn(3, spec.goal))
+    ones, action = np.ones((n, rows), np.float32), np.zeros((rows, spec.action_dim), np.float32)
+    steps = tuple(Steps(seen[j], action, seen[j + 1]) for j in range(n))
+    states = rng.random((2, rows, spec.state_dim), np.float32)
+    batch = Batch(steps, ones, ones, ones[0] / 2, ones[0] < 0, goals, states)
+    expert = None if goals else noise_expert(config, spec.action_dim)
     args = jax.device_put((KEY, batch, expert, Clock(0, 0, 0.0)))
-    state = jax.jit(agent.init)(KEY, jax.tree.map(jnp.zeros_like, spec))
-    function = jax.jit(agent.update, donate_argnums=0)
+    state, function = jax.jit(agent.init)(KEY), jax.jit(agent.update, donate_argnums=0)
     program, compiling = built(lambda: compile_for(function, state, *args))
     flops = function.trace(state, *args).lower(lowering_platforms=("cuda",)).cost_analysis()["flops"]
     frames = config.action_repeat / config.updates_per_agent_step
@@ -173,8 +176,8 @@ def update(method, task, settings, seconds):
 def loop(task, settings, seconds, trace):
     """CAIL's whole iteration, on every device."""
     config = run_config("cail", task, "paper", settings, {"warmup_frames": 0})
-    learner = make_learner(config, make_world(config))
-    state, expert = learner.start(), learner.devices.replicate(noise_expert(config, learner.action_dim))
+    learner = learner_of(config)
+    state, expert = learner.start(), learner.devices.replicate(noise_expert(config, learner.spec.action_dim))
     iterate, compiling = built(lambda: learner.compile(state, expert))
     if trace:
         with jax.profiler.trace(trace):

@@ -15,14 +15,15 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-from parts import noise_expert
+from parts import learner_of, noise_expert
 from timing import ROUNDS, Stopwatch, peak_memory_mb
 
-from cail_jax.configs.presets import PRESETS
-from cail_jax.methods import run_config
-from cail_jax.training import resume
-from cail_jax.training.assemble import make_learner, make_world
-from cail_jax.training.loop import Loop
+from cail_jax.config.presets import PRESETS
+from cail_jax.config.run import RunConfig
+from cail_jax.learning.memory import check_room
+from cail_jax.methods.configs import run_config
+from cail_jax.runs import resume
+from cail_jax.runs.loop import Loop
 
 
 def cases(preset, seeds, settings):
@@ -40,9 +41,9 @@ def cases(preset, seeds, settings):
 
 def prepared(preset, settings, seeds):
     config = run_config("cail", "cartpole_swingup", preset, settings, {"num_devices": 1})
-    learner = make_learner(config, make_world(config), range(seeds))
-    learner.check_room()
-    return learner, noise_expert(config, learner.action_dim)
+    learner = learner_of(config, range(seeds))
+    check_room(learner)
+    return learner, noise_expert(config, learner.spec.action_dim)
 
 
 def filled(state):
@@ -55,10 +56,8 @@ def filled(state):
 
 def stopwatch(*case):
     learner, expert = prepared(*case)
-    held, expert = (
-        [learner.devices.map(filled, donate=(0,))(learner.start())],
-        learner.devices.replicate(expert),
-    )
+    state, expert = learner.start(), learner.devices.replicate(expert)
+    held = [learner.devices.map(filled, donate=(0,))(state._replace(host=None))._replace(host=state.host)]
     iterate = learner.compile(held[0], expert)
 
     def call():
@@ -80,7 +79,7 @@ def speeds(chosen, seconds):
 def memory(case):
     """MB of images, then the process's peak after a step, a save and another step, and after continuing."""
     learner, expert = prepared(*case)
-    loop = Loop(learner, expert, time.monotonic())
+    loop = Loop(learner, RunConfig(log_every_frames=1), expert, time.monotonic())
     images = sum(each["sharded"]["replay"].images.nbytes for each in loop.snapshots()) / 1e6
     with tempfile.TemporaryDirectory() as folder:
         runs = [Path(folder, str(seed)) for seed in learner.seeds]
@@ -106,7 +105,7 @@ def main(argv=None):
     parser.add_argument("--seconds", type=float, default=10, help="least time for each case")
     parser.add_argument("settings", nargs="*", metavar="FIELD=VALUE", help="config fields")
     args = parser.parse_args(argv)
-    settings = {"log_every_frames": 1} | dict(setting.partition("=")[::2] for setting in args.settings)
+    settings = dict(setting.partition("=")[::2] for setting in args.settings)
     chosen = cases(args.preset, args.seeds, settings)
     timings = apart(speeds, list(chosen.values()), args.seconds)
     peaks = [apart(memory, case) for case in chosen.values()]

@@ -19,8 +19,10 @@ from pathlib import Path
 import cpuinfo
 
 from cail_jax.arguments import OWN_FLAGS, exit_status
-from cail_jax.methods import GOAL_METHODS, METHODS, run_config
-from cail_jax.types import UserError
+from cail_jax.errors import UserError
+from cail_jax.files import local_path
+from cail_jax.methods import GOAL_METHODS, METHODS
+from cail_jax.methods.configs import run_config
 
 GROUPS = ("environments", "losses", "updates", "loop")
 DOMAINS = ("cartpole_swingup", "finger_spin", "cheetah_run", "hopper_hop", "walker_walk", "quadruped_run")
@@ -46,7 +48,7 @@ def here(name, *args):
 def alone(name, *args):
     """In a process of its own, which has the device, the threads and the peak of memory to itself."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cail_jax.training.assemble", "cail_jax.envs.mjx"])
+    context.set_forkserver_preload(["cail_jax.runs.assemble", "cail_jax.envs.mjx"])
     with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(here, name, *args).result()
 
@@ -164,7 +166,7 @@ def run(args):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
-        "--out", type=Path, default=Path("runs/bench"), metavar="DIR", help="default: runs/bench"
+        "--out", type=local_path, default=Path("runs/bench"), metavar="DIR", help="default: runs/bench"
     )
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument(

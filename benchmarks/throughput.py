@@ -17,52 +17,64 @@ import jax
 import numpy as np
 from timing import ROUNDS, Stopwatch, built
 
-from cail_jax.configs.presets import DEFAULTS, PRESETS
-from cail_jax.data.demos import load_demos
-from cail_jax.methods import METHODS, run_config
+from cail_jax.config.presets import PRESETS
+from cail_jax.methods import METHODS
+from cail_jax.methods.configs import DEFAULTS, run_config
 from cail_jax.parallel import compile_for
-from cail_jax.training.assemble import make_learner, make_world
-from cail_jax.training.demonstrations import expert_images
-from cail_jax.training.host_learner import HostLearner
+from cail_jax.runs.assemble import make_environment, make_learner, with_backend
+from cail_jax.runs.dataset import find_demos, make_dataset
 
 
 def on_device(learner, state, expert):
     """Builders of the physics, the camera, and the two with the policy and replay."""
-    simulator = learner.env.simulator
+    simulator = learner.source.env.simulator
 
     def physics(state, _):
         key, action_key = jax.random.split(state.key)
         shape = len(state.env.elapsed), simulator.action_dim
         action = jax.random.uniform(action_key, shape, minval=-1, maxval=1)
-        env, reward = learner.env.advance(state.env, action)
+        env, reward = learner.source.env.advance(state.env, action)
         # Leaving the new observation unused lets the compiler drop the camera.
         return state._replace(key=key, env=state.env._replace(physics=env.physics)), reward
 
     def camera(state, _):
         return state, jax.vmap(simulator.observe)(state.env.physics)
 
-    parts = {"physics": physics, "camera": camera, "collect": lambda state, _: learner.collect(state)}
+    parts = {
+        "physics": physics,
+        "camera": camera,
+        "collect": functools.partial(learner.source.collect, learner),
+    }
     return {name: builder(learner, part, state, expert) for name, part in parts.items()}
 
 
 def on_host(learner, state, expert):
-    rng, shape = np.random.default_rng(0), (learner.config.num_envs, learner.action_dim)
+    rng, shape = np.random.default_rng(0), (learner.config.num_envs, learner.spec.action_dim)
 
     def physics(state, _):
-        return state, learner.physics[0].step(rng.uniform(-1, 1, shape)).ended
+        return state, learner.source.physics[0].step(rng.uniform(-1, 1, shape)).ended
 
     def camera(state, _):
-        return state, learner.env.begin(state.env.physics).observation[:, -1]
+        return state, learner.source.env.begin(state.env.physics).observation[:, -1]
 
     return {
         "physics": lambda: physics,
         "camera": builder(learner, camera, state, expert),
-        "collect": lambda: learner.compile_collect(state),
+        "collect": lambda: learner.source.compile_collect(learner, state, expert),
     }
 
 
 def builder(learner, function, state, expert):
-    return lambda: compile_for(learner.devices.map(function, donate=(0,)), state, expert)
+    def build():
+        program = compile_for(learner.devices.map(function, donate=(0,)), state._replace(host=None), expert)
+
+        def call(state, expert):
+            after, result = program(state._replace(host=None), expert)
+            return after._replace(host=state.host), result
+
+        return call
+
+    return build
 
 
 def measure(learner, expert, seconds):
@@ -71,7 +83,7 @@ def measure(learner, expert, seconds):
         learner.config.updates_per_agent_step * learner.config.num_envs,
     )
     state, expert = learner.start(), learner.devices.replicate(expert)
-    parts = (on_host if isinstance(learner, HostLearner) else on_device)(learner, state, expert)
+    parts = (on_host if state.host else on_device)(learner, state, expert)
     parts["update"] = builder(learner, learner.update, state, expert)
     parts["loop"] = lambda: learner.compile(state, expert)
     programs, held = {name: built(build) for name, build in parts.items()}, [state]
@@ -95,7 +107,7 @@ def measure(learner, expert, seconds):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--preset", choices=PRESETS, default="quick")
-    playing = [name for name, method in METHODS.items() if not method.clones]
+    playing = [name for name, method in METHODS.items() if method.needs.play]
     parser.add_argument("--method", choices=playing, default=DEFAULTS["method"])
     parser.add_argument("--task", default=DEFAULTS["task"])
     parser.add_argument("--seconds", type=float, default=10, help="least time for each stage")
@@ -104,15 +116,16 @@ def main(argv=None):
     args = parser.parse_args(argv)
     settings = dict(setting.partition("=")[::2] for setting in args.settings)
     config = run_config(args.method, args.task, args.preset, {"warmup_frames": 0}, settings)
-    world = make_world(config)
-    learner = make_learner(config, world)
+    environment = make_environment(config)
+    config = with_backend(config, environment)
+    learner = make_learner(config, environment)
     report = {
         "run": " ".join([args.method, args.task, args.preset, config.backend, *args.settings]),
         "hardware": f"{jax.local_device_count()} x {jax.devices()[0].device_kind}, {os.cpu_count()} cores",
         "software": f"Python {platform.python_version()}, jax {jax.__version__}",
     }
     print(*report.values(), sep="; ")
-    expert = None if world.has_goals else expert_images(load_demos(config.task), config, world)
+    expert = make_dataset(find_demos(config, environment), config, environment)
     report |= measure(learner, expert, args.seconds)
     print("\n| stage | frames/s | ms a call (range) | compile, s |\n|---|--:|--:|--:|")
     for name, stage in report["stages"].items():

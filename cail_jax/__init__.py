@@ -1,7 +1,8 @@
 """Imitation learning from pixels in JAX.
 
-The public interface is the `cail-jax` command, the names below, `cail_jax.losses`, `cail_jax.occupancy` and
-`cail_jax.tasks`. Every other module is internal.
+The public interface is the `cail-jax` command, the names below, and the `__all__` of `cail_jax.augment`,
+`.demos`, `.losses`, `.methods`, `.networks`, `.occupancy`, `.replay` and `.tasks`. Every other module is
+internal.
 """
 
 import importlib
@@ -9,13 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cail_jax.api import load_policy, train
-    from cail_jax.types import UserError
+    from cail_jax.errors import UserError
+    from cail_jax.standalone import make_agent
 
-__all__ = ["UserError", "load_policy", "train"]
+__all__ = ["UserError", "load_policy", "make_agent", "train"]
+
+_HOMES = {"UserError": "errors", "load_policy": "api", "make_agent": "standalone", "train": "api"}
 
 
 def __getattr__(name: str) -> Any:
     """They are loaded on first use, so that importing the losses loads no simulator."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module("cail_jax.api"), name)
+    return getattr(importlib.import_module(f"cail_jax.{_HOMES[name]}"), name)

@@ -3,15 +3,13 @@
 import os
 import signal
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
-from cail_jax.envs.catalog import locate
+from cail_jax.errors import Stopped, UserError
+from cail_jax.files import local_path
 from cail_jax.parallel import keep_compiled_programs
-from cail_jax.training import run as runs
-from cail_jax.training.configure import configure
-from cail_jax.training.export import policy_of
-from cail_jax.types import Array, Stopped, UserError
+from cail_jax.runs.policy import policy_of
+from cail_jax.types import Array
 
 
 def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dict[str, Any] | None:
@@ -19,11 +17,16 @@ def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dic
 
     `config` has `method`, `task` and `out`, and may have `preset`, `seed`, `demos` and any config field.
     """
+    # These load MuJoCo, which a policy does not need.
+    from cail_jax.envs.catalog import locate
+    from cail_jax.runs import train as runs
+    from cail_jax.runs.configure import configure
+
     settings = {name: value for name, value in config.items() if value is not None}
     if missing := [name for name in ("method", "task", "out") if name not in settings]:
         raise UserError(f"the config has no {' or '.join(missing)}; add {'them' if missing[1:] else 'it'}")
-    out, task = Path(settings.pop("out")), locate(os.fspath(settings.pop("task")))
-    method, preset = settings.pop("method"), settings.pop("preset", "quick")
+    out, task = local_path(settings.pop("out")), locate(os.fspath(settings.pop("task")))
+    method, preset = os.fspath(settings.pop("method")), settings.pop("preset", "quick")
     made = configure(method, task, preset, settings, [out], allow_renderer_gap)
     keep_compiled_programs()
     try:
@@ -39,4 +42,4 @@ def load_policy(run: str | os.PathLike[str]) -> Callable[..., Array]:
 
     On a goal task it also takes a goal. It works under `jit` and `vmap`.
     """
-    return policy_of(Path(run))[0]
+    return policy_of(local_path(run))[0]

@@ -4,11 +4,12 @@ import errno
 import sys
 from collections.abc import Callable
 
-from cail_jax.types import Stopped, UserError
+from cail_jax.errors import Stopped, UserError
 
 OWN_FLAGS = ("method", "task", "preset", "seed", "demos")
 SETTINGS_HELP = (
-    "--config.FIELD=VALUE sets any field that `cail-jax list` shows, such as --config.total_frames=1024000."
+    "--config.FIELD=VALUE sets any field that `cail-jax list` shows or a method's file adds, such as "
+    "--config.total_frames=1024000."
 )
 
 

@@ -1,15 +1,30 @@
-"""Augmentation of observations, (B, K, H, W, C) uint8. The K images of a stack are changed alike."""
+"""Augmentation of observations, (B, K, H, W, C) uint8. The K images of a stack are changed alike.
+
+Each function takes a key and returns an array of the same shape and type, as in
+`random_shift(key, observations, pad=4)`. Given `devices`, it draws for the global batch.
+"""
+
+import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from ml_collections import ConfigDict
 
-from cail_jax.parallel import Devices
-from cail_jax.types import Array
+from cail_jax.config.fields import choice, non_negative
+from cail_jax.parallel import ONE_DEVICE, Devices
+from cail_jax.types import Array, PyTree
+
+__all__ = ["random_choice", "random_colour", "random_crop", "random_cutout", "random_shift"]
 
 _CROP_SIDE = 0.8, 1.0
 _CUTOUT_SIDE = 0.12, 0.36
 _COLOUR_GAIN = 0.6, 1.4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AugmentConfig:
+    shift_pad: int = non_negative(4)
+    disc_augmentation: str = choice("shift", "none", "crop", "cutout", "random")
 
 
 def shift(observation: Array, offsets: Array) -> Array:
@@ -24,14 +39,14 @@ def shift(observation: Array, offsets: Array) -> Array:
     return jax.vmap(read)(observation, offsets)
 
 
-def random_shift(key: Array, observation: Array, pad: int, devices: Devices) -> Array:
-    """The same as replicate-padding each stack by `pad` and cropping it back at a random place."""
+def random_shift(key: Array, observation: Array, pad: int, devices: Devices = ONE_DEVICE) -> Array:
+    """Pads each stack by `pad` copies of its edge, and crops it back at a random place."""
     if pad == 0:
         return observation
     return shift(observation, devices.draw(jax.random.randint, key, (len(observation), 2), -pad, pad + 1))
 
 
-def random_crop(key: Array, observation: Array, devices: Devices) -> Array:
+def random_crop(key: Array, observation: Array, devices: Devices = ONE_DEVICE) -> Array:
     """Enlarges a window of each stack to the whole image, bilinearly."""
 
     def enlarge(stack: Array, drawn: Array) -> Array:
@@ -46,7 +61,7 @@ def random_crop(key: Array, observation: Array, devices: Devices) -> Array:
     )
 
 
-def random_cutout(key: Array, observation: Array, devices: Devices) -> Array:
+def random_cutout(key: Array, observation: Array, devices: Devices = ONE_DEVICE) -> Array:
     """Blacks out a box that lies wholly inside the image."""
     drawn = devices.draw(jax.random.uniform, key, (len(observation), 2, 2, 1))
 
@@ -59,31 +74,36 @@ def random_cutout(key: Array, observation: Array, devices: Devices) -> Array:
     return jnp.where(box[:, None, :, :, None], 0, observation)
 
 
-def random_colour(key: Array, observation: Array, devices: Devices) -> Array:
+def random_colour(key: Array, observation: Array, devices: Devices = ONE_DEVICE) -> Array:
     """Scales each colour channel."""
     drawn = devices.draw(jax.random.uniform, key, (len(observation), 1, 1, 1, observation.shape[-1]))
     return _pixels(observation * _between(_COLOUR_GAIN, drawn))
 
 
-def random_choice(key: Array, observation: Array, pad: int, devices: Devices) -> Array:
+def random_choice(key: Array, observation: Array, pad: int, devices: Devices = ONE_DEVICE) -> Array:
     """Shifts, crops, cuts out, recolours or mirrors each stack."""
     choice_key, key = jax.random.split(key)
     others = (change(key, observation, devices) for change in (random_crop, random_cutout, random_colour))
     views = [random_shift(key, observation, pad, devices), *others, observation[:, :, :, ::-1]]
-    choice = devices.draw(jax.random.randint, choice_key, (len(observation), 1, 1, 1, 1), 0, len(views))
-    return jax.lax.select_n(jnp.broadcast_to(choice, observation.shape), *views)
+    chosen = devices.draw(jax.random.randint, choice_key, (len(observation), 1, 1, 1, 1), 0, len(views))
+    return jax.lax.select_n(jnp.broadcast_to(chosen, observation.shape), *views)
 
 
-def augment(key: Array, observation: Array, config: ConfigDict, devices: Devices) -> Array:
-    """A reward model's view, as `disc_augmentation` says."""
-    views = {
-        "none": lambda: observation,
-        "shift": lambda: random_shift(key, observation, config.shift_pad, devices),
-        "crop": lambda: random_crop(key, observation, devices),
-        "cutout": lambda: random_cutout(key, observation, devices),
-        "random": lambda: random_choice(key, observation, config.shift_pad, devices),
+def augment(key: Array, observation: PyTree, kind: str, pad: int, devices: Devices = ONE_DEVICE) -> PyTree:
+    """Changes each camera's images on their own, by a `kind` of `disc_augmentation`. States stay as they are.
+    """
+    changes: dict[str, Callable[[Array, Array], Array]] = {
+        "none": lambda key, images: images,
+        "shift": lambda key, images: random_shift(key, images, pad, devices),
+        "crop": lambda key, images: random_crop(key, images, devices),
+        "cutout": lambda key, images: random_cutout(key, images, devices),
+        "random": lambda key, images: random_choice(key, images, pad, devices),
     }
-    return views[config.disc_augmentation]()
+    parts, structure = jax.tree.flatten(observation)
+    keys = [key] if len(parts) == 1 else jax.random.split(key, len(parts))
+    return jax.tree.unflatten(
+        structure, list(changes[kind](k, x) if x.ndim == 5 else x for k, x in zip(keys, parts, strict=True))
+    )
 
 
 def _between(limits: tuple[float, float], share: Array) -> Array:

@@ -13,7 +13,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from cail_jax.types import PyTree, UserError, one_line
+from cail_jax.errors import UserError, one_line
+from cail_jax.types import PyTree
 
 # What passes through a device at once, from each host.
 _CHUNK_BYTES = 2**24

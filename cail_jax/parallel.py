@@ -59,6 +59,8 @@ class Devices:
 
     count: int = 1
     runs: int = 1
+    axis: str = _AXIS
+    """The name of the mapped axis, which the collectives use."""
 
     @property
     def local_count(self) -> int:
@@ -74,7 +76,7 @@ class Devices:
         """Runs `function` on every device, over the leading axis of its arguments."""
         if self.runs > 1:
             return jax.jit(jax.vmap(function, axis_name=_RUNS), donate_argnums=donate)
-        return jax.pmap(function, _AXIS, devices=self._all(), donate_argnums=donate)
+        return jax.pmap(function, self.axis, devices=self._all(), donate_argnums=donate)
 
     def compile(self, mapped: Any, *args: PyTree) -> Callable[..., PyTree]:
         """`compile_for` a result of `map`."""
@@ -82,7 +84,7 @@ class Devices:
         if jax.process_count() == 1:
             return program
         # Once compiled, it takes and gives arrays that span the hosts.
-        layout = jax.sharding.Mesh(np.array(self._all()), (_AXIS,)), jax.P(_AXIS)
+        layout = jax.sharding.Mesh(np.array(self._all()), (self.axis,)), jax.P(self.axis)
         return lambda *args: multihost_utils.global_array_to_host_local_array(
             program(*multihost_utils.host_local_array_to_global_array(args, *layout)), *layout
         )
@@ -133,14 +135,14 @@ class Devices:
         return ~self.least(~flags.any())
 
     def index(self) -> Array | int:
-        return lax.axis_index(_AXIS) if self.count > 1 else 0
+        return lax.axis_index(self.axis) if self.count > 1 else 0
 
     def mean(self, tree: PyTree) -> PyTree:
-        return lax.pmean(tree, _AXIS) if self.count > 1 else tree
+        return lax.pmean(tree, self.axis) if self.count > 1 else tree
 
-    def gather(self, rows: Array) -> Array:
+    def gather(self, rows: PyTree) -> PyTree:
         """The global batch, from each device's rows."""
-        return lax.all_gather(rows, _AXIS, tiled=True) if self.count > 1 else rows
+        return lax.all_gather(rows, self.axis, tiled=True) if self.count > 1 else rows
 
     def draw(self, sampler: Callable[..., Array], key: Array, shape: Sequence[int], *args: Any) -> Array:
         """This device's rows of a draw for the global batch, which no number of devices changes."""
@@ -154,3 +156,6 @@ class Devices:
     def _all(self) -> list[Any]:
         hosts = range(jax.process_count())
         return [device for host in hosts for device in jax.local_devices(host)[: self.local_count]]
+
+
+ONE_DEVICE = Devices()

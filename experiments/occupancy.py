@@ -3,14 +3,13 @@
 import argparse
 import itertools
 import json
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from cail_jax.arguments import exit_status
-from cail_jax.files import whole
+from cail_jax.files import local_path, whole
 from cail_jax.occupancy import ESTIMATORS, Gridworld, estimate_occupancy
 
 UNIFORM = np.full((25, 5), 0.2)
@@ -98,7 +97,9 @@ def main(argv=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="fits already there are kept")
+    parser.add_argument(
+        "--out", required=True, type=local_path, metavar="DIR", help="fits already there are kept"
+    )
     parser.add_argument(
         "--seeds", nargs="+", type=int, default=[0, 1, 2], metavar="N", help="of walks and fits"
     )

@@ -9,12 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from cail_jax.arguments import exit_status
-from cail_jax.data.demos import Demos, load_demos, save_demos
-from cail_jax.envs.catalog import open_world
+from cail_jax.demos.format import Demos, load_demos, save_demos
+from cail_jax.envs.catalog import open_environment
 from cail_jax.envs.tasks.point_maze import CELLS
+from cail_jax.files import local_path
 from cail_jax.reports.runs import find_runs
+from cail_jax.runs.playback import play
 from cail_jax.sweep.script import Arm, Experiment
-from cail_jax.training.playback import play
 
 METHODS = ("td_infonce", "mc_infonce")
 ACTION_REPEAT, EPISODES, SHORT_SHARE = 4, 1000, 0.05
@@ -29,24 +30,28 @@ def routes(study, rng):
     return [CELLS[first : first + 3][:: rng.choice([-1, 1])] for first in firsts]
 
 
-def drive(world, route, rng):
+def drive(environment, route, rng):
     """A noisy controller's (qpos, qvel, action), in C MuJoCo. It stays for a few steps at the route's end."""
-    data, points, rows = mujoco.MjData(world.model), list(route + rng.uniform(-0.25, 0.25, route.shape)), []
+    data, points, rows = (
+        mujoco.MjData(environment.model),
+        list(route + rng.uniform(-0.25, 0.25, route.shape)),
+        [],
+    )
     data.qpos = points.pop(0)
     points += points[-1:] * 4
     while points:
         action = np.clip(2 * (points[0] - data.qpos) - 0.2 * data.qvel + rng.normal(0, 0.5, 2), -1, 1)
         rows.append([data.qpos.copy(), data.qvel.copy(), action])
-        data.ctrl = world.controls(action)
-        mujoco.mj_step(world.model, data, ACTION_REPEAT * world.task.substeps)
+        data.ctrl = environment.controls(action)
+        mujoco.mj_step(environment.model, data, ACTION_REPEAT * environment.task.substeps)
         if np.linalg.norm(points[0] - data.qpos) < 0.3:
             points.pop(0)
     return np.array([*rows, [data.qpos, data.qvel, np.zeros(2)]], np.float32)
 
 
-def record(study, world):
+def record(study, environment):
     rng = np.random.default_rng(0)
-    episodes = [drive(world, route, rng) for route in routes(study, rng)]
+    episodes = [drive(environment, route, rng) for route in routes(study, rng)]
     length = np.array([len(rows) - 1 for rows in episodes])
     padded = np.array(
         [np.pad(rows, [(0, length.max() + 1 - len(rows)), (0, 0), (0, 0)]) for rows in episodes]
@@ -60,7 +65,7 @@ def goes_short(paths):
     return paths[..., 0].max(axis=1) < 0.5
 
 
-def summarise(study, world, demos, out):
+def summarise(study, environment, demos, out):
     """Plays each finished run, and writes a table and a picture of the paths."""
     runs = [run for run in find_runs(out / study) if run.state == "finished"]
     played = {
@@ -86,7 +91,7 @@ def summarise(study, world, demos, out):
                 axes.plot(*path.T, color=colour, linewidth=1, marker="o", markersize=3, markevery=[0])
                 axes.plot(*goal, "*", color=colour)
         axes.set_title(method)
-    divider = world.model.geom("divider")
+    divider = environment.model.geom("divider")
     for axes in figure.axes:
         axes.add_patch(Rectangle(divider.pos[:2] - divider.size[:2], *2 * divider.size[:2], color="0.6"))
         axes.set(xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), xticks=[], yticks=[], aspect="equal")
@@ -97,13 +102,13 @@ def summarise(study, world, demos, out):
 
 def run(study, out, flags):
     task, file = str(Path(__file__).parent / "mazes" / f"{study}.py"), out / f"{study}.npz"
-    world = open_world(task, None, "raycast")
+    environment = open_environment(task, None, "raycast")
     if not file.exists():
-        save_demos(record(study, world), file)
+        save_demos(record(study, environment), file)
     experiment = Experiment(__doc__, [Arm(method) for method in METHODS], [task], range(3), "quick")
     status = experiment.main([f"--out={out}", f"--demos={out.resolve()}/{{task}}.npz", *flags])
     if not status and "--dry-run" not in flags:
-        summarise(study, world, load_demos(str(file)), out)
+        summarise(study, environment, load_demos(str(file)), out)
     return status
 
 
@@ -112,7 +117,7 @@ def main(argv=None):
         description=__doc__, epilog="Other flags are those of any experiment.", allow_abbrev=False
     )
     parser.add_argument("study", choices=["stitching", "shortcut"])
-    parser.add_argument("--out", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--out", required=True, type=local_path, metavar="DIR")
     args, flags = parser.parse_known_args(argv)
     return exit_status(parser.prog, lambda: run(args.study, args.out, flags))
 

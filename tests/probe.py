@@ -1,20 +1,27 @@
 """A pixel task small enough to learn in seconds: slide a bright bar to a place that nothing marks."""
 
+import itertools
 import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cail_jax.configs.build import make_config
-from cail_jax.configs.presets import PRESETS
-from cail_jax.data.demos import Demos
-from cail_jax.methods import GOAL_METHODS, METHODS, get_method, run_config
-from cail_jax.training.demonstrations import arrange
-from cail_jax.training.learner import DeviceLearner
-from cail_jax.training.loop import Loop
-from cail_jax.training.offline_learner import OfflineLearner
-from cail_jax.types import Ending
+from cail_jax.config.fields import part
+from cail_jax.config.run import RunConfig
+from cail_jax.demos.format import Demos
+from cail_jax.envs.simulator import Ending
+from cail_jax.envs.spec import EnvSpec
+from cail_jax.methods import GOAL_METHODS, METHODS
+from cail_jax.methods.configs import run_config
+from cail_jax.methods.method import Setup
+from cail_jax.methods.registry import get_method
+from cail_jax.parallel import Devices
+from cail_jax.runs.assemble import make_learner
+from cail_jax.runs.dataset import as_expert
+from cail_jax.runs.evaluate import make_evaluator
+from cail_jax.runs.loop import Loop
+from cail_jax.types import Steps
 
 GOALLESS = [name for name in METHODS if name not in GOAL_METHODS]
 SIZE, GOAL, SPEED, FRAMES = 12, 0.4, 0.25, 20
@@ -48,6 +55,7 @@ SETTINGS = {
     "noise_end": 0.4,
     "noise_agent_steps": 6_000,
     "disc_every_updates": 2,
+    "pretrain_updates": 20,
 }
 
 
@@ -106,7 +114,7 @@ def goal_probe_config(method, **settings):
 
 
 def probe_config(method="cail", preset="quick", **settings):
-    return make_config(PRESETS[preset], get_method(method).settings, SETTINGS, {"method": method}, settings)
+    return run_config(method, "cartpole_swingup", preset, SETTINGS, settings)
 
 
 def probe_expert(method="cail"):
@@ -116,12 +124,32 @@ def probe_expert(method="cail"):
         x.append(x[-1] + np.clip(GOAL - x[-1], -SPEED, SPEED))
     x = np.stack(x, axis=1)
     demos = Demos("probe", 1, np.full(10, FRAMES), action=np.diff(x)[..., None] / SPEED)
-    return arrange(np.asarray(jax.vmap(Probe().observe)(x.ravel())), demos, probe_config(method))
+    return as_expert(np.asarray(jax.vmap(Probe().observe)(x.ravel())), demos, probe_config(method))
 
 
 def probe_learner(config, simulator=None, seeds=()):
-    learner = DeviceLearner(config, simulator or Probe(), seeds)
-    return OfflineLearner(learner) if get_method(config.method).clones else learner
+    return make_learner(config, simulator or Probe(), seeds)
+
+
+def probe_agent(config, action_dim=1, devices=1):
+    observation = jax.ShapeDtypeStruct((config.frame_stack, SIZE, SIZE, 1), np.uint8)
+    spec = EnvSpec(observation, action_dim, FRAMES, state_dim=int(config.critic_input == "state"))
+    return get_method(config.method).agent(Setup(config, spec, Devices(devices)))
+
+
+def probe_loop(config, learner=None):
+    return Loop(
+        learner or probe_learner(config),
+        part(RunConfig, config),
+        probe_expert(config.method),
+        time.monotonic(),
+    )
+
+
+def stretches(observations, action):
+    """The steps of a batch whose stretches pass through `observations`."""
+    time = np.zeros(len(action), np.int32)
+    return tuple(Steps(before, action, after, time) for before, after in itertools.pairwise(observations))
 
 
 def median_score(learner, expert, episodes, score, bar):
@@ -134,10 +162,12 @@ def median_score(learner, expert, episodes, score, bar):
         learner.seeds = (seed,)
         state = learner.start()
         iterate = iterate or learner.compile(state, expert)
+        if learner.agent.pretrain_updates:
+            *_, state = learner.pretrain(state, expert)
         for _ in range(learner.iterations):
             state, _ = jax.block_until_ready(iterate(state, expert))
         policy = learner.devices.first(learner.agent.policy(state.agent))
-        evaluate = evaluate or learner.evaluator(episodes, policy)
+        evaluate = evaluate or make_evaluator(learner.source.env, learner.agent.act, episodes, policy)
         scores.append(score(evaluate(policy, 0)))
         weights.add(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(policy)))
         assert len(weights) == len(scores)
@@ -149,4 +179,4 @@ def median_score(learner, expert, episodes, score, bar):
 
 def train_on_probe(config, simulator=None):
     """Every report of a run of the real learner."""
-    return list(Loop(probe_learner(config, simulator), probe_expert(config.method), time.monotonic()))
+    return list(probe_loop(config, probe_learner(config, simulator)))

@@ -2,8 +2,8 @@
 
 import json
 
-from cail_jax.methods import run_config
-from cail_jax.training.folder import config_text
+from cail_jax.methods.configs import run_config
+from cail_jax.runs.folder import config_text
 
 
 def write_run(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from dm_control import suite
 
-from cail_jax.data.demos import load_demos
+from cail_jax.demos.format import load_demos
 
 DOMAINS = {
     "cartpole": ["cartpole_swingup"],

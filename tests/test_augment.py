@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cail_jax.augment import augment, random_shift, shift
-from cail_jax.configs.build import make_config
 from cail_jax.parallel import Devices
 
 COUNT, HEIGHT, WIDTH = 500, 40, 50
@@ -15,8 +14,8 @@ RAMPS = np.uint8(np.stack([10 + 4 * _rows, 10 + 3 * _columns, np.full_like(_rows
 
 
 def views(kind):
-    stacks, config = np.tile(RAMPS, (COUNT, 2, 1, 1, 1)), make_config({"disc_augmentation": kind})
-    changed = np.asarray(jax.jit(lambda x: augment(jax.random.key(0), x, config, Devices()))(stacks))
+    stacks = np.tile(RAMPS, (COUNT, 2, 1, 1, 1))
+    changed = np.asarray(jax.jit(lambda x: augment(jax.random.key(0), x, kind, 4))(stacks))
     assert changed.dtype == np.uint8
     np.testing.assert_array_equal(changed[:, 0], changed[:, 1])
     return changed[:, 0].astype(float)

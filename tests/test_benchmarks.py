@@ -16,10 +16,9 @@ import toy
 from conftest import needs_opengl
 
 from cail_jax import losses
-from cail_jax.methods import run_config
-from cail_jax.training.assemble import make_world
-from cail_jax.training.host_learner import HostLearner
-from cail_jax.training.learner import DeviceLearner, LearnerState
+from cail_jax.learning.learner import LearnerState
+from cail_jax.methods.configs import run_config
+from cail_jax.runs.assemble import make_environment, make_learner
 
 TOY = toy.CAMERA | toy.NETWORKS | {"batch_size": 4, "num_envs": 2, "num_devices": 1, "goal_hidden_layers": 1}
 
@@ -47,9 +46,7 @@ def test_a_timing_leaves_out_the_first_call_and_waits_for_queued_work(monkeypatc
 @pytest.mark.parametrize("backend", ["mjx", "dm_control"])
 def test_throughput_times_every_stage(backend):
     config = probe.probe_config("drqv2", warmup_frames=0, n_step=1, **toy.CAMERA)
-    learner = (
-        DeviceLearner(config, probe.Probe()) if backend == "mjx" else HostLearner(config, make_world(config))
-    )
+    learner = make_learner(config, probe.Probe() if backend == "mjx" else make_environment(config))
     stages = throughput.measure(learner, None, seconds=0.01)["stages"]
     frames = {name: frames_a_call(stage) for name, stage in stages.items()}
     assert frames == pytest.approx({"physics": 8, "camera": 8, "collect": 8, "update": 4, "loop": 8})
@@ -58,7 +55,7 @@ def test_throughput_times_every_stage(backend):
 def test_scaling_grows_one_thing_at_a_time_and_samples_all_of_replay():
     cases = scaling.cases("quick", 3, TOY | {"replay_agent_steps": 40}).values()
     learners = [scaling.prepared(*case)[0] for case in cases]
-    replays = [learner._replay() for learner in learners]
+    replays = [learner.replay for learner in learners]
     assert [replay.rows for replay in replays] == [20, 200, 20, 20]
     assert [(each.iterations, len(each.seeds)) for each in learners] == [
         (200, 1),

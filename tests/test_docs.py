@@ -8,11 +8,13 @@ import numpy as np
 import probe
 
 from cail_jax import losses
-from cail_jax.configs.build import checked_value, differences
-from cail_jax.configs.presets import DEFAULTS, GOAL_PRESETS, PRESETS, grounded_settings
-from cail_jax.data.demos import load_demos
+from cail_jax.config.presets import PRESETS
+from cail_jax.demos.format import load_demos
 from cail_jax.envs.tasks import TASKS
-from cail_jax.methods import METHODS, Method, run_config
+from cail_jax.methods import METHODS
+from cail_jax.methods.configs import DEFAULTS, SCHEMA, differences, run_config
+from cail_jax.methods.method import usual_presets
+from cail_jax.methods.reaching import GOAL_PRESETS
 from cail_jax.reports.paper import FRAMES, find
 from cail_jax.reports.runs import find_runs
 
@@ -39,20 +41,15 @@ def test_the_manuals_demonstration_file_opens(tmp_path, monkeypatch):
     np.testing.assert_array_equal(load_demos("mine.npz").rows("qpos"), np.vstack(episodes))
 
 
-def test_the_manuals_method_runs(monkeypatch):
-    (code,) = re.findall(r"```python\n(.*?)```", page("docs/methods.md"), re.DOTALL)
-    scope = {}
-    exec(code, scope)
-    monkeypatch.setitem(METHODS, "nearest", Method("", scope["Nearest"]))
-    row = probe.train_on_probe(probe.probe_config("nearest", total_frames=480))[0].row
-    assert row["distance"] > 0 > row["batch_reward"]
+def test_the_manuals_method_is_the_example_file():
+    assert f"```python\n{page('examples/own_method.py')}```" in page("docs/methods.md")
 
 
 def test_the_manual_gives_every_method_its_settings():
     rows = re.findall(r"^\| `(\w+)` \|[^|]+\|([^|]+)\|$", page("docs/methods.md"), re.MULTILINE)
     rows += re.findall(r"^\| `(\w+)` \|[^|]+\| `[^|]+\|([^|]+)\|$", page("docs/goals.md"), re.MULTILINE)
     assert {
-        method: {name: checked_value(name, value) for name, value in re.findall(r"(\w+)=([\w.]+)", sets)}
+        method: {name: SCHEMA.checked(name, value) for name, value in re.findall(r"(\w+)=([\w.]+)", sets)}
         for method, sets in rows
     } == {name: method.settings for name, method in METHODS.items()}
 
@@ -60,10 +57,10 @@ def test_the_manual_gives_every_method_its_settings():
 def test_the_manual_gives_every_field_its_values():
     fields = page("docs/config.md").split("\n## The run")[1]
     rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ([^ |]*) ?\|", fields, re.MULTILINE)
-    paper = {name: checked_value(name, value) for name, value, _ in rows}
+    paper = {name: SCHEMA.checked(name, value) for name, value, _ in rows}
     flags = {"method", "task", "preset", "seed", "demos"}
     assert paper == {name: value for name, value in DEFAULTS.items() if name not in flags}
-    assert {name: checked_value(name, value) for name, _, value in rows if value} == PRESETS["quick"]
+    assert {name: SCHEMA.checked(name, value) for name, _, value in rows if value} == PRESETS["quick"]
 
 
 def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
@@ -118,7 +115,7 @@ def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
 
 def test_the_manual_gives_grounded_its_recipe_on_every_task():
     section = page("docs/config.md").split("### grounded")[1].split("\n## ")[0]
-    recipe = {name: checked_value(name, value) for name, value in re.findall(r"`(\w+)=([\w.]+)`", section)}
+    recipe = {name: SCHEMA.checked(name, value) for name, value in re.findall(r"`(\w+)=([\w.]+)`", section)}
     found = {}
     for tasks, *values in re.findall(r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|$", section, re.MULTILINE):
         repeat, discount, frames = (float(value.replace(",", "")) for value in values)
@@ -126,13 +123,15 @@ def test_the_manual_gives_grounded_its_recipe_on_every_task():
         own |= dict.fromkeys(["warmup_frames", "log_every_frames"], 4000 * repeat)
         own |= {"eval_every_frames": frames / 6, "noise_agent_steps": frames / repeat * 3 / 5}
         found |= dict.fromkeys(re.findall(r"`(\w+)`", tasks), recipe | own)
-    assert found == {task: grounded_settings("quick", task) for task in TASKS}
+    assert found.keys() == TASKS.keys()
+    for task, settings in found.items():
+        assert METHODS["grounded"].presets("quick", task, {}) == usual_presets("quick", task, {}) | settings
 
 
 def test_the_manual_gives_the_goal_presets():
     rows = dict(re.findall(r"^\| `(paper|quick)` \|(.*)\|$", page("docs/goals.md"), re.MULTILINE))
     paper, quick = (
-        {name: checked_value(name, value) for name, value in re.findall(r"(\w+)=([\w.]+)", rows[preset])}
+        {name: SCHEMA.checked(name, value) for name, value in re.findall(r"(\w+)=([\w.]+)", rows[preset])}
         for preset in ("paper", "quick")
     )
     sight = {name: value for name, value in PRESETS["quick"].items() if re.match("encoder|image|grey", name)}

@@ -5,15 +5,18 @@ As a script it is `cail-jax` with the pictures of a run left empty.
 
 import contextlib
 import json
+import signal
 import sys
 from unittest import mock
 
 import orbax.checkpoint as ocp
 
 from cail_jax.cli import main
-from cail_jax.configs.presets import DEFAULTS, PRESETS
+from cail_jax.config.presets import PRESETS
+from cail_jax.methods.configs import DEFAULTS
 from cail_jax.pictures import curves
-from cail_jax.training import run as runs
+from cail_jax.runs import train as runs
+from cail_jax.runs.folder import RunWriter
 
 CAMERA = {"image_size": 12, "supersample": 1, "shadows": False, "reflections": False, "grey": True}
 NETWORKS = {
@@ -61,10 +64,21 @@ def write_puck(folder):
 @contextlib.contextmanager
 def empty_pictures():
     with (
-        mock.patch.object(runs, "film", lambda projector, path, *_: path.touch()),
+        mock.patch.object(runs, "film", lambda video_writer, path, *_: path.touch()),
         mock.patch.object(curves, "plot_returns", lambda path, *_: path.touch()),
     ):
         yield
+
+
+def stopped_at(env_frames):
+    """A run in this block gets SIGTERM as it logs that frame."""
+
+    def log(writer, row, usual=RunWriter.log):
+        usual(writer, row)
+        if row["env_frames"] == env_frames:
+            signal.raise_signal(signal.SIGTERM)
+
+    return mock.patch.object(RunWriter, "log", log)
 
 
 def flags(settings):

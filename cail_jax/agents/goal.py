@@ -1,5 +1,6 @@
 """Goal-conditioned control: critics that say which states will follow, and an actor that steers by them."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,42 +8,56 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from ml_collections import ConfigDict
 
 from cail_jax import losses
-from cail_jax.augment import random_shift
-from cail_jax.networks.encoder import make_encoder
+from cail_jax.agents.agent import Agent
+from cail_jax.agents.exploration import Exploration
+from cail_jax.augment import augment
+from cail_jax.config.fields import non_negative, positive
+from cail_jax.envs.spec import EnvSpec
+from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.goal import GoalActor, Representations
-from cail_jax.optim import Adam
+from cail_jax.networks.states import StateEncoder
+from cail_jax.optim import Optimiser
 from cail_jax.parallel import Devices
-from cail_jax.types import Aimed, Array, Batch, Clock, Metrics, PyTree, Transition
+from cail_jax.types import Array, Batch, Clock, GoalObservation, Metrics, PyTree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GoalConfig:
+    goal_hidden_layers: int = positive(4, most=100)
+    representation_dim: int = positive(16)
+    unit_representations: bool = True
+    goal_actor_learning_rate: float = positive(5e-5)
+    future_goal_share: float = non_negative(0.0, most=1)
+    cloning_weight: float = non_negative(0.2, most=1)
+    demos: str
+    discount: float
+    trunk_dim: int
+    hidden_dim: int
+    temperature: float
+    target_ema: float
+    pre_tanh_penalty: float
+    shift_pad: int
 
 
 class Objective(NamedTuple):
     """All that tells one goal-conditioned method from another."""
 
     critic_loss: Callable[..., Array]
-    """Shaped like `td_info_nce` if it bootstraps, and otherwise like `mc_info_nce`."""
+    """It takes the arguments of `td_info_nce` if it bootstraps, and otherwise those of `mc_info_nce`."""
     actor_loss: Callable[[Array], Array]
     bootstraps: bool
 
 
-def _own_goals_logit(logits: Array) -> Array:
-    """A classifier's logits have no free constant to cancel."""
+def own_goals_logit(logits: Array) -> Array:
+    """The actor's loss for critics that classify, whose logits have no free constant to cancel."""
     return losses.actor_loss(jnp.diagonal(logits, axis1=1, axis2=2))
 
 
-TD_INFO_NCE = Objective(losses.td_info_nce, losses.goal_actor_loss, True)
-MC_INFO_NCE = Objective(
-    functools.partial(losses.mc_info_nce, logsumexp_weight=0.01), losses.goal_actor_loss, False
-)
-CONTRASTIVE_RL = Objective(losses.binary_nce, _own_goals_logit, False)
-C_LEARNING = Objective(losses.c_learning, _own_goals_logit, True)
-
-
 class GoalState(NamedTuple):
-    encoders: Aimed
-    """One for observations and one for goals."""
+    encoders: GoalObservation
+    """There is one encoder for observations and one for goals."""
     actor: PyTree
     critics: PyTree
     target_critics: PyTree
@@ -50,54 +65,57 @@ class GoalState(NamedTuple):
     critic_moments: PyTree
 
 
-class GoalAgent:
+class GoalAgent(Agent):
     """Reads neither rewards nor the goals that it was given while playing: replay's states are its goals.
 
     Logits are those of the global batch, so no number of devices changes them.
     """
 
-    metric_names: tuple[str, ...] = ("critic_loss", "actor_loss", "cloning_loss")
+    metric_names = ("critic_loss", "actor_loss", "cloning_loss")
 
-    def __init__(self, objective: Objective, config: ConfigDict, action_dim: int, devices: Devices) -> None:
-        self.objective, self.config, self.devices = objective, config, devices
-        self.encoder, hidden = make_encoder(config), (config.hidden_dim,) * config.goal_hidden_layers
-        trunk_dim = config.trunk_dim if config.observation == "pixels" else None
-        self.actor = GoalActor(trunk_dim, hidden, action_dim)
+    def __init__(
+        self,
+        objective: Objective,
+        config: GoalConfig,
+        spec: EnvSpec,
+        encoder: Encoder,
+        exploration: Exploration,
+        optimisers: tuple[Optimiser, Optimiser],
+        devices: Devices,
+    ) -> None:
+        """`optimisers` are the critics' and the actor's."""
+        self.objective, self.config, self.spec, self.devices = objective, config, spec, devices
+        self.encoder, self._exploration = encoder, exploration
+        self._critic_optimiser, self._actor_optimiser = optimisers
+        hidden = (config.hidden_dim,) * config.goal_hidden_layers
+        trunk_dim = None if isinstance(encoder, StateEncoder) else config.trunk_dim
+        self.actor = GoalActor(trunk_dim, hidden, spec.action_dim)
         self.critics = Representations(
             trunk_dim, hidden, config.representation_dim, config.unit_representations
         )
-        self._critic_adam, self._actor_adam = (
-            Adam(rate, config.final_learning_rate_scale, devices)
-            for rate in (config.learning_rate, config.goal_actor_learning_rate)
-        )
-        self._sigma = optax.linear_schedule(config.noise_start, config.noise_end, config.noise_agent_steps)
 
-    def init(self, key: Array, seen: Aimed) -> GoalState:
+    def init(self, key: Array) -> GoalState:
+        seen = self.spec.blank()
         keys = jax.random.split(key, 4)
-        encoders = Aimed(*map(self.encoder.init, keys, map(self.encoder.inputs, seen)))
+        encoders = GoalObservation(*map(self.encoder.init_params, keys, seen))
         features, goal = map(self.encoder.features, encoders, seen)
         (action, _), actor = self.actor.init_with_output(keys[2], features, goal)
         critics = self.critics.init(keys[3], features, action, self._commanded(goal), goal)
-        moments = self._actor_adam.init(actor), self._critic_adam.init((encoders, critics))
+        moments = self._actor_optimiser.init(actor), self._critic_optimiser.init((encoders, critics))
         return GoalState(encoders, actor, critics, critics, *moments)
 
     def policy(self, state: GoalState) -> PyTree:
         return {"encoders": state.encoders, "actor": state.actor}
 
-    def act(self, policy: PyTree, seen: Aimed) -> Array:
+    def act(self, policy: PyTree, seen: GoalObservation) -> Array:
         features = map(self.encoder.features, policy["encoders"], seen)
         return jnp.tanh(self.actor.apply(policy["actor"], *features)[0])
 
-    def explore(self, state: GoalState, key: Array, seen: Aimed, clock: Clock) -> Array:
+    def explore(self, state: GoalState, key: Array, seen: GoalObservation, clock: Clock) -> Array:
         keys = jax.random.split(key, 3)
         action, _ = self._sample(state.actor, keys[0], *map(self.encoder.features, state.encoders, seen))
-        noise = self._sigma(clock.agent_steps) * self.devices.draw(jax.random.normal, keys[1], action.shape)
-        uniform = 2 * self.devices.draw(jax.random.uniform, keys[2], action.shape) - 1
-        is_random = clock.agent_steps < self.config.random_agent_steps
-        return jnp.where(is_random, uniform, jnp.clip(action + noise, -1, 1))
-
-    def reward_to_store(self, state: GoalState, prior: Array, transition: Transition) -> Array:
-        return jnp.zeros_like(transition.reward)
+        noisy = jnp.clip(action + self._exploration.noise(keys[1], action, clock), -1, 1)
+        return self._exploration.or_uniform(keys[2], noisy, clock)
 
     def update(
         self, state: GoalState, key: Array, batch: Batch, expert: object, clock: Clock
@@ -109,7 +127,7 @@ class GoalAgent:
             self.encoder.track(params, images, clock.updates, self.devices)
             for params, images in zip(state.encoders, seen, strict=True)
         )
-        state = state._replace(encoders=Aimed(*encoders))
+        state = state._replace(encoders=GoalObservation(*encoders))
         state, features, critic_metrics = self.update_critics(state, critic_key, batch, clock)
         state, actor_metrics = self.update_actor(state, actor_key, features, batch.action, clock)
         target = optax.incremental_update(state.critics, state.target_critics, self.config.target_ema)
@@ -118,19 +136,19 @@ class GoalAgent:
     @jax.named_scope("critics")
     def update_critics(
         self, state: GoalState, key: Array, batch: Batch, clock: Clock
-    ) -> tuple[GoalState, Aimed, Metrics]:
+    ) -> tuple[GoalState, GoalObservation, Metrics]:
         """Also returns the features of the observations and of the actor's goals."""
         assert batch.goals is not None
         config, objective, goals, keys = self.config, self.objective, batch.goals, jax.random.split(key, 7)
 
-        def loss(params: PyTree) -> tuple[Array, tuple[Aimed, Metrics]]:
+        def loss(params: PyTree) -> tuple[Array, tuple[GoalObservation, Metrics]]:
             encoders, critics = params
             features = self._view(encoders.observation, keys[0], batch.observation)
             following, future, random = (
                 self._view(encoders.goal, key, images) for key, images in zip(keys[1:], goals, strict=False)
             )
             if objective.bootstraps:
-                after = self._view(encoders.observation, keys[4], batch.next_observations[0])
+                after = self._view(encoders.observation, keys[4], batch.steps[0].next_observation)
                 action, _ = self._sample(state.actor, keys[5], after, random)
                 (target,) = self._logits(state.target_critics, after, action, random, random)
                 logits = self._logits(critics, features, batch.action, random, following, random)
@@ -141,18 +159,18 @@ class GoalAgent:
             is_future = self.devices.draw(jax.random.uniform, keys[6], (len(random), 1))
             share = config.future_goal_share
             aim = jnp.where(is_future < share, future, random) if share else random
-            return value, (Aimed(features, aim), {"critic_loss": value})
+            return value, (GoalObservation(features, aim), {"critic_loss": value})
 
-        (encoders, critics), moments, (features, metrics) = self._critic_adam.step(
+        (encoders, critics), moments, (features, metrics) = self._critic_optimiser.step(
             loss, (state.encoders, state.critics), state.critic_moments, clock.progress
         )
         return state._replace(encoders=encoders, critics=critics, critic_moments=moments), features, metrics
 
     @jax.named_scope("actor")
     def update_actor(
-        self, state: GoalState, key: Array, aimed: Aimed, taken: Array, clock: Clock
+        self, state: GoalState, key: Array, seen: GoalObservation, taken: Array, clock: Clock
     ) -> tuple[GoalState, Metrics]:
-        (features, goal), config = aimed, self.config
+        (features, goal), config = seen, self.config
         weight = config.cloning_weight if config.demos else 0
 
         def loss(params: PyTree) -> tuple[Array, Metrics]:
@@ -162,13 +180,15 @@ class GoalAgent:
             total = (1 - weight) * value + weight * cloning + config.pre_tanh_penalty * jnp.mean(mean**2)
             return total, {"actor_loss": value, "cloning_loss": cloning}
 
-        actor, moments, metrics = self._actor_adam.step(
+        actor, moments, metrics = self._actor_optimiser.step(
             loss, state.actor, state.actor_moments, clock.progress
         )
         return state._replace(actor=actor, actor_moments=moments), metrics
 
     def _view(self, params: PyTree, key: Array, images: Array) -> Array:
-        return self.encoder.features(params, random_shift(key, images, self.config.shift_pad, self.devices))
+        return self.encoder.features(
+            params, augment(key, images, "shift", self.config.shift_pad, self.devices)
+        )
 
     def _sample(self, actor: PyTree, key: Array, features: Array, goal: Array) -> tuple[Array, Array]:
         """An action, and the Gaussian's mean."""

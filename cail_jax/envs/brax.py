@@ -8,10 +8,12 @@ import mujoco
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from cail_jax.envs.rig import CameraRig
+from cail_jax.envs.simulator import Ending
 from cail_jax.envs.snapshot import is_unstable
-from cail_jax.envs.studio import Studio
+from cail_jax.errors import UserError, one_line
 from cail_jax.render.camera import Camera
-from cail_jax.types import Array, Ending, UserError, one_line
+from cail_jax.types import Array
 
 _EPISODE_FRAMES = 1000
 
@@ -37,13 +39,13 @@ class BraxSimulator:
         self.action_dim, self._reset, self._step = env.action_size, jax.jit(env.reset), jax.jit(env.step)
         self.state_dim = self._traced_state_dim()
         model: mujoco.MjModel | None = getattr(getattr(env, "sys", None), "mj_model", None)
-        self.studio = Studio(model, None, renderer, float(env.dt)) if model else None
-        if camera and not self.studio:
+        self.rig = CameraRig(model, None, renderer, float(env.dt)) if model else None
+        if camera and not self.rig:
             raise UserError(
-                "this Brax environment has no MuJoCo model to draw; learn from its observations with "
-                "--method drqv2 --config.observation=state --config.shift_pad=0"
+                "this Brax environment has no MuJoCo model to draw; learn from its reward, with "
+                "--config.observation=state"
             )
-        self.viewer = self.studio.viewer(camera) if self.studio and camera else None
+        self.renderer = self.rig.renderer(camera) if self.rig and camera else None
         self._kinematics = mjx.Kinematics(model) if model and camera else None
 
     def reset(self, key: Array) -> BraxPhysics:
@@ -57,8 +59,8 @@ class BraxSimulator:
         return self._physics(state), jnp.float32(jnp.where(is_done, 0, after.reward))
 
     def observe(self, physics: BraxPhysics) -> Array:
-        if self.viewer and self._kinematics:
-            return self.viewer.draw(self._kinematics.at(physics.qpos))
+        if self.renderer and self._kinematics:
+            return self.renderer.draw(self._kinematics.at(physics.qpos))
         return self.state(physics)
 
     def state(self, physics: BraxPhysics) -> Array:
@@ -80,6 +82,6 @@ class BraxSimulator:
             ) from None
 
     def _physics(self, state: Any) -> BraxPhysics:
-        if not self.studio:
+        if not self.rig:
             return BraxPhysics(state, jnp.zeros(0), jnp.zeros(0))
         return BraxPhysics(state, state.pipeline_state.q, state.pipeline_state.qd)

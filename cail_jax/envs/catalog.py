@@ -1,22 +1,20 @@
-"""From what a user gives as `--task` to a world that can be simulated."""
+"""From what a user gives as `--task` to a environment that can be simulated."""
 
 import contextlib
 import dataclasses
 import io
-import runpy
-import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
 from cail_jax.envs.brax import BraxSimulator
+from cail_jax.envs.environment import Environment
 from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.envs.tasks.task import Task
-from cail_jax.envs.world import World
+from cail_jax.errors import UserError, lookup
 from cail_jax.render.camera import Camera
-from cail_jax.types import UserError, lookup
+from cail_jax.scripts import run_script
 
-AnyWorld = World | BraxSimulator
+AnyEnvironment = Environment | BraxSimulator
 
 _BRAX = "brax:"
 _SUFFIXES = (".xml", ".py")
@@ -46,10 +44,12 @@ def short_name(task: str) -> str:
     return Path(task).stem if is_file(task) else task
 
 
-def open_world(task: str, camera: Camera | None, renderer: str) -> AnyWorld:
+def open_environment(task: str, camera: Camera | None, renderer: str) -> AnyEnvironment:
     found = _find(locate(task))
     return (
-        World(found, camera, renderer) if isinstance(found, Task) else BraxSimulator(found, camera, renderer)
+        Environment(found, camera, renderer)
+        if isinstance(found, Task)
+        else BraxSimulator(found, camera, renderer)
     )
 
 
@@ -64,17 +64,7 @@ def _find(task: str) -> Any:
 
 
 def _run_script(path: str) -> Any:
-    folder = Path(path).parent
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    try:
-        found = runpy.run_path(path).get("task")
-    except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
-        ]
-        place = f", line {lines[-1]}" if lines else ""
-        raise UserError(f"{path}{place}: {type(error).__name__}: {error}") from None
+    folder, found = Path(path).parent, run_script(path).get("task")
     if isinstance(found, Task):
         return dataclasses.replace(found, xml=folder / Path(found.xml).expanduser())
     if not hasattr(found, "action_size"):

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from cail_jax.envs.environment import Environment
 from cail_jax.envs.mjx import MjxSimulator, Physics
-from cail_jax.envs.world import World
-from cail_jax.types import Array, Ending
+from cail_jax.envs.simulator import Ending
+from cail_jax.types import Array
 
 
 class GoalPhysics(NamedTuple):
@@ -24,17 +25,25 @@ class GoalPhysics(NamedTuple):
 class GoalSimulator:
     """A frame that ends within the goal's radius earns 1."""
 
-    def __init__(self, world: World) -> None:
-        assert world.task.goal
-        self.world, self.action_dim, self.episode_frames = world, world.action_dim, world.episode_frames
-        self.radius, self._bodies = world.task.goal.radius, MjxSimulator(world)
+    def __init__(self, environment: Environment) -> None:
+        assert environment.task.goal
+        self.environment, self.action_dim, self.episode_frames = (
+            environment,
+            environment.action_dim,
+            environment.episode_frames,
+        )
+        self.radius, self._bodies = environment.task.goal.radius, MjxSimulator(environment)
 
     def reset(self, key: Array) -> GoalPhysics:
         body_key, goal_key = jax.random.split(key)
         body = self._bodies.reset(body_key)
-        goal = body._replace(qpos=self.world.goal_pose(goal_key, body.qpos), qvel=jnp.zeros_like(body.qvel))
+        goal = body._replace(
+            qpos=self.environment.goal_pose(goal_key, body.qpos), qvel=jnp.zeros_like(body.qvel)
+        )
         place = self._place(goal)
-        return GoalPhysics(body, goal.qpos, place, self._bodies.observe(goal) if self.world.viewer else place)
+        return GoalPhysics(
+            body, goal.qpos, place, self._bodies.observe(goal) if self.environment.renderer else place
+        )
 
     def step(self, physics: GoalPhysics, action: Array) -> tuple[GoalPhysics, Array]:
         physics = physics._replace(body=self._bodies.step(physics.body, action)[0])
@@ -53,4 +62,4 @@ class GoalSimulator:
         return jnp.linalg.norm(self._place(physics.body) - physics.goal_place)
 
     def _place(self, body: Physics) -> Array:
-        return self.world.place(self._bodies.snapshot(body))
+        return self.environment.place(self._bodies.snapshot(body))

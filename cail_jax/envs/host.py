@@ -1,7 +1,6 @@
 """Physics by C MuJoCo on the host, stepped exactly as dm_control steps it.
 
-`HostPhysics` runs on threads and hands out a `Feed`. `FedEnv` is the device's side: it scores, draws and
-stacks what it is fed.
+`HostPhysics` runs on threads and hands out a `Feed`. `HostEnv` is the device's side.
 """
 
 import itertools
@@ -15,9 +14,10 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from cail_jax.envs.environment import Environment
+from cail_jax.envs.episodes import EnvState, Stacker, newest_image
 from cail_jax.envs.snapshot import Packer
-from cail_jax.envs.vector import EnvState, Stacker
-from cail_jax.envs.world import World
+from cail_jax.envs.spec import EnvSpec
 from cail_jax.types import Array, Transition
 
 # One core is left to the learner.
@@ -52,23 +52,23 @@ class HostPhysics:
     """An environment for each entry of `elapsed`, the agent steps already counted toward its time limit."""
 
     def __init__(
-        self, world: World, action_repeat: int, key: Array, elapsed: Sequence[int] | np.ndarray
+        self, environment: Environment, action_repeat: int, key: Array, elapsed: Sequence[int] | np.ndarray
     ) -> None:
         # A diverged environment is counted in the metrics. MuJoCo would also print it and write a log file.
         mujoco.set_mju_user_warning(lambda message: None)
-        self._world, self._repeat, self._starts = world, action_repeat, world.starts(key)
-        self.datas = [mujoco.MjData(world.model) for _ in elapsed]
+        self._environment, self._repeat, self._starts = environment, action_repeat, environment.starts(key)
+        self.datas = [mujoco.MjData(environment.model) for _ in elapsed]
         self._views = [Packer.views(data) for data in self.datas]
         self._warnings = [data.warning.number for data in self.datas]
         self._shares = np.array_split(np.arange(len(elapsed)), min(_THREADS, len(elapsed)))
         self._pool = ThreadPoolExecutor(len(self._shares))
-        self._size, self._elapsed = Packer(world.model).size, np.zeros(len(elapsed), int)
-        self._episodes = 0
+        self._size, self._elapsed = Packer(environment.model).size, np.zeros(len(elapsed), int)
+        self._key, self._episodes = key, 0
         self.first = self._restart(np.ones(len(elapsed), bool))
         self._elapsed += elapsed
 
     def step(self, action: np.ndarray) -> Feed:
-        ctrl = self._world.controls(action.astype(float))
+        ctrl = self._environment.controls(action.astype(float))
         frames = np.empty((len(action), self._repeat, self._size), np.float32)
         run = self._pool.map if len(self._shares) > 1 else map
         list(run(lambda share: self._advance(share, ctrl, frames), self._shares))
@@ -76,13 +76,13 @@ class HostPhysics:
         diverged = np.array(self._warnings)[:, _UNSTABLE].any(axis=1)
         diverged |= ~(np.abs(frames) < mujoco.mjMAXVAL).all(axis=(1, 2))
         self._elapsed += 1
-        ended = diverged | (self._elapsed * self._repeat >= self._world.episode_frames)
+        ended = diverged | (self._elapsed * self._repeat >= self._environment.episode_frames)
         images = self._images(~diverged)
         return Feed(action, frames, images, ended, diverged, self._restart(ended))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Each array has a row for each environment."""
-        model = self._world.model
+        model = self._environment.model
         states = np.empty((len(self.datas), mujoco.mj_stateSize(model, _STATE)))
         for data, state in zip(self.datas, states, strict=True):
             mujoco.mj_getState(model, data, state, _STATE)
@@ -90,16 +90,16 @@ class HostPhysics:
         return {"states": states, "elapsed": self._elapsed.copy(), "episodes": episodes}
 
     def restore(self, snapshot: dict[str, np.ndarray]) -> None:
-        """Moves on to a later moment of environments that were made with the same key."""
+        """Moves to any moment of environments that were made with the same key."""
         for data, state in zip(self.datas, snapshot["states"], strict=True):
-            mujoco.mj_setState(self._world.model, data, state, _STATE)
-            mujoco.mj_step1(self._world.model, data)
-        episodes = max(self._episodes, int(snapshot["episodes"].max()))
-        self._starts = itertools.islice(self._starts, episodes - self._episodes, None)
+            mujoco.mj_setState(self._environment.model, data, state, _STATE)
+            mujoco.mj_step1(self._environment.model, data)
+        episodes = max(len(self.datas), int(snapshot["episodes"].max()))
+        self._starts = itertools.islice(self._environment.starts(self._key), episodes, None)
         self._elapsed, self._episodes = snapshot["elapsed"].copy(), episodes
 
     def _advance(self, envs: np.ndarray, ctrl: np.ndarray, frames: np.ndarray) -> None:
-        model, substeps = self._world.model, self._world.task.substeps
+        model, substeps = self._environment.model, self._environment.task.substeps
         # The first half of a step is already done, except for Runge-Kutta, which cannot be split.
         halved = model.opt.integrator != mujoco.mjtIntegrator.mjINT_RK4
         for env in envs:
@@ -115,40 +115,61 @@ class HostPhysics:
     def _restart(self, ended: np.ndarray) -> Moment:
         rows = np.zeros((len(ended), self._size), np.float32)
         for env in np.flatnonzero(ended):
-            mujoco.mj_copyData(self.datas[env], self._world.model, next(self._starts))
-            mujoco.mj_forward(self._world.model, self.datas[env])
+            mujoco.mj_copyData(self.datas[env], self._environment.model, next(self._starts))
+            mujoco.mj_forward(self._environment.model, self.datas[env])
             np.concatenate(self._views[env], out=rows[env])
         self._elapsed[ended] = 0
         self._episodes += int(ended.sum())
         return Moment(rows, self._images(ended))
 
     def _images(self, wanted: np.ndarray) -> np.ndarray | None:
-        viewer = self._world.viewer
-        if not (viewer and viewer.on_host):
+        renderer = self._environment.renderer
+        if not (renderer and renderer.on_host):
             return None
-        images = np.zeros((len(wanted), *viewer.camera.shape), np.uint8)
-        images[wanted] = viewer.draw_all(np.array([data.qpos for data in self.datas])[wanted])
+        images = np.zeros((len(wanted), *renderer.camera.shape), np.uint8)
+        images[wanted] = renderer.draw_all(np.array([data.qpos for data in self.datas])[wanted])
         return images
 
 
-class FedEnv:
+class HostEnv:
+    """Scores, draws and stacks on the device what its `physics` feeds it from the host."""
+
     def __init__(
         self,
-        world: World,
+        environment: Environment,
         action_repeat: int,
         frame_stack: int,
         any_of: Callable[[Array], Array] = jnp.any,
         *,
         with_states: bool = False,
     ) -> None:
-        self.world, self.action_repeat, self.packer = world, action_repeat, Packer(world.model)
-        self.episode_steps = world.episode_frames // action_repeat
+        self.environment, self.action_repeat, self.packer = (
+            environment,
+            action_repeat,
+            Packer(environment.model),
+        )
+        self.episode_steps = environment.episode_frames // action_repeat
         self._stacker = Stacker(self._observe, frame_stack, any_of, self._state if with_states else None)
-        self.begin, self.spec = self._stacker.begin, self._stacker.spec
+        self.begin, self._state_dim = self._stacker.begin, environment.state_dim if with_states else 0
+
+    def spec(self) -> EnvSpec:
+        observation = self._stacker.spec(self.blank_feed(1).start)
+        return EnvSpec(observation, self.environment.action_dim, self.episode_steps, None, self._state_dim)
+
+    def physics(self, key: Array, elapsed: Sequence[int] | np.ndarray) -> HostPhysics:
+        return HostPhysics(self.environment, self.action_repeat, key, elapsed)
+
+    def blank_feed(self, envs: int) -> Feed:
+        """Returns zeros in the shapes that `physics` feeds."""
+        renderer, flags = self.environment.renderer, np.zeros(envs, bool)
+        images = np.zeros((envs, *renderer.camera.shape), np.uint8) if renderer and renderer.on_host else None
+        frames = np.zeros((envs, self.action_repeat, self.packer.size), np.float32)
+        action = np.zeros((envs, self.environment.action_dim), np.float32)
+        return Feed(action, frames, images, flags, flags, Moment(frames[:, 0], images))
 
     def advance(self, state: EnvState, feed: Feed) -> tuple[EnvState, Array]:
         """One agent step that ends no episode. The reward is the sum over its frames."""
-        rewards = jax.vmap(jax.vmap(self.world.reward))(self.packer.unpack(feed.frames))
+        rewards = jax.vmap(jax.vmap(self.environment.reward))(self.packer.unpack(feed.frames))
         return self._stacker.follow(state, Moment(feed.frames[:, -1], feed.images)), rewards.sum(axis=1)
 
     def step(self, state: EnvState, feed: Feed) -> tuple[EnvState, Transition]:
@@ -156,15 +177,15 @@ class FedEnv:
         states = self._stacker.states(state, after)
         action, ended, diverged = map(jnp.asarray, (feed.action, feed.ended, feed.diverged))
         state = self._stacker.restart(after, ended, lambda: feed.start)
-        first_image, never = state.observation[:, -1], jnp.zeros_like(ended)
+        first_image, never = newest_image(state.observation), jnp.zeros_like(ended)
         return state, Transition(
             action, reward, after.observation, ended, first_image, never, diverged, states
         )
 
     def _state(self, moment: Moment) -> Array:
-        return self.world.state(self.packer.unpack(moment.rows))
+        return self.environment.state(self.packer.unpack(moment.rows))
 
     def _observe(self, moment: Moment) -> Array:
         if moment.images is None:
-            return self.world.show(self.packer.unpack(moment.rows))
+            return self.environment.show(self.packer.unpack(moment.rows))
         return jnp.asarray(moment.images)

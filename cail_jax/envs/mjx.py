@@ -13,9 +13,11 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from cail_jax.envs.environment import Environment
+from cail_jax.envs.simulator import Ending
 from cail_jax.envs.snapshot import Snapshot, is_unstable
-from cail_jax.envs.world import World
-from cail_jax.types import Array, Ending, UserError
+from cail_jax.errors import UserError
+from cail_jax.types import Array
 
 # MJX announces on import that Warp, which is not used here, is missing.
 with contextlib.redirect_stdout(io.StringIO()):
@@ -65,11 +67,15 @@ class Kinematics:
 
 
 class MjxSimulator:
-    def __init__(self, world: World) -> None:
-        self.world, self.action_dim, self.episode_frames = world, world.action_dim, world.episode_frames
-        self.state_dim = world.state_dim
-        model = copy.copy(world.model)
-        model.opt.ls_iterations = world.task.line_search_steps or model.opt.ls_iterations
+    def __init__(self, environment: Environment) -> None:
+        self.environment, self.action_dim, self.episode_frames = (
+            environment,
+            environment.action_dim,
+            environment.episode_frames,
+        )
+        self.state_dim = environment.state_dim
+        model = copy.copy(environment.model)
+        model.opt.ls_iterations = environment.task.line_search_steps or model.opt.ls_iterations
         try:
             self._model, self._blank = _put(model)
         except NotImplementedError as error:
@@ -78,27 +84,30 @@ class MjxSimulator:
         self._advance, self.snapshot = jax.jit(self._advanced), jax.jit(self._snapshot)
 
     def reset(self, key: Array) -> Physics:
-        if self.world.task.settle:
+        if self.environment.task.settle:
             row = jax.random.randint(key, (), 0, SETTLED_STARTS)
             physics = jax.tree.map(lambda pool: jnp.asarray(pool)[row], self._settled)
         else:
-            qpos, qvel = self.world.start(key)
+            qpos, qvel = self.environment.start(key)
             physics = _carried(self._blank)._replace(qpos=qpos, qvel=qvel)
-        if self.world.viewer or mujoco.mjtStage.mjSTAGE_ACC not in self.world.model.sensor_needstage:
+        if (
+            self.environment.renderer
+            or mujoco.mjtStage.mjSTAGE_ACC not in self.environment.model.sensor_needstage
+        ):
             return physics
         with _full_precision():
             return physics._replace(sensordata=mjx.forward(self._model, self._data(physics)).sensordata)
 
     def step(self, physics: Physics, action: Array) -> tuple[Physics, Array]:
-        ctrl = self.world.controls(action)
+        ctrl = self.environment.controls(action)
         physics = self._advance(physics, ctrl)
-        return physics, self.world.reward(self.snapshot(physics)._replace(ctrl=ctrl))
+        return physics, self.environment.reward(self.snapshot(physics)._replace(ctrl=ctrl))
 
     def observe(self, physics: Physics) -> Array:
-        return self.world.show(self.snapshot(physics))
+        return self.environment.show(self.snapshot(physics))
 
     def state(self, physics: Physics) -> Array:
-        return self.world.state(self.snapshot(physics))
+        return self.environment.state(self.snapshot(physics))
 
     def ending(self, physics: Physics) -> Ending:
         return Ending(jnp.bool_(False), is_unstable(physics.qpos, physics.qvel, physics.qacc_warmstart))
@@ -109,7 +118,7 @@ class MjxSimulator:
             return _carried(mjx.step(self._model, self._data(physics).replace(ctrl=ctrl))), None
 
         with _full_precision():
-            return jax.lax.scan(substep, physics, length=self.world.task.substeps)[0]
+            return jax.lax.scan(substep, physics, length=self.environment.task.substeps)[0]
 
     def _snapshot(self, physics: Physics) -> Snapshot:
         """`mjx.step` leaves bodies and sensors as they were before it. What is not read is not compiled."""
@@ -121,7 +130,7 @@ class MjxSimulator:
     @functools.cached_property
     def _settled(self) -> Physics:
         with jax.core.eval_context():
-            starts = itertools.islice(self.world.starts(jax.random.PRNGKey(0)), SETTLED_STARTS)
+            starts = itertools.islice(self.environment.starts(jax.random.PRNGKey(0)), SETTLED_STARTS)
             rows = [jax.tree.map(lambda field: field.astype(np.float32), _carried(data)) for data in starts]
         return jax.tree.map(lambda *fields: np.stack(fields), *rows)
 

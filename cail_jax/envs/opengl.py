@@ -12,11 +12,12 @@ import jax
 import mujoco
 import numpy as np
 
+from cail_jax.envs.renderers import place
 from cail_jax.envs.snapshot import Snapshot
-from cail_jax.envs.viewers import place
+from cail_jax.errors import UserError
 from cail_jax.render.camera import Camera, to_grey
 from cail_jax.render.scene import FREE_CAMERA
-from cail_jax.types import Array, UserError
+from cail_jax.types import Array
 
 _PACKAGES = {"osmesa": "libosmesa6", "egl": "libegl1", "glfw": "libgl1"}
 _MOST_GEOMS = 10_000
@@ -42,7 +43,7 @@ def _free(context: Any, resources: mujoco.MjrContext) -> None:
     context.free()
 
 
-class OpenGlViewer:
+class OpenGlRenderer:
     """Anti-aliases as the model says, whatever the camera's `supersample`."""
 
     on_host = True

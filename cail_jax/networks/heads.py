@@ -1,12 +1,13 @@
 """What reads the encoder's features, in their dtype. Weights and final outputs are float32."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 
 from cail_jax.networks.product import product
-from cail_jax.types import Array
+from cail_jax.types import Array, PyTree
 
 
 def _dense(size: int, dtype: Any, *, tuned: bool) -> nn.Dense:
@@ -46,16 +47,56 @@ class Trunk(nn.Module):
         return jnp.tanh(nn.LayerNorm(epsilon=1e-5)(hidden)).astype(features.dtype)
 
 
-class Actor(nn.Module):
-    """Returns actions before their tanh."""
+class Actor:
+    """A trunk over the features, and two hidden layers that give actions before their tanh."""
 
+    def __init__(self, trunk_dim: int, hidden_dim: int, action_dim: int) -> None:
+        self._module = _Actor(trunk_dim, (hidden_dim, hidden_dim, action_dim))
+
+    def init(self, keys: Iterator[Array], features: Array) -> PyTree:
+        return self._module.init(next(keys), features)
+
+    def hidden(self, params: PyTree, features: Array) -> Array:
+        return jnp.asarray(self._module.apply(params, features, method="hidden"))
+
+    def head(self, params: PyTree, hidden: Array) -> Array:
+        return jnp.asarray(self._module.apply(params, hidden, method="head"))
+
+
+class _Actor(nn.Module):
     trunk_dim: int
-    hidden_dim: int
-    action_dim: int
+    sizes: tuple[int, ...]
 
-    @nn.compact
+    def setup(self) -> None:
+        # Stored weights have these names.
+        self.Trunk_0, self.MLP_0 = Trunk(self.trunk_dim), MLP(self.sizes)
+
+    def hidden(self, features: Array) -> Array:
+        return self.Trunk_0(features)
+
+    def head(self, hidden: Array) -> Array:
+        return self.MLP_0(hidden)
+
     def __call__(self, features: Array) -> Array:
-        return MLP((self.hidden_dim, self.hidden_dim, self.action_dim))(Trunk(self.trunk_dim)(features))
+        return self.head(self.hidden(features))
+
+
+class TunedActor(Actor):
+    """The same network with `MLP.tuned` layers, as runs whose critics read the state store it."""
+
+    def __init__(self, trunk_dim: int, hidden_dim: int, action_dim: int) -> None:
+        self._trunk = Trunk(trunk_dim, tuned=True)
+        self._head = MLP((hidden_dim, hidden_dim, action_dim), tuned=True)
+
+    def init(self, keys: Iterator[Array], features: Array) -> PyTree:
+        hidden, trunk = self._trunk.init_with_output(next(keys), features)
+        return {"trunk": trunk, "head": self._head.init(next(keys), hidden)}
+
+    def hidden(self, params: PyTree, features: Array) -> Array:
+        return jnp.asarray(self._trunk.apply(params["trunk"], features))
+
+    def head(self, params: PyTree, hidden: Array) -> Array:
+        return jnp.asarray(self._head.apply(params["head"], hidden))
 
 
 class Critics(nn.Module):
@@ -64,10 +105,17 @@ class Critics(nn.Module):
     trunk_dim: int
     hidden_dim: int
 
-    @nn.compact
+    def setup(self) -> None:
+        # Stored weights have these names.
+        self.Trunk_0 = Trunk(self.trunk_dim)
+        self.MLP_0, self.MLP_1 = (MLP((self.hidden_dim, self.hidden_dim, 1)) for _ in range(2))
+
+    def hidden(self, features: Array) -> Array:
+        return self.Trunk_0(features)
+
     def __call__(self, features: Array, action: Array) -> Array:
-        x = jnp.concatenate([Trunk(self.trunk_dim)(features), action.astype(features.dtype)], axis=-1)
-        return jnp.stack([MLP((self.hidden_dim, self.hidden_dim, 1))(x)[:, 0] for _ in range(2)])
+        x = jnp.concatenate([self.hidden(features), action.astype(features.dtype)], axis=-1)
+        return jnp.stack([self.MLP_0(x)[:, 0], self.MLP_1(x)[:, 0]])
 
 
 class StateCritics(nn.Module):

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from cail_jax.networks.convolution import convolve
+from cail_jax.networks.fusion import unfused
 from cail_jax.types import Array, PyTree
 
 Weights = Sequence[tuple[Array, Array]]
@@ -53,17 +53,21 @@ def chunked(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
 def multiplied(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
     """The same as products with unfolded patches. The batch goes last, so unfolding copies whole rows."""
     # Fused into the unfolding, all that makes the input would be repeated for every patch that reads it.
-    with set_xla_metadata(inlineable="false"):
-        x = jax.jit(lambda x: x.transpose(3, 1, 2, 0))(x)
+    x = unfused(lambda x: x.transpose(3, 1, 2, 0), x)
     for (kernel, bias), stride in zip(weights, strides, strict=True):
         (channels, height, width, batch), size = x.shape, len(kernel)
         rows, columns = ((side - size) // stride + 1 for side in (height, width))
         i, j, channel, row, column = np.ogrid[:size, :size, :channels, :rows, :columns]
         pixels = (channel * height + i + stride * row) * width + j + stride * column
-        patches = x.reshape(-1, batch).at[pixels.ravel()].get(mode="promise_in_bounds")
+        # Fused with the reshaping below, this would copy one number at a time.
+        patches = unfused(functools.partial(_rows, pixels.ravel()), x.reshape(-1, batch))
         products = kernel.reshape(-1, len(bias)).T @ patches.reshape(size * size * channels, -1)
         x = jax.nn.relu(products + bias[:, None]).reshape(-1, rows, columns, batch)
     return x.transpose(3, 1, 2, 0)
+
+
+def _rows(rows: np.ndarray, x: Array) -> Array:
+    return x.at[rows].get(mode="promise_in_bounds")
 
 
 def _activations(x: Array, weights: Weights, strides: Sequence[int]) -> list[Array]:

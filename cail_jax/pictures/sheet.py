@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cail_jax.data.demos import Demos
-from cail_jax.data.resize import resized
-from cail_jax.envs.viewers import Viewer
+from cail_jax.demos.conversion import environment_of
+from cail_jax.demos.fit import check_widths
+from cail_jax.demos.format import Demos
+from cail_jax.demos.resize import resized
+from cail_jax.errors import UserError
 from cail_jax.files import check_new
-from cail_jax.types import UserError
 
 TILE = 84
 _COLUMNS = 10
@@ -24,15 +25,20 @@ def check_sheet_path(path: Path) -> None:
     check_new(path)
 
 
-def write_sheet(path: Path, demos: Demos, viewer: Viewer | None) -> None:
-    """Shows the stored frames, or with a `viewer` the states. Each caption is `episode: row`."""
+def write_sheet(path: Path, demos: Demos, task: str | None, renderer_name: str | None) -> None:
+    """Shows the stored frames, or else the states. Each caption is `episode: row`."""
+    renderer = None
+    if demos.frames is None:
+        environment = environment_of(demos, task, TILE, renderer_name)
+        check_widths(demos, environment)
+        renderer = environment.renderer
     episodes = _spread(len(demos.length), _MOST_EPISODES)
     sheet = Image.new("RGB", (_COLUMNS * (TILE + _GAP), len(episodes) * (TILE + _CAPTION)), "white")
     pen = ImageDraw.Draw(sheet)
     for line, episode in enumerate(episodes):
         rows = _spread(demos.length[episode] + 1, _COLUMNS)
-        stored = getattr(demos, "qpos" if viewer else "frames")[episode, rows]
-        tiles = viewer.draw_all(stored) if viewer else resized(stored, TILE, TILE)
+        stored = getattr(demos, "qpos" if renderer else "frames")[episode, rows]
+        tiles = renderer.draw_all(stored) if renderer else resized(stored, TILE, TILE)
         for column, (row, tile) in enumerate(zip(rows, tiles, strict=True)):
             left, top = column * (TILE + _GAP), line * (TILE + _CAPTION)
             sheet.paste(Image.fromarray(tile), (left, top))

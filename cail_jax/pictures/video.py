@@ -7,11 +7,11 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cail_jax.data.demos import Demos
-from cail_jax.envs.studio import Studio
+from cail_jax.demos.format import Demos
+from cail_jax.envs.rig import CameraRig
+from cail_jax.errors import UserError
 from cail_jax.files import check_new
 from cail_jax.render.camera import Camera
-from cail_jax.types import UserError
 
 _SIZE = 192
 _FPS = 10
@@ -28,11 +28,11 @@ def check_video_path(path: Path) -> None:
     check_new(path)
 
 
-class Projector:
+class VideoWriter:
     """Is made before a run, so that a scene which cannot be drawn is refused early."""
 
-    def __init__(self, studio: Studio) -> None:
-        self._viewer, self._frame_seconds = studio.viewer(Camera(_SIZE)), studio.frame_seconds
+    def __init__(self, rig: CameraRig) -> None:
+        self._renderer, self._frame_seconds = rig.renderer(Camera(_SIZE)), rig.frame_seconds
 
     def write(
         self, path: Path, qpos: np.ndarray, action_repeat: int, beside: Demos | np.ndarray | None
@@ -43,9 +43,9 @@ class Projector:
         """
         ticks = np.arange(0, (len(qpos) - 1) * action_repeat + 1, 1 / (_FPS * self._frame_seconds))
         frames = ticks[: _MOST_SECONDS * _FPS + 1].round().astype(int)
-        clips = {"policy": self._viewer.draw_all(qpos[np.minimum(frames // action_repeat, len(qpos) - 1)])}
+        clips = {"policy": self._renderer.draw_all(qpos[np.minimum(frames // action_repeat, len(qpos) - 1)])}
         if isinstance(beside, np.ndarray):
-            goal = self._viewer.draw_all(beside[None])
+            goal = self._renderer.draw_all(beside[None])
             # A dimmed copy shows only where the goal's pose is brighter than the scene.
             clips = {
                 "policy": np.maximum(clips["policy"], goal // 2),
@@ -54,7 +54,7 @@ class Projector:
         elif demos := beside:
             rows = np.minimum(frames // demos.action_repeat, demos.length[0])
             if demos.qpos is not None:
-                clips["expert"] = self._viewer.draw_all(demos.qpos[0, rows])
+                clips["expert"] = self._renderer.draw_all(demos.qpos[0, rows])
             elif demos.frames is not None:
                 clips["expert"] = demos.frames[0, rows]
         panels = [[_titled(image, title) for image in clip] for title, clip in clips.items()]

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from cail_jax.errors import UserError
 from cail_jax.render.shapes import MISS, SHAPES
 from cail_jax.render.textures import Checker, Sky, texels
-from cail_jax.types import Array, UserError
+from cail_jax.types import Array
 
 FREE_CAMERA = -1
 """Stands for MuJoCo's default view of a model."""

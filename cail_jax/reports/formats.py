@@ -80,7 +80,8 @@ def as_html(document: Document) -> str:
 
     def row(table: Table, tag: str, cells: list[str]) -> str:
         marked = (
-            element(tag, cell, ' class="n"' * (i >= table.text_columns)) for i, cell in enumerate(cells)
+            element(tag, cell, ' class="n"' if i >= table.text_columns else "")
+            for i, cell in enumerate(cells)
         )
         return f"<tr>{''.join(marked)}</tr>"
 
@@ -156,7 +157,7 @@ def as_csv(records: list[dict[str, Any]]) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def printable(text: str) -> str:

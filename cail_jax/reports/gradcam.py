@@ -8,17 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from cail_jax.agents.adversarial import Adversarial
-from cail_jax.agents.grounded import Grounded
-from cail_jax.data.demos import load_demos
-from cail_jax.envs.catalog import AnyWorld, short_name
-from cail_jax.methods import get_method
-from cail_jax.parallel import Devices
+from cail_jax.config.fields import part
+from cail_jax.demos.drawing import drawn_rows
+from cail_jax.demos.format import load_demos
+from cail_jax.envs.catalog import AnyEnvironment, short_name
+from cail_jax.envs.config import EnvConfig
+from cail_jax.errors import UserError
+from cail_jax.methods.method import Setup
+from cail_jax.methods.registry import get_method
 from cail_jax.reports.runs import Run
-from cail_jax.training.assemble import camera_of, make_world
-from cail_jax.training.checkpoint import latest, load_weights
-from cail_jax.training.demonstrations import arrange, check_fit, drawn_rows
-from cail_jax.types import Array, PyTree, UserError
+from cail_jax.runs.assemble import make_env, make_environment
+from cail_jax.runs.checkpoint import latest, load_weights
+from cail_jax.runs.dataset import as_expert, check_fit
+from cail_jax.runs.folder import read_spec
+from cail_jax.scripts import is_script
+from cail_jax.types import Array, PyTree, Steps
 
 # Early on the expert is still on its way, and that is where most tasks have something to see.
 _SHARES_OF_AN_EPISODE = np.array([0.03, 0.05, 0.16, 0.2, 0.8])
@@ -60,7 +64,7 @@ class Inspector:
     """Draws each task's images once for all the runs that see them alike."""
 
     def __init__(self) -> None:
-        self._worlds: dict[tuple[object, ...], AnyWorld] = {}
+        self._environments: dict[tuple[object, ...], AnyEnvironment] = {}
 
     def attention(self, runs: list[Run]) -> Attention:
         """Of the first of a group's runs that has kept its checkpoint."""
@@ -68,35 +72,43 @@ class Inspector:
         if not run:
             raise UserError("no checkpoint")
         config = run.config
-        world = self._world(config)
-        agent = get_method(config.method).agent(config, world.action_dim, Devices(), world.state_dim)
-        assert isinstance(agent, Adversarial | Grounded)
-        seen = _expert_views(config, world)
-        like = jax.eval_shape(agent.init, jax.random.key(0), seen[:, -config.frame_stack :])
-        state, _ = load_weights(run.folder, "agent", like)
+        environment = self._environment(config)
+        spec = read_spec(run.folder) or make_env(config, environment).spec()
+        agent, steps = (
+            get_method(config.method).agent(Setup(config, spec)),
+            _expert_steps(config, environment),
+        )
+        state, _ = load_weights(run.folder, "agent", jax.eval_shape(agent.init, jax.random.key(0)))
 
-        def maps(state: PyTree, seen: Array) -> Array:
-            layer = agent.last_layer(state, seen)
+        def maps(state: PyTree, steps: Steps) -> Array:
+            layer = agent.last_layer(state, steps)
+            assert layer
             return spread(
                 grad_cam(layer.activations, layer.score), config.image_size, layer.first, layer.step
             )
 
-        return Attention(seen[:, -1], np.asarray(jax.jit(maps)(state, seen)), config.seed)
+        return Attention(steps.next_observation[:, -1], np.asarray(jax.jit(maps)(state, steps)), config.seed)
 
-    def _world(self, config: ConfigDict) -> AnyWorld:
-        if config.task.lower().endswith(".py"):
+    def _environment(self, config: ConfigDict) -> AnyEnvironment:
+        if is_script(config.task):
             raise UserError("its task file is code, which a report does not run")
-        key = config.task, config.renderer, camera_of(config)
-        if key not in self._worlds:
-            self._worlds[key] = make_world(config)
-        return self._worlds[key]
+        key = config.task, config.renderer, part(EnvConfig, config).camera
+        if key not in self._environments:
+            self._environments[key] = make_environment(config)
+        return self._environments[key]
 
 
-def _expert_views(config: ConfigDict, world: AnyWorld) -> np.ndarray:
-    """What the reward model sees at a few moments of the first demonstration."""
+def _expert_steps(config: ConfigDict, environment: AnyEnvironment) -> Steps:
+    """Returns the steps to score, at a few moments of the first demonstration."""
     demos = load_demos(config.demos or short_name(config.task), config.edition)
-    check_fit(demos, config, world)
-    stacks = arrange(np.arange(np.sum(demos.length + 1)), demos, config).stacks
-    rows = stacks[np.minimum(_SHARES_OF_AN_EPISODE * demos.length[0], len(stacks) - 1).astype(int)]
-    images = drawn_rows(demos, config, world, rows.ravel())
-    return images.reshape(*rows.shape, *images.shape[1:])
+    check_fit(demos, config, environment)
+    expert = as_expert(np.arange(np.sum(demos.length + 1)), demos, config)
+    steps = expert.take(
+        np.minimum(_SHARES_OF_AN_EPISODE * demos.length[0], len(expert.stacks) - 1).astype(int)
+    )
+    rows = np.stack(
+        [steps.observation, steps.observation if expert.next_stacks is None else steps.next_observation]
+    )
+    images = drawn_rows(demos, environment, rows.ravel())
+    before, after = images.reshape(*rows.shape, *images.shape[1:])
+    return steps._replace(observation=before, next_observation=after)

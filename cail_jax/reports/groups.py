@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from cail_jax.configs.build import as_text
-from cail_jax.configs.presets import DEFAULTS, PRESETS
+from cail_jax.config.fields import as_text
+from cail_jax.config.presets import PRESETS, preset_settings
 from cail_jax.envs.catalog import short_name
 from cail_jax.envs.tasks import TASKS
-from cail_jax.methods import GOAL_METHODS, METHODS, run_config, shown_name
+from cail_jax.methods import METHODS
+from cail_jax.methods.configs import DEFAULTS, make_config, run_config, shown_name
+from cail_jax.methods.method import Method
+from cail_jax.methods.registry import REFERENCE_METHOD, method_name
 from cail_jax.reports.runs import Run
 
 NOT_COMPARABLE = "†"
@@ -45,9 +48,9 @@ class Variant(NamedTuple):
         return is_like_the_papers and dict(self.changes).keys() <= _VARIED_BY_THE_PAPER | _INCIDENTAL
 
     @property
-    def is_cail(self) -> bool:
-        """The paper's method, from pixels alone."""
-        return self.method == "cail" and self.critic_input != "state"
+    def is_reference(self) -> bool:
+        """Whether it is the paper's method, from pixels alone."""
+        return self.method == REFERENCE_METHOD and self.critic_input != "state"
 
     @property
     def is_in_the_tables(self) -> bool:
@@ -85,15 +88,29 @@ class Group:
     @property
     def score(self) -> str:
         """The number of an evaluation that its curves show."""
-        return "success_rate" if self.variant.method in GOAL_METHODS else "eval_return"
+        return "success_rate" if self.reaches_goals else "eval_return"
+
+    @property
+    def method(self) -> Method | None:
+        """A method's file is code, which a report does not run."""
+        return METHODS.get(self.variant.method)
+
+    @property
+    def reaches_goals(self) -> bool:
+        if self.method:
+            return self.method.needs.goals
+        return any("success_rate" in run.summary for run in self.runs)
+
+    @property
+    def takes_frames(self) -> bool:
+        return not self.method or self.method.needs.play
 
     def of_summaries(self, name: str) -> Sample:
         return self._sample([run.summary.get(name) for run in self.finished], "not recorded")
 
     def returns(self, frames: int | None) -> Sample:
         """At `frames`, or of the final policies. Cloning takes no frames, so it always gives those."""
-        method = METHODS.get(self.variant.method)
-        if frames is None or (method and method.clones):
+        if frames is None or not self.takes_frames:
             return self.of_summaries("eval_return")
 
         def at_frames(run: Run) -> float | None:
@@ -123,25 +140,48 @@ def pool(runs: list[Run]) -> tuple[list[Group], str]:
     settings = {variant: _settings(variant) for *_, variant in pooled}
     shared = [word for word in next(iter(settings.values()), []) if all(word in s for s in settings.values())]
     names = collections.Counter(map(short_name, {task for task, *_ in pooled}))
+    files = collections.Counter(map(method_name, {variant.method for variant in settings}))
     groups = []
     for (task, variant), members in pooled.items():
         name = short_name(task) if names[short_name(task)] == 1 else task
         own = ", ".join(word for word in settings[variant] if word not in shared)
         label = shown_name(members[0].config)
-        label += f" ({own})" * bool(own) + f" {NOT_COMPARABLE}" * (not variant.is_comparable)
+        if files[method_name(variant.method)] > 1:
+            label = label.replace(method_name(variant.method), variant.method)
+        label = marked(f"{label} ({own})" if own else label, variant)
         members.sort(key=lambda run: run.config.seed)
         groups.append(Group(name, label, variant, members))
     return sorted(groups, key=_order), ", ".join(shared)
 
 
+def marked(text: str, variant: Variant) -> str:
+    return text if variant.is_comparable else f"{text} {NOT_COMPARABLE}"
+
+
+def frameless(groups: list[Group]) -> str:
+    """Returns the names of the methods that take no frames, for a note."""
+    return " and ".join(dict.fromkeys(group.variant.method for group in groups if not group.takes_frames))
+
+
 def _variant(config: ConfigDict, *, names_edition: bool) -> Variant:
-    is_known = config.method in METHODS and config.preset in PRESETS
-    usual = run_config(config.method, config.task, config.preset) if is_known else DEFAULTS
-    fields = (name for name in DEFAULTS if name not in _NAMED_APART and (name != "edition" or names_edition))
-    changes = tuple((name, config[name]) for name in fields if config[name] != usual[name])
-    # As an experiment takes them, so that a set for each task is one variant.
-    demos = (("demos", config.demos.replace(short_name(config.task), "{task}")),) * bool(config.demos)
-    return Variant(config.method, config.preset, changes + demos, config.critic_input)
+    usual = DEFAULTS
+    if config.preset in PRESETS:
+        known = config.method in METHODS
+        usual = (
+            run_config(config.method, config.task, config.preset)
+            if known
+            else make_config(preset_settings(config.preset, config.task))
+        )
+    fields = (
+        name
+        for name in dict.fromkeys([*DEFAULTS, *config])
+        if name not in _NAMED_APART and (name != "edition" or names_edition)
+    )
+    changes = tuple((name, config[name]) for name in fields if config[name] != usual.get(name))
+    if config.demos:
+        # As an experiment takes them, so that a set for each task is one variant.
+        changes += (("demos", config.demos.replace(short_name(config.task), "{task}")),)
+    return Variant(config.method, config.preset, changes, config.critic_input)
 
 
 def _settings(variant: Variant) -> list[str]:

@@ -5,8 +5,8 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
-from cail_jax.configs.presets import DEFAULTS
 from cail_jax.methods import METHODS
+from cail_jax.methods.configs import DEFAULTS
 
 CREDIT = (
     "The paper's figures are from Tables 1 to 3 of Visual Imitation Learning with Calibrated Contrastive "
@@ -27,7 +27,7 @@ class Printed(NamedTuple):
 
 def usual_augmentation(method: str) -> str:
     """What Table 1 leaves unsaid."""
-    return (DEFAULTS | (METHODS[method].settings if method in METHODS else {}))["disc_augmentation"]
+    return (DEFAULTS | (dict(METHODS[method].settings) if method in METHODS else {}))["disc_augmentation"]
 
 
 @functools.cache

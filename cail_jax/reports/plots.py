@@ -11,9 +11,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from cail_jax.methods.registry import REFERENCE_METHOD
 from cail_jax.reports.formats import Picture, plural, printable
 from cail_jax.reports.gradcam import Attention
-from cail_jax.reports.groups import Group
+from cail_jax.reports.groups import Group, frameless
 
 _PANELS_ACROSS = 3
 _SCORES = {"eval_return": "return", "success_rate": "success rate"}
@@ -26,8 +27,9 @@ def curves(groups: list[Group]) -> list[Picture]:
     if not groups:
         return []
     note = "The mean over finished seeds, and a band of one deviation."
-    note += " The dashed line is the expert." * any(g.of_summaries("expert_return").values for g in groups)
-    frames = " The frames of bc only count its updates." * any(g.variant.method == "bc" for g in groups)
+    if any(group.of_summaries("expert_return").values for group in groups):
+        note += " The dashed line is the expert."
+    frames = f" The frames of {names} only count its updates." if (names := frameless(groups)) else ""
     scale = " The clock starts before compiling (Figure 4)."
     return [
         Picture("Learning curves", note + frames, "frames.png", _curves(groups, "env_frames")),
@@ -62,7 +64,7 @@ def _curves(groups: list[Group], against: str) -> bytes:
 
 def _seeds(groups: list[Group]) -> str:
     fewest, *_, most = sorted([len(group.returns(None).values) for group in groups] * 2)
-    return f"{fewest} to " * (fewest < most) + plural(most, "seed")
+    return f"{fewest} to {most} seeds" if fewest < most else plural(most, "seed")
 
 
 def _series(group: Group, against: str) -> tuple[np.ndarray, np.ndarray]:
@@ -82,10 +84,10 @@ def _label_x(axes: Any, groups: list[Group], against: str) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         return
     axes.set_xlabel("minutes")
-    cail = next((group for group in groups if group.variant.is_cail), None)
-    if cail and (minutes := np.mean(cail.of_summaries("wall_s").values) / 60) > 0:
+    reference = next((group for group in groups if group.variant.is_reference), None)
+    if reference and (minutes := np.mean(reference.of_summaries("wall_s").values) / 60) > 0:
         top = axes.secondary_xaxis("top", functions=(lambda x: x / minutes, lambda x: x * minutes))
-        top.set_xlabel("whole runs of cail")
+        top.set_xlabel(f"whole runs of {REFERENCE_METHOD}")
 
 
 @mpl.rc_context(_PLAIN_TEXT)

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from cail_jax.methods import GOAL_METHODS, METHODS, OWN_STATE
+from cail_jax.errors import UserError
+from cail_jax.methods.configs import OWN_STATE
 from cail_jax.reports import formats, paper, plots, tables
 from cail_jax.reports.formats import Document, Picture, Table
 from cail_jax.reports.gradcam import Inspector
 from cail_jax.reports.groups import NOT_COMPARABLE, Group, pool
 from cail_jax.reports.runs import find_runs
-from cail_jax.types import UserError
 
 _PICTURES = ("frames.png", "time.png", "gradcam.png")
 
@@ -20,24 +20,18 @@ def write_report(root: Path, out: Path | None = None) -> str:
     groups, shared = pool(runs)
     finished = sum(run.state == "finished" for run in runs)
     count = f"Finished and counted: {finished} of {formats.plural(len(runs), 'run')}."
-    reaching = [group for group in groups if group.variant.method in GOAL_METHODS]
-    others = [group for group in groups if group.variant.method not in GOAL_METHODS]
-    paragraphs = [count + f" All have {shared}." * bool(shared), *[paper.CREDIT] * bool(others)]
-    caveats = [f"{NOT_COMPARABLE} Not comparable with the paper: not its preset, or a changed one."]
-    caveats *= not all(group.variant.is_comparable for group in groups)
-    if any(OWN_STATE in group.label for group in groups):
-        caveats.append(
-            f"{OWN_STATE} Trained on the agent's own state from the simulator, which the paper's methods "
-            "do not read."
-        )
-    scores = [tables.returns(others)] * bool(others or not reaching) + [tables.goals(reaching)] * bool(
-        reaching
-    )
-    sections = [
-        *tables.as_in_the_paper(others),
-        *tables.alphas(others),
-        *scores,
-        *[tables.aggregate(others)] * bool(others),
+    reaching = [group for group in groups if group.reaches_goals]
+    others = [group for group in groups if not group.reaches_goals]
+    paragraphs, caveats, scores = [f"{count} All have {shared}." if shared else count], _caveats(groups), []
+    if others or not reaching:
+        scores.append(tables.returns(others))
+    if reaching:
+        scores.append(tables.goals(reaching))
+    sections: list[Table | Picture] = [*tables.as_in_the_paper(others), *tables.alphas(others), *scores]
+    if others:
+        paragraphs.append(paper.CREDIT)
+        sections.append(tables.aggregate(others))
+    sections += [
         *plots.curves(groups),
         tables.costs(groups),
         *_attention(groups),
@@ -58,11 +52,27 @@ def write_report(root: Path, out: Path | None = None) -> str:
     return "\n\n".join(told)
 
 
+def _caveats(groups: list[Group]) -> list[str]:
+    caveats = []
+    if not all(group.variant.is_comparable for group in groups):
+        caveats.append(f"{NOT_COMPARABLE} Not comparable with the paper: not its preset, or a changed one.")
+    if any(OWN_STATE in group.label for group in groups):
+        caveats.append(
+            f"{OWN_STATE} Trained on the agent's own state from the simulator, which the paper's methods "
+            "do not read. With observation=state, imitation also reads the expert's."
+        )
+    return caveats
+
+
 def _attention(groups: list[Group]) -> list[Picture | Table]:
     inspector, shown, refused = Inspector(), [], []
     for group in groups:
-        method = METHODS.get(group.variant.method)
-        if method and method.learns_reward and group.finished:
+        if (
+            group.method
+            and group.method.has_attention
+            and group.config.observation == "pixels"
+            and group.finished
+        ):
             try:
                 shown.append((group, inspector.attention(group.finished)))
             except (UserError, OSError) as error:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from cail_jax.configs.build import differences
-from cail_jax.training.folder import (
+from cail_jax.errors import UserError
+from cail_jax.methods.configs import differences
+from cail_jax.runs.folder import (
     PLAN_SUFFIX,
     Row,
     is_finished,
@@ -19,7 +20,6 @@ from cail_jax.training.folder import (
     read_rows,
     read_summary,
 )
-from cail_jax.types import UserError
 
 _NUMBERS: tuple[str, ...] = (
     "eval_return",

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from cail_jax.configs.build import reads_own_state
+from cail_jax.methods.configs import reads_own_state
+from cail_jax.methods.registry import REFERENCE_METHOD, method_name
 from cail_jax.reports import paper
 from cail_jax.reports.formats import Table, plural
-from cail_jax.reports.groups import LATEST_EVALUATION, NOT_COMPARABLE, Group, Sample
+from cail_jax.reports.groups import LATEST_EVALUATION, NOT_COMPARABLE, Group, Sample, frameless, marked
 from cail_jax.reports.runs import Run
 from cail_jax.reports.statistics import RESAMPLES, bootstrap_interval, interquartile_mean, mean_and_deviation
 
@@ -27,8 +28,10 @@ def returns(groups: list[Group]) -> Table:
         rows.append([group.task, group.label, *beside, *final])
     note = (
         "Mean ± sample deviation over seeds. 500K and 1M are the first evaluation at that many frames, or up "
-        f"to {LATEST_EVALUATION - 1:.0%} later. bc takes no frames, so each column has its final policy."
+        f"to {LATEST_EVALUATION - 1:.0%} later."
     )
+    if names := frameless(groups):
+        note += f" {names} takes no frames, so each column has its final policy."
     header = ["task", "method", "500K", "paper", "1M", "paper", "final", "frames", "expert"]
     return Table("Returns", note, header, rows, 2)
 
@@ -55,7 +58,7 @@ def records(groups: list[Group]) -> list[dict[str, Any]]:
             rows.append(
                 {
                     "task": group.task,
-                    "method": group.variant.method,
+                    "method": method_name(group.variant.method),
                     "label": group.label.removesuffix(f" {NOT_COMPARABLE}"),
                     "frames": at or "final",
                     "seeds": len(sample.values),
@@ -96,27 +99,31 @@ def as_in_the_paper(groups: list[Group]) -> list[Table]:
         note = "The paper's experts for the two stand tasks look swapped, and are quoted as printed."
         title = f"Table {number}, at {_HEADINGS[frames]} frames"
         is_swapped = number == 1 and any(group.config.task.endswith("_stand") for group in inside)
-        tables.append(Table(title, note * is_swapped, ["task", "", *header], rows, 2))
+        tables.append(Table(title, note if is_swapped else "", ["task", "", *header], rows, 2))
     return tables
 
 
 def alphas(groups: list[Group]) -> list[Table]:
-    """Figure 6, if any run of cail has a fixed alpha."""
+    """Figure 6, if any run of the paper's method has a fixed alpha."""
 
     def alpha(group: Group) -> tuple[bool, float, float]:
         start, end = group.config.alpha_start, group.config.alpha_end
         return start != end, start, end
 
-    cail = [group for group in groups if group.variant.is_cail]
-    columns = sorted(set(map(alpha, cail)))
+    reference = [group for group in groups if group.variant.is_reference]
+    columns = sorted(set(map(alpha, reference)))
     if all(is_scheduled for is_scheduled, *_ in columns):
         return []
     rows = [
         [task, *(_entry([group for group in members if alpha(group) == at], None) for at in columns)]
-        for task, members in _by(cail, "task").items()
+        for task, members in _by(reference, "task").items()
     ]
-    header = [f"{start:g}" + f" to {end:g}" * is_scheduled for is_scheduled, start, end in columns]
-    return [Table("Figure 6, the final return of cail by alpha", "", ["task", *header], rows, 1)]
+    header = [
+        f"{start:g} to {end:g}" if is_scheduled else f"{start:g}" for is_scheduled, start, end in columns
+    ]
+    return [
+        Table(f"Figure 6, the final return of {REFERENCE_METHOD} by alpha", "", ["task", *header], rows, 1)
+    ]
 
 
 def aggregate(groups: list[Group]) -> Table:
@@ -143,21 +150,25 @@ def costs(groups: list[Group]) -> Table:
         rows.append([group.task, group.label, ", ".join(devices) or _NOTHING, *cells])
     note = (
         "Minutes include compiling; frames/s do not. Memory is the fullest accelerator's, or on a CPU the "
-        "process's. The frames of bc only count its updates."
+        "process's."
     )
+    if names := frameless(groups):
+        note += f" The frames of {names} only count its updates."
     header = ["task", "method", "device", "minutes", "frames/s", "peak memory, MB"]
     return Table("Time and memory", note, header, rows, 3)
 
 
 def _device(summary: dict[str, Any]) -> str:
-    sharing = summary.get("seeds_at_once", 1)
-    return str(summary.get("device", "not recorded")) + f" shared by {sharing} seeds" * (sharing != 1)
+    device, sharing = str(summary.get("device", "not recorded")), summary.get("seeds_at_once", 1)
+    return device if sharing == 1 else f"{device} shared by {sharing} seeds"
 
 
 def left_out(runs: list[Run], root: Path) -> list[Table]:
     rows = [[str(run.folder.relative_to(root)), run.state, run.reason] for run in runs if run.reason]
-    return [Table("Runs left out", "These count in no figure.", ["run", "state", "why"], rows, 3)] * bool(
-        rows
+    return (
+        [Table("Runs left out", "These count in no figure.", ["run", "state", "why"], rows, 3)]
+        if rows
+        else []
     )
 
 
@@ -187,7 +198,7 @@ def _entry(groups: list[Group], frames: int | None) -> str:
         case []:
             return "no run"
         case [group]:
-            return _cell(group.returns(frames)) + f" {NOT_COMPARABLE}" * (not group.variant.is_comparable)
+            return marked(_cell(group.returns(frames)), group.variant)
         case several:
             return "; ".join(f"{group.label}: {_cell(group.returns(frames))}" for group in several)
 
@@ -205,7 +216,8 @@ def _aggregate_cell(groups: list[Group], frames: int | None) -> str:
         experts = [run.summary.get("expert_return") or 0 for run in sample.runs]
         scores = [value / expert for value, expert in zip(sample.values, experts, strict=True) if expert > 0]
         absent += sample.absent + collections.Counter({"without an expert": len(experts) - len(scores)})
-        strata += [scores] * bool(scores)
+        if scores:
+            strata.append(scores)
     if not strata:
         return f"{_NOTHING} ({', '.join(['0 seeds', *_counts(absent)])})"
     interval = bootstrap_interval(strata)

@@ -1,1 +1,1 @@
-"""Learned rewards, a file per method, and the views that they train on."""
+"""What a reward model is, and the parts that several of them share."""

@@ -8,9 +8,9 @@ from typing import Any
 
 import submitit
 
+from cail_jax.errors import UserError
 from cail_jax.sweep.element import Launch
 from cail_jax.sweep.plan import Endings, Job
-from cail_jax.types import UserError
 
 RESOURCES: dict[str, Any] = {"gpus_per_node": 1, "cpus_per_task": 4, "mem_gb": 32, "timeout_min": 240}
 # Other ways to ask for the same thing, which Slurm refuses beside the default.

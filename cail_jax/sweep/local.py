@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cail_jax.errors import Stopped, UserError
 from cail_jax.sweep.plan import Endings, Job
-from cail_jax.types import Stopped, UserError
 
 # In a process of its own, which gives the accelerators back. A TPU chip can be two devices.
 _COUNT_CHIPS = (
@@ -49,9 +49,8 @@ def slots_for(platform: str, chips: int, at_once: int | None) -> list[Slot]:
         slots = [Slot({}, cores.tolist()) for cores in shares if len(cores)]
     else:
         variable = "TPU_VISIBLE_CHIPS" if platform == "tpu" else "CUDA_VISIBLE_DEVICES"
-        alone = dict.fromkeys(
-            ["TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS"] * (platform == "tpu"), "1,1,1"
-        )
+        bounds = ["TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS"] if platform == "tpu" else []
+        alone = dict.fromkeys(bounds, "1,1,1")
         names = os.environ[variable].split(",") if os.environ.get(variable) else list(map(str, range(chips)))
         slots = [Slot(alone | {variable: name}, []) for name in names[:chips]]
     if at_once and at_once > len(slots):
@@ -89,7 +88,7 @@ def last_line(text: str) -> str:
 
 
 def _start(job: Job, slot: Slot) -> subprocess.Popen[bytes]:
-    pinned = ["taskset", "--cpu-list", ",".join(map(str, slot.cores))] * bool(slot.cores)
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, slot.cores))] if slot.cores else []
     with job.log.open("ab") as log:
         environment = os.environ | slot.environment
         return subprocess.Popen(

@@ -1,6 +1,7 @@
 """The runs of an experiment: their configs, folders and commands."""
 
 import dataclasses
+import os
 import sys
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
@@ -8,29 +9,27 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cail_jax.configs.build import as_text, checked_value
-from cail_jax.configs.presets import DEFAULTS
+from cail_jax.config.fields import as_text
 from cail_jax.envs.catalog import locate, short_name
-from cail_jax.methods import get_method, run_config
-from cail_jax.training.folder import (
-    PLAN_SUFFIX,
-    check_usable,
-    config_text,
-    edition_in,
-    is_finished,
-    is_started,
-)
-from cail_jax.types import UserError
+from cail_jax.errors import UserError
+from cail_jax.methods.configs import DEFAULTS, SCHEMA, run_config
+from cail_jax.methods.registry import get_method, locate_method, method_name
+from cail_jax.runs.folder import PLAN_SUFFIX, check_usable, config_text, edition_in, is_finished, is_started
 
 _CHOSEN = "edition", "shadows", "reflections"
 
 
 class Arm:
-    """A method, and the config fields that an experiment sets for it."""
+    """A method or its file, and the config fields that an experiment sets for it."""
 
-    def __init__(self, method: str, **settings: Any) -> None:
-        self.method, self.settings = method, settings
-        self.name = "+".join([method, *(f"{name}={as_text(value)}" for name, value in settings.items())])
+    def __init__(self, method: str | os.PathLike[str], **settings: Any) -> None:
+        self.method, self.settings = locate_method(os.fspath(method)), settings
+        self.name = "+".join(
+            [
+                method_name(self.method).removesuffix(".py"),
+                *(f"{name}={as_text(value)}" for name, value in settings.items()),
+            ]
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,10 +76,14 @@ def plan(
     if len(set(map(short_name, located))) < len(located):
         raise UserError("two of the tasks have the same name, and so the same folder; rename one")
     jobs, editions = [], {task: edition_in((out / short_name(task)).glob("*/seed-*")) for task in located}
-    for seed in dict.fromkeys(checked_value("seed", seed, "--seeds") for seed in seeds):
+    for seed in dict.fromkeys(SCHEMA.checked("seed", seed, "--seeds") for seed in seeds):
         for task in located:
             for arm in arms:
-                source = demos.replace("{task}", short_name(task)) * get_method(arm.method).takes_demos
+                source = (
+                    demos.replace("{task}", short_name(task))
+                    if get_method(arm.method).needs.takes_demos
+                    else ""
+                )
                 flags = {"method": arm.method, "task": task, "preset": preset, "seed": seed, "demos": source}
                 fields = arm.settings | dict(settings)
                 name = f"{short_name(task)}/{arm.name}/seed-{seed}"

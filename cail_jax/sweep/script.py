@@ -5,21 +5,22 @@ import contextlib
 import dataclasses
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from cail_jax.arguments import SETTINGS_HELP, exit_status, take_settings
-from cail_jax.configs.presets import PRESETS
-from cail_jax.data.demos import load_demos
+from cail_jax.config.presets import PRESETS
+from cail_jax.demos.fit import check_task
+from cail_jax.demos.format import load_demos
 from cail_jax.envs.catalog import short_name
-from cail_jax.methods import get_method
+from cail_jax.errors import UserError, lookup
+from cail_jax.files import local_path
+from cail_jax.methods.registry import get_method
 from cail_jax.reports.formats import plural
 from cail_jax.reports.report import write_report
+from cail_jax.runs.looks import match_renderer
 from cail_jax.sweep.cluster import RESOURCES, make_executor, read_parameters, run_as_array
 from cail_jax.sweep.local import find_slots, last_line, run_locally
 from cail_jax.sweep.plan import Arm, Job, plan
-from cail_jax.training.demonstrations import check_task, match_renderer
-from cail_jax.types import UserError, lookup
 
 __all__ = ["Arm", "Experiment"]
 
@@ -44,6 +45,10 @@ class Experiment:
             settings, words = take_settings(list(sys.argv[1:] if argv is None else argv), _FLAGS)
             args = parser.parse_args(words)
             arms = {arm.name: arm for arm in self.arms}
+            if len({(arm.name, arm.method) for arm in self.arms}) > len(arms):
+                raise UserError(
+                    "two of the methods have the same name, and so the same folder; rename one file"
+                )
             if varied := sorted({name for arm in self.arms for name in arm.settings} & settings.keys()):
                 raise UserError(
                     f"this experiment varies {', '.join(varied)}; choose among its arms with --only"
@@ -60,7 +65,11 @@ class Experiment:
         parser = argparse.ArgumentParser(description=self.summary, epilog=SETTINGS_HELP, allow_abbrev=False)
         add, default = parser.add_argument, "default: %(default)s"
         add(
-            "--out", required=True, type=Path, metavar="DIR", help="experiments may share one, and their runs"
+            "--out",
+            required=True,
+            type=local_path,
+            metavar="DIR",
+            help="experiments may share one, and their runs",
         )
         add("--tasks", nargs="+", default=list(self.tasks), metavar="TASK", help=default)
         add("--seeds", nargs="+", default=list(self.seeds), metavar="N", help=default)
@@ -90,7 +99,7 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
     parameters = read_parameters(args.slurm)
     states = {job.name: job.state() for job in jobs}
     due = [job for job in jobs if states[job.name] != "finished"]
-    imitated = (job.config for job in due if job.config.demos or get_method(job.config.method).imitates)
+    imitated = (job.config for job in due if job.config.demos or get_method(job.config.method).needs.demos)
     for config in {(config.demos, config.task): config for config in imitated}.values():
         task = short_name(config.task)
         check_task(load_demos(config.demos or task, config.edition), task)

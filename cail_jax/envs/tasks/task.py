@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import mujoco
 
 from cail_jax.envs.snapshot import Snapshot
-from cail_jax.types import Array, UserError, one_line
+from cail_jax.errors import UserError, one_line
+from cail_jax.types import Array
 
 
 def _at_rest(model: mujoco.MjModel, key: Array) -> tuple[Array, Array]:

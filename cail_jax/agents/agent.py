@@ -1,0 +1,61 @@
+"""What the learner asks of an agent."""
+
+import abc
+from typing import Any
+
+import jax.numpy as jnp
+
+from cail_jax.types import Array, Batch, Clock, LastLayer, Metrics, PyTree, Steps
+
+
+class Agent(abc.ABC):
+    """Acts and learns by pure functions of its state, which is any pytree.
+
+    They run on every device, with the same key, on that device's rows. An `observation` has a leading batch
+    axis, and on a goal task it is a `GoalObservation`.
+    """
+
+    metric_names: tuple[str, ...] = ()
+    """The scalars that `update` returns."""
+    batch_multiple = 1
+    """What each device's share of a batch must be a multiple of."""
+    scores_episodes = False
+    """Whether the stored rewards come from `score_episode`. A step is then drawn only once it has one."""
+    pretrain_updates = 0
+    """How often a new run calls `pretrain` before its first step."""
+
+    @abc.abstractmethod
+    def init(self, key: Array) -> PyTree:
+        """Returns the state of an agent that has learned nothing."""
+
+    @abc.abstractmethod
+    def policy(self, state: Any) -> PyTree:
+        """Returns the weights that `act` needs."""
+
+    @abc.abstractmethod
+    def act(self, policy: PyTree, observation: Any) -> Array:
+        """Returns actions in [-1, 1], (B, A), without noise."""
+
+    @abc.abstractmethod
+    def update(self, state: Any, key: Array, batch: Batch, expert: Any, clock: Clock) -> tuple[Any, Metrics]:
+        """Learns from one batch, and from the `Expert` if the method has one."""
+
+    def explore(self, state: Any, key: Array, observation: Any, clock: Clock) -> Array:
+        """Returns the actions to train with."""
+        return self.act(self.policy(state), observation)
+
+    def reward_to_store(self, state: Any, steps: Steps, task_reward: Array) -> Array:
+        """Returns the rewards that replay keeps. No other door lets the task's reward in."""
+        return jnp.zeros(len(steps.action), jnp.float32)
+
+    def score_episode(self, state: Any, episode: Steps, length: Array, expert: Any) -> Array:
+        """Returns a reward for each of an episode's T steps, of which the first `length` are real."""
+        raise NotImplementedError
+
+    def pretrain(self, state: Any, key: Array, expert: Any) -> Any:
+        """Learns from one batch of the demonstrations alone."""
+        return state
+
+    def last_layer(self, state: Any, steps: Steps) -> LastLayer | None:
+        """Returns the last convolution under the reward of `steps`, if there is one."""
+        return None

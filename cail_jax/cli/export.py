@@ -1,0 +1,22 @@
+"""`cail-jax export`."""
+
+import argparse
+from typing import Any
+
+from cail_jax.cli.flags import add_command
+from cail_jax.files import local_path
+
+
+def add_to(commands: Any) -> None:
+    export = add_command(
+        commands, "export", _export, "write a run's latest policy as one file that needs JAX alone"
+    )
+    export.add_argument("run", type=local_path, metavar="RUN")
+    export.add_argument("file", type=local_path, metavar="FILE", help="a new file, such as policy.jax")
+
+
+def _export(args: argparse.Namespace) -> None:
+    from cail_jax.runs.export import export
+
+    takes = " and ".join(f"{spec.dtype}{list(spec.shape)}" for spec in export(args.run, args.file))
+    print(f"wrote {args.file}, a policy that takes {takes}")

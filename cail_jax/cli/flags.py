@@ -1,0 +1,37 @@
+"""The arguments that several commands share."""
+
+import argparse
+from typing import Any
+
+from cail_jax.envs.tasks import GOAL_TASKS, TASKS
+from cail_jax.files import local_path
+from cail_jax.methods.configs import DEFAULTS, SCHEMA
+
+SOURCE_HELP = (
+    "a .npz file, ROT's .pkl, an MP4 or GIF; a folder with one of those, or of DrQ-v2 episodes, videos or "
+    "PNG or JPEG frames; or a task's name for its shipped demonstrations"
+)
+
+
+def add_command(
+    group: Any, name: str, handler: Any, summary: str, epilog: str | None = None
+) -> argparse.ArgumentParser:
+    command = group.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+    command.set_defaults(handler=handler)
+    return command
+
+
+def add_run_flags(command: argparse.ArgumentParser, purpose: str) -> Any:
+    """Returns the group of flags that exclude `--seed`."""
+    tasks = f"{', '.join(TASKS | GOAL_TASKS)}; or MODEL.xml, TASK.py or brax:NAME"
+    command.add_argument("--task", required=True, help=tasks)
+    folder = f"a new or empty folder, or that of this run, to {purpose} it"
+    command.add_argument("--out", required=True, type=local_path, metavar="DIR", help=folder)
+    seeds = command.add_mutually_exclusive_group()
+    seeds.add_argument("--seed", default=DEFAULTS["seed"], metavar="N")
+    return seeds
+
+
+def add_renderer_and_json(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--renderer", choices=SCHEMA.choices("renderer"))
+    command.add_argument("--json", action="store_true", help="print one JSON object")

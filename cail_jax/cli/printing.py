@@ -1,0 +1,42 @@
+"""Prints facts for a person or for a program."""
+
+import json
+from typing import Any
+
+from cail_jax.demos.format import Demos
+
+
+def demos_facts(demos: Demos) -> dict[str, Any]:
+    facts = {
+        "task": demos.task or None,
+        "episodes": len(demos.length),
+        "agent_steps": int(demos.length.sum()),
+        "action_repeat": demos.action_repeat,
+        "arrays": {
+            name: list(value.shape) for name, value in demos.stored().items() if getattr(value, "ndim", 0) > 1
+        },
+    }
+    if demos.renderer is not None:
+        facts["renderer"] = demos.renderer
+    if (returns := demos.returns()) is not None:
+        facts |= {"return_mean": returns.mean(), "return_std": returns.std(), "returns": returns.tolist()}
+    return facts
+
+
+def show(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts))
+        return
+    for name, value in facts.items():
+        if name != "returns":
+            print(f"{name}: {in_words(value, 3 if name in ('success_rate', 'goal_distance') else 1)}")
+
+
+def in_words(value: Any, digits: int = 1) -> str:
+    if value is None:
+        return "unknown"
+    return (
+        f"{value:.{digits}f}"
+        if isinstance(value, float)
+        else json.dumps(value, ensure_ascii=False).strip('"')
+    )

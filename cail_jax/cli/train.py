@@ -1,0 +1,92 @@
+"""`cail-jax train`."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from cail_jax import hosts
+from cail_jax.arguments import SETTINGS_HELP
+from cail_jax.cli.flags import SOURCE_HELP, add_command, add_run_flags
+from cail_jax.cli.printing import in_words
+from cail_jax.config.presets import PRESETS
+from cail_jax.envs.catalog import locate
+from cail_jax.errors import UserError
+from cail_jax.methods.configs import SCHEMA, run_config
+from cail_jax.methods.registry import METHODS
+
+
+def add_to(commands: Any) -> None:
+    train = add_command(commands, "train", _train, "train a policy", SETTINGS_HELP)
+    train.add_argument("--method", required=True, help=f"{', '.join(METHODS)}; or METHOD.py")
+    add_run_flags(train, "continue or extend").add_argument(
+        "--seeds", nargs="+", metavar="N", help="at once on one device, into DIR/seed-N"
+    )
+    train.add_argument("--preset", default="quick", help=f"{', '.join(PRESETS)} (default: quick)")
+    train.add_argument(
+        "--demos",
+        default="",
+        metavar="SRC",
+        help=f"{SOURCE_HELP} (default: the task's). On a goal task, transitions to learn from offline",
+    )
+    train.add_argument(
+        "--allow-renderer-gap",
+        action="store_true",
+        help="train even if the demonstrations' frames are not from the agent's renderer",
+    )
+    many = train.add_argument_group("one run on several hosts")
+    many.add_argument("--distributed", action="store_true", help="find the others through Slurm or a TPU pod")
+    many.add_argument("--coordinator", metavar="HOST:PORT", help="or through a free port of host 0")
+    many.add_argument("--hosts", type=int, metavar="N", help="how many processes there are")
+    many.add_argument("--host-index", type=int, metavar="I", help="this one's number, from 0")
+
+
+def _train(args: argparse.Namespace) -> None:
+    flags = {"seed": args.seed, "demos": args.demos}
+    meeting = args.coordinator, args.hosts, args.host_index
+    if args.distributed or any(part is not None for part in meeting):
+        hosts.connect(*meeting)
+    with hosts.together():
+        asked = args.method, locate(args.task), args.preset, args.settings | flags
+        run_config(*asked)  # Names a mistake before the slow imports.
+    folders = _seed_folders(args.seeds, args.out) if args.seeds else None
+    from cail_jax.runs.configure import configure
+
+    config = configure(*asked, folders.values() if folders else [args.out], args.allow_renderer_gap)
+    from cail_jax.runs.train import train, train_seeds
+
+    if folders:
+        for seed, summary in train_seeds(config, folders).items():
+            print(f"seed {seed}:")
+            _show_run(summary, folders[seed])
+    elif only := train(config, args.out):
+        _show_run(only, args.out)
+
+
+def _seed_folders(words: list[str], out: Path) -> dict[int, Path]:
+    seeds = [SCHEMA.checked("seed", word, "--seeds") for word in words]
+    if len(set(seeds)) < len(seeds):
+        raise UserError(f"--seeds {' '.join(words)} repeats a seed; give each once")
+    if out.is_file():
+        raise UserError(f"{out} is a file; give --out a folder")
+    if (out / "config.json").exists():
+        raise UserError(f"{out} is one run's folder, but --seeds makes a folder for each; give another --out")
+    return {seed: out / f"seed-{seed}" for seed in seeds}
+
+
+def _show_run(summary: dict[str, Any], out: Path) -> None:
+    if not summary["updates"]:
+        print(
+            "cail-jax: warning: the policy is untrained; total_frames must pass warmup_frames",
+            file=sys.stderr,
+        )
+    print("{env_frames:,} frames in {wall_s:.0f} s, at {frames_per_s:,.0f} frames/s".format(**summary))
+    for title, name in [("learning curve", "learning_curve.png"), ("video", "video.mp4")]:
+        if (out / name).exists():
+            print(f"{title}: {out / name}")
+    if summary.get("reads_own_state"):
+        print("trained on the agent's own state from the simulator")
+    if "success_rate" in summary:
+        print("success {success_rate:.0%}, final distance to the goal {goal_distance:.3f}".format(**summary))
+    else:
+        print(f"return {in_words(summary['eval_return'])}, expert {in_words(summary.get('expert_return'))}")

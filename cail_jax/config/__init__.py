@@ -1,0 +1,1 @@
+"""How the parts' own configs become one flat config with presets, and back."""

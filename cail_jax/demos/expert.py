@@ -1,0 +1,84 @@
+"""What an imitation method sees of the demonstrations."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from cail_jax.config.fields import non_negative
+from cail_jax.demos.format import Demos
+from cail_jax.parallel import Devices
+from cail_jax.types import Array, PyTree, Steps
+
+_EARLY = 1 / 12
+"""The part of an episode in which an expert gets up, or gets going."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExpertConfig:
+    early_expert_share: float = non_negative(0.0, most=0.9)
+    action_repeat: int
+    frame_stack: int
+
+
+class Expert(NamedTuple):
+    """M of the expert's steps. It holds no rewards, and of the rest only what the method needs."""
+
+    images: PyTree
+    stacks: Any
+    """The rows of `images` that make up each step's observation, (M, K)."""
+    next_stacks: Any = None
+    actions: Any = None
+    times: Any = None
+    episodes: Any = None
+    """The steps of each of D demonstrations in order, (D, T). A short one repeats its last."""
+    lengths: Any = None
+    """How many of those are its own, (D,)."""
+
+    def take(self, rows: Any) -> Steps:
+        def observations(stacks: Any) -> PyTree:
+            return None if stacks is None else jax.tree.map(lambda x: x[stacks[rows]], self.images)
+
+        action, time = jax.tree.map(lambda x: x[rows], (self.actions, self.times))
+        return Steps(observations(self.stacks), action, observations(self.next_stacks), time)
+
+    def sample(self, key: Array, count: int, devices: Devices) -> Steps:
+        """Draws `count` steps for this device, with replacement."""
+        return self.take(devices.draw(jax.random.randint, key, (count,), 0, len(self.stacks)))
+
+
+def arrange(
+    images: PyTree, demos: Demos, config: ExpertConfig, *, whole_steps: bool, actions: bool
+) -> Expert:
+    """Makes an observation end at every stored moment, with its images as far apart as the agent's.
+
+    With `whole_steps` or `actions`, only the moments that have a whole agent step after them are kept. Early
+    moments are repeated for `early_expert_share`.
+    """
+    rows, stride = demos.length + 1, config.action_repeat // demos.action_repeat
+    episode, moments = np.repeat(np.arange(len(rows)), rows), np.arange(rows.sum())
+    first, length = (np.cumsum(rows) - rows)[episode], demos.length[episode]
+    lags, elapsed = stride * np.arange(config.frame_stack)[::-1], moments - first
+    stacks = np.maximum(moments[:, None] - lags, first[:, None]).astype(np.int32)
+    kept = np.flatnonzero(elapsed + (stride if whole_steps or actions else 0) <= length)
+    starts = _favoured(kept, elapsed[kept] <= _EARLY * length[kept], config.early_expert_share)
+    expert = Expert(images, stacks[starts], times=np.int32(elapsed[starts] // stride))
+    if whole_steps:
+        lengths = demos.length // stride
+        firsts, lengths = np.searchsorted(kept, np.unique(first))[lengths > 0], lengths[lengths > 0]
+        episodes = firsts[:, None] + stride * np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
+        expert = expert._replace(
+            next_stacks=stacks[starts + stride], episodes=np.int32(episodes), lengths=np.int32(lengths)
+        )
+    if not actions:
+        return expert
+    # Each episode has one action fewer than it has images.
+    taken = demos.rows("action")[(starts - episode[starts])[:, None] + np.arange(stride)]
+    return expert._replace(actions=taken.mean(axis=1, dtype=np.float32))
+
+
+def _favoured(rows: np.ndarray, is_early: np.ndarray, share: float) -> np.ndarray:
+    """`rows`, and then the early ones over again until they make up `share` of all."""
+    wanted = round(share / (1 - share) * np.sum(~is_early))
+    return np.hstack([rows, np.resize(rows[is_early], max(0, wanted - np.sum(is_early)))])

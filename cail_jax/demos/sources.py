@@ -1,0 +1,112 @@
+"""Tells which format a file or folder of demonstrations has, and puts its episodes and frames in order."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Literal
+
+from cail_jax.demos.reading import array_sizes
+from cail_jax.errors import UserError
+
+Format = Literal["own", "pickle", "episodes", "videos", "frames"]
+
+_PICKLES, _VIDEOS, _IMAGES = (".pkl", ".pickle"), (".mp4", ".gif"), (".png", ".jpg", ".jpeg")
+
+
+def identify(path: Path) -> tuple[Format, list[Path]]:
+    """The format, and the file that holds all episodes or else the file or folder of each."""
+    if path.is_dir():
+        return _identify_folder(path)
+    suffix = path.suffix.lower()
+    if suffix in _IMAGES:
+        raise UserError(f"{path} is one image; give the folder that holds an episode's frames")
+    if suffix in _PICKLES:
+        return "pickle", [path]
+    if suffix in _VIDEOS:
+        return "videos", [path]
+    try:
+        keys = array_sizes(path)
+    except UserError:
+        if suffix == ".npz":
+            raise
+        raise UserError(
+            f"{path} is not a .npz, .pkl, .mp4 or .gif file; rename it if it is one, or convert it to one"
+        ) from None
+    return "episodes" if "observation" in keys and "version" not in keys else "own", [path]
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """One episode's images. Their names must differ in one number, or else their order would be a guess."""
+    files = _with_suffix(_entries(folder), _IMAGES)
+    counters: set[int] = set()
+    for first, second in itertools.pairwise(files):
+        before, after = _natural(first.stem), _natural(second.stem)
+        changed = {place for place, (a, b) in enumerate(itertools.zip_longest(before, after)) if a != b}
+        counters |= changed
+        if before[::2] != after[::2] or not changed or len(counters) > 1:
+            raise UserError(
+                f"{folder}: cannot tell whether {second.name} is the frame after {first.name}; give each "
+                "episode a folder of its own, with no other images and names that differ in one number"
+            )
+    return files
+
+
+def _identify_folder(folder: Path) -> tuple[Format, list[Path]]:
+    entries = _entries(folder)
+    archives, pickles, images = (_with_suffix(entries, kind) for kind in ((".npz",), _PICKLES, _IMAGES))
+    if archives and not any(identify(path)[0] == "episodes" for path in archives):
+        return "own", _only(archives, ".npz")
+    inside = {path: _entries(path) for path in entries if path.is_dir()}
+    clips = [path for path, files in inside.items() if _with_suffix(files, _IMAGES)]
+    candidates: list[tuple[Format, list[Path]]] = [
+        ("episodes", archives),
+        ("pickle", pickles),
+        ("videos", _with_suffix(entries, _VIDEOS)),
+        ("frames", clips),
+        # One image is no episode. It may be a poster or a contact sheet.
+        ("frames", images if len(images) > 1 else []),
+    ]
+    found = [(kind, paths) for kind, paths in candidates if paths]
+    if not found:
+        raise UserError(
+            f"{folder} holds no demonstrations; give a folder with .npz, .pkl, .mp4 or .gif files, "
+            "with two or more PNG or JPEG frames, or with a folder of frames for each episode"
+        )
+    if len(found) > 1:
+        examples = " and ".join(paths[0].name for _, paths in found)
+        raise UserError(
+            f"{folder} holds demonstrations of more than one kind, such as {examples}; "
+            "name the one that you mean, or give each kind a folder of its own"
+        )
+    ((kind, paths),) = found
+    if paths is clips:
+        # An empty folder among them is a lost episode, which its reader refuses.
+        return kind, [path for path, files in inside.items() if path in clips or not files]
+    if paths is images:
+        return kind, [folder]
+    return kind, _only(paths, ".pkl") if kind == "pickle" else paths
+
+
+def _only(files: list[Path], suffix: str) -> list[Path]:
+    if len(files) > 1:
+        raise UserError(
+            f"{files[0].parent} holds {len(files)} {suffix} files, not one, such as {files[0].name} and "
+            f"{files[1].name}; name the demonstration file itself"
+        )
+    return files
+
+
+def _entries(folder: Path) -> list[Path]:
+    """In natural order, without what is hidden or was left by an archiver."""
+    shown = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    return sorted(shown, key=lambda path: (_natural(path.stem), path.name))
+
+
+def _with_suffix(paths: list[Path], suffixes: tuple[str, ...]) -> list[Path]:
+    return [path for path in paths if path.suffix.lower() in suffixes and not path.is_dir()]
+
+
+def _natural(name: str) -> list[str | int]:
+    """Text and numbers in turn, so that 2 sorts before 10."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]

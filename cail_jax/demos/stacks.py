@@ -1,0 +1,109 @@
+"""Reads the stacked observations of ROT's `expert_demos.pkl` and of DrQ-v2's episode files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from cail_jax.demos.episodes import Episode, check_length
+from cail_jax.demos.pickles import as_array, as_items, unpickle
+from cail_jax.demos.reading import Budget, naming, read_arrays, reading, weigh_arrays
+from cail_jax.errors import UserError
+
+_DRQ_KEYS = ("observation", "action", "reward")
+_ROT_KEYS = ("pixels", "actions", "rewards")
+_MOST_CHANNELS = 16
+
+
+def read_pickle(paths: list[Path], limit: int) -> list[Episode]:
+    """Action t was taken at observation t, so the last leads to no image. Reward t came with image t."""
+    (path,) = paths
+    with reading(path, "pickle", "write it with pickle.dump"):
+        Budget(limit).spend(path.stat().st_size)
+        parts = unpickle(path)
+        if not isinstance(parts, list | tuple) or len(parts) != 4:
+            raise UserError(
+                "it must hold a list of four arrays: pixels, task observations, actions and rewards; "
+                "store those, or write a .npz file (docs/formats.md)"
+            )
+        columns = [as_items(key, part) for key, part in zip(_ROT_KEYS, [parts[0], *parts[2:]], strict=True)]
+        counts = [len(column) for column in columns]
+        if len(set(counts)) > 1 or not counts[0]:
+            raise UserError(
+                "'pixels', 'actions' and 'rewards' have {}, {} and {} episodes; "
+                "store as many of each, and at least one".format(*counts)
+            )
+        # A pickle can name one array many times, so its size is no bound on what it unpacks to.
+        episodes, unpacked = [], Budget(limit)
+        for index, values in enumerate(zip(*columns, strict=True)):
+            with naming(f"episode {index}"):
+                arrays = {key: as_array(key, v, unpacked) for key, v in zip(_ROT_KEYS, values, strict=True)}
+                episodes.append(_episode(f"{path}: episode {index}", arrays, slice(None, -1)))
+        return episodes
+
+
+def read_episodes(paths: list[Path], limit: int) -> list[Episode]:
+    """Action and reward t led to observation t, so the first of each is a dummy."""
+    budget = Budget(limit)
+    for path in paths:
+        found = weigh_arrays(path, _DRQ_KEYS, budget)
+        if missing := [key for key in _DRQ_KEYS if key not in found]:
+            raise UserError(
+                f"{path}: the key {missing[0]!r} of a DrQ-v2 episode is missing; add it, or remove the file"
+            )
+    episodes = []
+    for path in paths:
+        arrays = read_arrays(path, _DRQ_KEYS)
+        with naming(path):
+            episodes.append(_episode(str(path), arrays, slice(1, None)))
+    return episodes
+
+
+def _episode(place: str, arrays: Mapping[str, np.ndarray], taken: slice) -> Episode:
+    """From observations, actions and rewards, under the file's keys. `taken` picks the real actions."""
+    (pixel_key, stacks), (action_key, action), (reward_key, reward) = arrays.items()
+    frames = _newest_images(pixel_key, stacks)
+    action = _numbers(action_key, action, len(frames), taken)
+    reward = _numbers(reward_key, reward, len(frames), slice(1, None))
+    if np.abs(action).max() > 1 + 1e-6:
+        raise UserError(f"{action_key!r} leaves [-1, 1]; rescale it from the actuators' range")
+    if reward.shape[1] != 1:
+        raise UserError(f"{reward_key!r} has {reward.shape[1]} columns; store one number a row")
+    return Episode(place, frames, action, reward[:, 0])
+
+
+def _numbers(key: str, array: np.ndarray, rows: int, real: slice) -> np.ndarray:
+    if array.ndim not in (1, 2) or len(array) != rows or not array.size:
+        raise UserError(f"{key!r} has shape {array.shape}; store a row for each of the {rows} observations")
+    array = array.reshape(rows, -1)[real]
+    if array.dtype.kind not in "iuf" or not np.all(np.abs(array) <= np.finfo(np.float32).max):
+        raise UserError(f"{key!r} must hold finite numbers; drop or shorten the episode")
+    return array.astype(np.float32)
+
+
+def _newest_images(key: str, stacks: np.ndarray) -> np.ndarray:
+    if stacks.ndim == 4 and stacks.shape[1] > _MOST_CHANNELS >= stacks.shape[3]:
+        stacks = stacks.transpose(0, 3, 1, 2)
+    if stacks.ndim != 4 or not all(stacks.shape[1:]) or stacks.shape[1] > _MOST_CHANNELS:
+        raise UserError(
+            f"{key!r} has shape {stacks.shape}; store each observation as images, such as (9, 84, 84)"
+        )
+    with naming(repr(key)):
+        check_length(len(stacks))
+    if stacks.dtype.kind not in "iu" or stacks.min() < 0 or stacks.max() > 255:
+        raise UserError(f"{key!r} must hold integers from 0 to 255; convert its {stacks.dtype} to uint8")
+    depth = _channels_of_an_image(key, stacks)
+    colours = stacks.shape[1] - depth + (np.arange(3) if depth > 1 else np.zeros(3, int))
+    return stacks[:, colours].transpose(0, 2, 3, 1).astype(np.uint8, copy=False)
+
+
+def _channels_of_an_image(key: str, stacks: np.ndarray) -> int:
+    """1, 3 or 4. A stack moves on by one image each step, which tells three grey ones from one in colour."""
+    channels = stacks.shape[1]
+    for depth in (1, 3, 4):
+        is_stack = channels > depth and channels % depth == 0
+        if is_stack and np.array_equal(stacks[1:, :-depth], stacks[:-1, depth:]):
+            return depth
+    if channels % 3 and channels not in (1, 4):
+        raise UserError(f"{key!r} has {channels} channels; store RGB images, oldest first")
+    return channels if channels % 3 else 3

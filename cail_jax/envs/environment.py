@@ -1,0 +1,174 @@
+"""A task with its model loaded and its camera mounted: what every backend shares."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from cail_jax.envs.rig import CameraRig
+from cail_jax.envs.snapshot import Packer, Snapshot
+from cail_jax.envs.tasks.task import Task
+from cail_jax.errors import UserError, one_line
+from cail_jax.render.camera import Camera
+from cail_jax.types import Array
+
+_DRAWN_AT_ONCE = 64
+_MOST_REFUSALS = 1000
+
+
+class Environment:
+    """Shows pixels through `camera`, or the task's state vector if there is none."""
+
+    terminates = False
+
+    def __init__(self, task: Task, camera: Camera | None, renderer: str = "raycast") -> None:
+        self.task, self.model, self.has_goals = task, task.load_model(), task.goal is not None
+        self.has_reward = self.has_goals or task.reward is not None
+        self.action_dim, self.episode_frames = self.model.nu, task.episode_frames
+        if not self.action_dim:
+            raise UserError(f"{task.xml} has no actuator, so there is nothing to control; add one")
+        self.rig = CameraRig(self.model, task.camera, renderer, self.model.opt.timestep * task.substeps)
+        self.renderer = self.rig.renderer(camera) if camera else None
+        limits = np.where(self.model.actuator_ctrllimited, self.model.actuator_ctrlrange.T, [[-1], [1]])
+        self._middle, self._reach = (limits[1] + limits[0]) / 2, (limits[1] - limits[0]) / 2
+        widths = {"qpos": self.model.nq, "qvel": self.model.nv, "act": self.model.na}
+        self.state_widths = {name: width for name, width in widths.items() if width}
+        self._draw_starts = jax.jit(self._drawn_starts)
+        self._check_functions()
+
+    def with_hint(self) -> "Environment":
+        """The environment that an expert trains in."""
+        if not self.task.hint:
+            return self
+        task = dataclasses.replace(self.task, reward=lambda _, data: self.reward(data) + self._hint(data))
+        return Environment(task, self.renderer.camera if self.renderer else None, self.rig.kind)
+
+    def controls(self, action: Any) -> Any:
+        """From [-1, 1] to the actuators' ranges."""
+        return self._middle + self._reach * action.clip(-1, 1)
+
+    def reward(self, data: Snapshot) -> Array:
+        return self._score(self.task.reward, data)
+
+    def show(self, data: Snapshot) -> Array:
+        return self.renderer.draw(data) if self.renderer else self._state(data)
+
+    def state(self, data: Snapshot) -> Array:
+        """What critics may read beside the image."""
+        return self._vector(self.task.visible_state or self.task.state, data)
+
+    @functools.cached_property
+    def state_dim(self) -> int:
+        return jax.eval_shape(self.state, self._blank()).size
+
+    def states_at(self, stored: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Returns the state observation at each row of `qpos`, `qvel` and `act`. `unshown` ones are NaN."""
+        data, packer = mujoco.MjData(self.model), Packer(self.model)
+        views, rows = packer.views(data), np.zeros((len(stored["qpos"]), packer.size), np.float32)
+        is_force = np.repeat(
+            self.model.sensor_needstage == mujoco.mjtStage.mjSTAGE_ACC, self.model.sensor_dim
+        )
+        for index, row in enumerate(rows):
+            for name, values in stored.items():
+                setattr(data, name, values[index])
+            mujoco.mj_step1(self.model, data)
+            data.sensordata[is_force], data.ctrl = np.nan, np.nan
+            np.concatenate(views, out=row)
+            data.ctrl = 0
+        return np.asarray(jax.jit(jax.vmap(self._state))(packer.unpack(rows)))
+
+    def unshown(self) -> tuple[int, ...]:
+        """Returns the entries of the state that depend on controls or forces, which no stored state gives."""
+        return tuple(np.flatnonzero(np.isnan(self.states_at({"qpos": self.model.qpos0[None]})[0])).tolist())
+
+    def start(self, key: Array) -> tuple[Array, Array]:
+        """A start before the task has settled it."""
+        qpos, qvel = (jnp.asarray(part, jnp.float32) for part in self.task.reset(self.model, key))
+        if (qpos.shape, qvel.shape) != (wanted := ((self.model.nq,), (self.model.nv,))):
+            raise ValueError(f"(qpos, qvel) must have shapes {wanted}, not {qpos.shape, qvel.shape}")
+        return qpos, qvel
+
+    def goal_pose(self, key: Array, start: Array) -> Array:
+        assert self.task.goal
+        qpos = jnp.asarray(self.task.goal.pose(self.model, key, start), jnp.float32)
+        if qpos.shape != start.shape:
+            raise ValueError(f"qpos must have shape {start.shape}, not {qpos.shape}")
+        return qpos
+
+    def place(self, data: Snapshot) -> Array:
+        """Empty without a goal."""
+        return self._vector(self.task.goal.place, data) if self.task.goal else jnp.zeros(0)
+
+    def starts(self, key: Array) -> Iterator[mujoco.MjData]:
+        """Settled starts without end, each written over the last."""
+        data, refusals = mujoco.MjData(self.model), 0
+        while True:
+            key, drawn = jax.device_get(self._draw_starts(key))
+            for qpos, qvel in zip(*drawn, strict=True):
+                mujoco.mj_resetData(self.model, data)
+                data.qpos, data.qvel = qpos, qvel
+                refusals = 0 if self._settle(data) else refusals + 1
+                if not refusals:
+                    yield data
+                elif refusals == _MOST_REFUSALS:
+                    raise UserError(f"the task's settle refused {refusals} starts in a row; return True")
+
+    def _settle(self, data: mujoco.MjData) -> bool:
+        try:
+            return not self.task.settle or bool(self.task.settle(self.model, data))
+        except Exception as error:
+            raise UserError(f"the task's settle fails ({one_line(error)}); see docs/tasks.md") from None
+
+    def _hint(self, data: Snapshot) -> Array:
+        return self._score(self.task.hint, data)
+
+    def _score(self, function: Callable[[mujoco.MjModel, Snapshot], Array] | None, data: Snapshot) -> Array:
+        with jax.default_matmul_precision("highest"):
+            score = jnp.asarray(function(self.model, data) if function else 0, jnp.float32)
+        if score.size != 1:
+            raise ValueError(f"it must be one number, not an array of shape {score.shape}")
+        return score.reshape(())
+
+    def _state(self, data: Snapshot) -> Array:
+        return jnp.hstack([self.place(data), self._vector(self.task.state, data)])
+
+    def _blank(self) -> Snapshot:
+        return jax.tree.map(np.float32, Snapshot.of(mujoco.MjData(self.model)))
+
+    def _vector(self, function: Callable[[mujoco.MjModel, Snapshot], Array], data: Snapshot) -> Array:
+        with jax.default_matmul_precision("highest"):
+            return jnp.asarray(function(self.model, data), jnp.float32).ravel()
+
+    def _check_functions(self) -> None:
+        """Tries the task's functions, so that a mistake in one is named before anything compiles."""
+        self._settle(mujoco.MjData(self.model))
+        data = self._blank()
+        calls: dict[str, tuple[Any, Any]] = {
+            "reset": (self.start, jax.random.PRNGKey(0)),
+            "reward": (self.reward, data),
+            "hint": (self._hint, data),
+            "goal's place": (self.place, data),
+            "state": (self._state, data),
+            "visible_state": (self.state, data),
+        }
+        if self.has_goals:
+            calls["goal's pose"] = (
+                lambda key: self.goal_pose(key, jnp.asarray(data.qpos)),
+                jax.random.PRNGKey(0),
+            )
+        for name, (function, argument) in calls.items():
+            try:
+                jax.eval_shape(function, argument)
+            except Exception as error:
+                raise UserError(
+                    f"the task's {name} fails under JAX ({one_line(error)}); see docs/tasks.md"
+                ) from None
+
+    def _drawn_starts(self, key: Array) -> tuple[Array, tuple[Array, Array]]:
+        keys = jax.random.split(key, 1 + _DRAWN_AT_ONCE)
+        return keys[0], jax.vmap(self.start)(keys[1:])

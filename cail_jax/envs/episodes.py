@@ -1,0 +1,89 @@
+"""What episodes need wherever their physics runs: the image stack, the reset and staggered starts."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cail_jax.types import Array, PyTree
+
+# The ray caster's intermediate arrays for this many pixels stay in a CPU's cache.
+_PIXELS_AT_ONCE = 4 * 84**2
+
+
+class EnvState(NamedTuple):
+    physics: PyTree
+    observation: Any
+    elapsed: Any
+    """Agent steps counted toward the time limit."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Stacker:
+    """Turns the physics of E environments, wherever it was computed, into observations and transitions."""
+
+    observe: Callable[[PyTree], PyTree]
+    frame_stack: int
+    any_of: Callable[[Array], Array] = jnp.any
+    state_of: Callable[[PyTree], Array] | None = None
+    """Given this, transitions have states."""
+
+    def begin(self, physics: PyTree) -> EnvState:
+        observation = jax.tree.map(
+            lambda x: jnp.repeat(x[:, None], self.frame_stack, axis=1), self._images(physics)
+        )
+        return EnvState(physics, observation, jnp.zeros(_count(physics), jnp.int32))
+
+    def follow(self, state: EnvState, physics: PyTree) -> EnvState:
+        def pushed(stack: Array, image: Array) -> Array:
+            return jnp.concatenate([stack[:, 1:], image[:, None]], axis=1)
+
+        return EnvState(
+            physics, jax.tree.map(pushed, state.observation, self._images(physics)), state.elapsed + 1
+        )
+
+    def restart(self, state: EnvState, ended: Array, starts: Callable[[], PyTree]) -> EnvState:
+        def choose() -> EnvState:
+            fresh = self.begin(starts())
+            return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(ended, new, old), fresh, state)
+
+        # Most steps end no episode, and skip the reset and its drawing.
+        return jax.lax.cond(self.any_of(ended), choose, lambda: state)
+
+    def states(self, before: EnvState, after: EnvState) -> Array | None:
+        if self.state_of is None:
+            return None
+        both = jax.tree.map(lambda *each: jnp.stack(each, axis=1), before.physics, after.physics)
+        return jax.vmap(jax.vmap(self.state_of))(both)
+
+    def spec(self, physics: PyTree) -> PyTree:
+        """Returns the shape of one observation. It traces the camera unbatched, which is quicker."""
+        image = jax.eval_shape(lambda all_of: self.observe(jax.tree.map(lambda x: x[0], all_of)), physics)
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((self.frame_stack, *x.shape), x.dtype), image)
+
+    def _images(self, physics: PyTree) -> PyTree:
+        at_once, count = jax.jit(jax.vmap(self.observe)), _count(physics)
+        pixels = sum(math.prod(x.shape[1:3]) for x in jax.tree.leaves(self.spec(physics)))
+        most = max(1, _PIXELS_AT_ONCE // pixels)
+        if count <= most:
+            return at_once(physics)
+        size = max(size for size in range(1, most + 1) if count % size == 0)
+        return jax.lax.platform_dependent(
+            physics, cpu=lambda physics: jax.lax.map(self.observe, physics, batch_size=size), default=at_once
+        )
+
+
+def newest_image(observation: PyTree) -> PyTree:
+    return jax.tree.map(lambda stack: stack[:, -1], observation)
+
+
+def head_starts(num_envs: int, episode_steps: int) -> list[int]:
+    """How much each first episode is cut short, so that replay sees every phase of an episode."""
+    return [rank * episode_steps // num_envs for rank in range(num_envs)]
+
+
+def _count(physics: PyTree) -> int:
+    return jax.tree.leaves(physics)[0].shape[0]

@@ -1,0 +1,34 @@
+"""The errors that end a command without a traceback."""
+
+import difflib
+from collections.abc import Mapping
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+
+class UserError(Exception):
+    """A mistake in a command, config or file. The message names the cause and the cure."""
+
+
+class Stopped(Exception):
+    """A signal ended the work in good order."""
+
+    def __init__(self, signal_number: int, message: str) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+def lookup(kind: str, name: str, table: Mapping[str, _T]) -> _T:
+    """`table[name]` for a name that a user typed."""
+    if name not in table:
+        likeness = {known: difflib.SequenceMatcher(None, known, name).ratio() for known in table}
+        closest = max(likeness, key=likeness.__getitem__)  # The first, of equally close ones.
+        guess = f" Did you mean {closest}?" if likeness[closest] >= 0.6 else ""
+        raise UserError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(table)}")
+    return table[name]
+
+
+def one_line(error: Exception) -> str:
+    """An error from a user's code, short enough to quote."""
+    return f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -1,0 +1,286 @@
+"""One iteration of training on every device: act, step, store and update."""
+
+import dataclasses
+import fractions
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cail_jax.agents.agent import Agent
+from cail_jax.demos.expert import Expert
+from cail_jax.envs.episodes import EnvState, newest_image
+from cail_jax.envs.spec import EnvSpec
+from cail_jax.errors import UserError
+from cail_jax.learning.config import LearnerConfig
+from cail_jax.parallel import Devices
+from cail_jax.replay.buffer import Replay, ReplayConfig, ReplayState
+from cail_jax.types import Array, Clock, PyTree, Steps, Transition
+
+_PRETRAINING = 1 << 21
+"""This keeps the keys of pretraining apart from those that are split from the same one."""
+
+
+class HostState(NamedTuple):
+    """The part of a run's state that the host's physics goes on from."""
+
+    physics: list[PyTree]
+    """A snapshot for each seed."""
+    action: Any
+    """The actions that the devices have chosen for the next step."""
+
+
+class LearnerState(NamedTuple):
+    """All that changes in a run. `env` and `replay` differ between devices; the agent and the counts do not.
+    """
+
+    key: Array
+    agent: PyTree
+    env: Any
+    """An `EnvState`, or None in a run that does not play."""
+    replay: Any
+    """A `ReplayState`, or likewise None."""
+    agent_steps: Array
+    updates: Array
+    credit: Array
+    """The updates that are owed, in units of the update ratio's denominator. Below 0 while replay refills."""
+    host: HostState | None = None
+
+
+Dataset = Expert | ReplayState | None
+"""What a run reads and never changes: demonstrations, or the transitions to learn from offline."""
+
+Iterate = Callable[[LearnerState, Dataset], tuple[LearnerState, Array]]
+"""One agent step of every environment and the updates that it earns. Also returns `Learner.total_names`."""
+
+
+class Source(Protocol):
+    """Where experience comes from. It composes the learner's pure steps into programs."""
+
+    plays: bool
+    """Whether it steps environments to learn."""
+    env: Any
+
+    def start(self, learner: "Learner") -> LearnerState: ...
+
+    def compile(self, learner: "Learner", state: LearnerState, dataset: Dataset) -> Iterate: ...
+
+
+class Learner:
+    """Holds no state, and making one compiles nothing. With several `seeds` it trains a run for each."""
+
+    def __init__(
+        self,
+        config: LearnerConfig,
+        replay: ReplayConfig,
+        spec: EnvSpec,
+        source: Source,
+        agent: Agent,
+        devices: Devices,
+        seeds: Sequence[int],
+    ) -> None:
+        self.config, self.spec, self.source, self.agent = config, spec, source, agent
+        self.devices, self.seeds = devices, tuple(seeds)
+        self.iteration_frames = config.num_envs * config.action_repeat
+        self.iterations = math.ceil(config.total_frames / self.iteration_frames)
+        self.total_names = ("task_reward", "diverged", "updates", *agent.metric_names)
+        self.ratio = fractions.Fraction(config.updates_per_agent_step * config.num_envs).limit_denominator(
+            10_000
+        )
+        self.replay = self._sized_replay(replay)
+        self.init_agent = jax.jit(agent.init)  # So that it is traced once, for its size and for the start.
+        self._check_division()
+
+    def start(self) -> LearnerState:
+        return self.source.start(self)
+
+    def compile(self, state: LearnerState, dataset: Dataset) -> Iterate:
+        return self.source.compile(self, state, dataset)
+
+    def pretrain(self, state: LearnerState, dataset: Dataset) -> Iterator[LearnerState]:
+        """Yields the state after each of the agent's updates on the demonstrations alone."""
+
+        def step(agent: PyTree, key: Array, count: Array, expert: Dataset) -> PyTree:
+            key = jax.random.fold_in(jax.random.fold_in(key, _PRETRAINING), count)
+            return self.agent.pretrain(agent, key, expert)
+
+        counts = np.zeros(self.devices.local_count, np.int32)
+        program = self.devices.compile(
+            self.devices.map(step, donate=(0,)), state.agent, state.key, counts, dataset
+        )
+        for count in range(self.agent.pretrain_updates):
+            state = state._replace(
+                agent=jax.block_until_ready(program(state.agent, state.key, counts + count, dataset))
+            )
+            yield state
+
+    def rehearse(self, dataset: Dataset) -> None:
+        """Traces every function of the agent without running it, so that a fault in one shows at once."""
+
+        def iteration(key: Array, dataset: Dataset) -> None:
+            envs, seen = self.config.num_envs // self.devices.count, self.spec.blank()
+            self.agent.act(self.agent.policy(self.init_agent(key)), seen)
+            seen, numbers = self.spec.blank(envs), jnp.zeros(envs)
+            env = EnvState(None, seen if self.spec.goal is None else seen.observation, None)
+            state = self.first_state(key, env if self.source.plays else None)
+            self.agent.pretrain(state.agent, key, dataset)
+            if self.source.plays:
+                state, action = self.explore(state, seen)
+                states, never = jnp.zeros((envs, 2, self.spec.state_dim)), numbers > 0
+                step = Transition(
+                    action,
+                    numbers,
+                    env.observation,
+                    never,
+                    newest_image(env.observation),
+                    never,
+                    never,
+                    states,
+                )
+                state, _ = self.store(state, env, step, dataset)
+            self.learn(state, dataset, jnp.zeros(2))
+
+        jax.eval_shape(self.devices.map(iteration), self.first_keys(), self.devices.replicate(dataset))
+
+    def first_keys(self) -> Array:
+        return self.devices.replicate(*map(jax.random.PRNGKey, self.seeds))
+
+    def first_state(self, key: Array, env: EnvState | None) -> LearnerState:
+        (key, agent_key), zero = jax.random.split(key), jnp.zeros((), jnp.int32)
+        replay = env and self.replay.init(newest_image(env.observation), self.spec.action_dim)
+        # Orthogonal weights take a QR each, and batched ones side by side deadlock a CPU's thread pool.
+        agent = self.devices.in_turn(self.init_agent)(agent_key)
+        return LearnerState(key, agent, env, replay, zero, zero, zero)
+
+    @jax.named_scope("explore")
+    def explore(self, state: LearnerState, seen: PyTree) -> tuple[LearnerState, Array]:
+        key, action_key = jax.random.split(state.key)
+        return state._replace(key=key), self.agent.explore(state.agent, action_key, seen, self._clock(state))
+
+    @jax.named_scope("store")
+    def store(
+        self, state: LearnerState, env: EnvState, step: Transition, dataset: Dataset
+    ) -> tuple[LearnerState, Array]:
+        """Also returns, for the log alone, the task's mean reward and how many environments diverged."""
+        first = self.replay.episode_first_step(state.replay)
+        steps = Steps(state.env.observation, step.action, step.next_observation, state.replay.steps - first)
+        stored = step._replace(reward=self.agent.reward_to_store(state.agent, steps, step.reward))
+        replay = self.replay.add(state.replay, stored)
+        if self.agent.scores_episodes:
+            replay = self._scored(state.agent, replay, first, step.ended, dataset)
+        state = state._replace(env=env, replay=replay, agent_steps=state.agent_steps + self.config.num_envs)
+        reward = jnp.where(step.diverged, 0, step.reward).mean()
+        return state, jnp.stack([reward, step.diverged.sum() * self.devices.count])
+
+    def learn(self, state: LearnerState, dataset: Dataset, collected: Array) -> tuple[LearnerState, Array]:
+        """Makes the updates that one iteration earns, and adds their metrics to what `store` returned."""
+        credit = state.credit + self._is_warm(state) * self.ratio.numerator
+        due = jnp.maximum(credit // self.ratio.denominator, 0)
+        credit, due = credit - due * self.ratio.denominator, self.devices.least(due)
+
+        def update(_: Array, carry: tuple[LearnerState, Array]) -> tuple[LearnerState, Array]:
+            state, values = self.update(carry[0], dataset)
+            return state, carry[1] + values
+
+        # The count is a run-time value, so the warm-up needs no program of its own.
+        state, totals = jax.lax.fori_loop(0, due, update, (state, jnp.zeros(len(self.agent.metric_names))))
+        return state._replace(credit=credit), self.devices.mean(jnp.hstack([collected, due, totals]))
+
+    def update(self, state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
+        """Makes one update on a fresh batch. It also returns the agent's metrics."""
+        key, batch_key, update_key = jax.random.split(state.key, 3)
+        batch = self.sample(state, batch_key, dataset)
+        agent, metrics = self.agent.update(state.agent, update_key, batch, dataset, self._clock(state))
+        if missing := [name for name in self.agent.metric_names if name not in metrics]:
+            raise UserError(f"the agent's update returns no {', '.join(missing)}; mend its metric_names")
+        values = jnp.array([metrics[name] for name in self.agent.metric_names], jnp.float32)
+        return state._replace(key=key, agent=agent, updates=state.updates + 1), values
+
+    @jax.named_scope("sample")
+    def sample(self, state: LearnerState, key: Array, dataset: Dataset) -> Any:
+        """Returns None in a run that has no transitions."""
+        key, rows = self.own_key(key), self.config.batch_size // self.devices.count
+        if isinstance(dataset, ReplayState):
+            return dataclasses.replace(self.replay, rows=dataset.position.shape[1]).sample(dataset, key, rows)
+        return state.replay and self.replay.sample(state.replay, key, rows)
+
+    def own_key(self, key: Array) -> Array:
+        return jax.random.fold_in(key, self.devices.index())
+
+    @jax.named_scope("score_episodes")
+    def _scored(
+        self, agent: PyTree, replay: ReplayState, first: Array, ended: Array, expert: Dataset
+    ) -> ReplayState:
+        """Writes the agent's scores over the rewards of each episode that has just ended."""
+        most, lengths = self.spec.episode_steps, replay.steps - first
+        (envs,) = jnp.nonzero(is_due := ended & (lengths > 0), size=len(ended))
+
+        def score(count: Array, rewards: Array) -> Array:
+            env, offsets = envs[count], jnp.arange(most)
+            episode = self.replay.episode(replay, env, first[env], lengths[env], most)
+            rows = jnp.where(
+                offsets < lengths[env], (first[env] + offsets) % self.replay.rows, self.replay.rows
+            )
+            return rewards.at[env, rows].set(
+                self.agent.score_episode(agent, episode, lengths[env], expert), mode="drop"
+            )
+
+        return replay._replace(reward=jax.lax.fori_loop(0, is_due.sum(), score, replay.reward))
+
+    def _is_warm(self, state: LearnerState) -> Array:
+        if not self.source.plays:
+            return jnp.bool_(True)
+        is_filled = self.devices.mean(jnp.float32(self.replay.is_empty(state.replay))) == 0
+        played = (state.agent_steps - self.config.num_envs) * self.config.action_repeat
+        return is_filled & (played >= self.config.warmup_frames)
+
+    def _clock(self, state: LearnerState) -> Clock:
+        progress = state.agent_steps / (self.iterations * self.config.num_envs)
+        return Clock(state.agent_steps, self.devices.least(state.updates), progress)
+
+    def _sized_replay(self, config: ReplayConfig) -> Replay:
+        spec, rows = self.spec, config.replay_agent_steps // config.num_envs
+        if self.agent.scores_episodes and rows < (least := 2 * (spec.episode_steps + 1) + config.frame_stack):
+            raise UserError(
+                "this method scores whole episodes, so replay must hold two of each environment; "
+                f"set --config.replay_agent_steps to at least {least * config.num_envs}"
+            )
+        return Replay(
+            # Every step may also start an episode.
+            rows=min(rows, 2 * self.iterations + config.frame_stack + 2),
+            frame_stack=config.frame_stack,
+            n_step=config.n_step,
+            discount=config.discount,
+            image_shape=jax.tree.map(lambda x: x.shape[1:], spec.observation),
+            goal_shape=None if spec.goal is None else spec.goal.shape[1:],
+            state_dim=spec.state_dim,
+            whole_episodes=self.agent.scores_episodes,
+        )
+
+    def _check_division(self) -> None:
+        count, parts = self.devices.count, self.agent.batch_multiple
+        why = " (the reward model takes half of each one's rows)" if parts == 2 else ""
+        for name, multiple, reason in [("batch_size", count * parts, why), ("num_envs", count, "")]:
+            if (size := getattr(self.config, name)) % multiple:
+                raise UserError(
+                    f"{name} {size} does not divide among {count} device(s){reason}; "
+                    f"set --config.{name} to a multiple of {multiple}, or change --config.num_devices"
+                )
+
+
+def choose_devices(config: LearnerConfig, seeds_at_once: int = 0) -> Devices:
+    """Several seeds, and one of several that is left alone, take one device."""
+    available = jax.device_count()
+    count = 1 if seeds_at_once else config.num_devices or available
+    if count > available:
+        raise UserError(
+            f"num_devices is {count} but JAX sees {available}; lower it, or set it to 0 to use all"
+        )
+    if count % jax.process_count():
+        raise UserError(
+            f"num_devices {count} does not divide among {jax.process_count()} hosts; set it to 0 to use all"
+        )
+    return Devices(count, seeds_at_once or 1)

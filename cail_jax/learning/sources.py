@@ -1,0 +1,147 @@
+"""The three sources of experience: physics on the device, physics on the host, and a file."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cail_jax import hosts
+from cail_jax.envs.device import DeviceEnv
+from cail_jax.envs.episodes import head_starts
+from cail_jax.envs.host import Feed, HostEnv, HostPhysics, Moment
+from cail_jax.learning.learner import Dataset, HostState, Iterate, Learner, LearnerState
+from cail_jax.types import Array, PyTree
+
+_HOSTS = 1 << 20
+"""This keeps the other hosts' start states apart from the leader's, which split the same key."""
+
+
+class DeviceSource:
+    """With the simulator on the device too, an iteration is one program and the host only queues it."""
+
+    plays = True
+
+    def __init__(self, env: DeviceEnv) -> None:
+        self.env = env
+
+    def start(self, learner: Learner) -> LearnerState:
+        return learner.devices.map(functools.partial(self.init, learner))(learner.first_keys())
+
+    def compile(self, learner: Learner, state: LearnerState, dataset: Dataset) -> Iterate:
+        return learner.devices.compile(self.iteration(learner), state, dataset)
+
+    def init(self, learner: Learner, key: Array) -> LearnerState:
+        (key, env_key), devices = jax.random.split(key), learner.devices
+        elapsed = jnp.int32(head_starts(learner.config.num_envs, self.env.episode_steps))
+        own = elapsed.reshape(devices.count, -1)[devices.index()]
+        return learner.first_state(
+            key, self.env.reset(learner.own_key(env_key), len(own))._replace(elapsed=own)
+        )
+
+    def collect(self, learner: Learner, state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
+        state, action = learner.explore(state, self.env.seen(state.env))
+        key, env_key = jax.random.split(state.key)
+        env, step = self.env.step(state.env, learner.own_key(env_key), action)
+        return learner.store(state._replace(key=key), env, step, dataset)
+
+    def iteration(self, learner: Learner) -> Any:
+        """Returns the whole iteration, mapped over the devices but not yet compiled."""
+
+        def iterate(state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
+            state, collected = self.collect(learner, state, dataset)
+            return learner.learn(state, dataset, collected)
+
+        return learner.devices.map(iterate, donate=(0,))
+
+
+class HostSource:
+    """The devices choose the next actions before they update, so the host steps the physics meanwhile.
+
+    Actions therefore come from weights that are one iteration old. The order is fixed, and so is the run.
+    """
+
+    plays = True
+
+    def __init__(self, env: HostEnv) -> None:
+        self.env = env
+        self.physics: list[HostPhysics] = []
+        self._at: list[PyTree] = []
+        """The snapshots that `physics` stands at. Given a state with others, it is restored to those."""
+
+    def start(self, learner: Learner) -> LearnerState:
+        def init(key: Array, first: Moment) -> tuple[LearnerState, Array]:
+            state = learner.first_state(key, self.env.begin(first))
+            return learner.explore(state, state.env.observation)
+
+        devices = learner.devices
+        keys, env_keys = zip(
+            *(jax.random.split(jax.random.PRNGKey(seed)) for seed in learner.seeds), strict=True
+        )
+        if not hosts.is_leader():
+            env_keys = tuple(jax.random.fold_in(key, _HOSTS + jax.process_index()) for key in env_keys)
+        elapsed = hosts.own(np.array(head_starts(learner.config.num_envs, self.env.episode_steps)))
+        self.physics = [self.env.physics(key, elapsed) for key in env_keys]
+        first = devices.split(*(physics.first for physics in self.physics))
+        state, action = devices.map(init)(devices.replicate(*keys), first)
+        return state._replace(host=self._host_state(action))
+
+    def compile(self, learner: Learner, state: LearnerState, dataset: Dataset) -> Iterate:
+        devices, collect = learner.devices, self.compile_collect(learner, state, dataset)
+        blank = np.zeros((devices.local_count, 2), np.float32)
+        learn = devices.compile(
+            devices.map(learner.learn, donate=(0,)), state._replace(host=None), dataset, blank
+        )
+
+        def iterate(state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
+            state, collected = collect(state, dataset)
+            learned, totals = learn(state._replace(host=None), dataset, collected)
+            return learned._replace(host=state.host), totals
+
+        return iterate
+
+    def compile_collect(self, learner: Learner, state: LearnerState, dataset: Dataset) -> Iterate:
+        """Compiles the part of an iteration before its updates."""
+
+        def take(state: LearnerState, feed: Feed, dataset: Dataset) -> tuple[LearnerState, Array, Array]:
+            state, collected = learner.store(state, *self.env.step(state.env, feed), dataset)
+            return *learner.explore(state, state.env.observation), collected
+
+        def collect(state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
+            assert state.host
+            if state.host.physics is not self._at:
+                for physics, snapshot in zip(self.physics, state.host.physics, strict=True):
+                    physics.restore(snapshot)
+            actions = devices.join(state.host.action)
+            feeds = (physics.step(action) for physics, action in zip(self.physics, actions, strict=True))
+            state, action, collected = program(state._replace(host=None), devices.split(*feeds), dataset)
+            return state._replace(host=self._host_state(action)), collected
+
+        devices, envs = learner.devices, learner.config.num_envs // jax.process_count()
+        feed = devices.split(*(self.env.blank_feed(envs) for _ in learner.seeds))
+        program = devices.compile(devices.map(take, donate=(0,)), state._replace(host=None), feed, dataset)
+        return collect
+
+    def _host_state(self, action: Array) -> HostState:
+        self._at = [physics.snapshot() for physics in self.physics]
+        return HostState(self._at, action)
+
+
+class OfflineSource:
+    """Steps no environment and fills no replay, so frames only pace the updates. `env` is for evaluations."""
+
+    plays = False
+
+    def __init__(self, env: DeviceEnv | HostEnv) -> None:
+        self.env = env
+
+    def start(self, learner: Learner) -> LearnerState:
+        return learner.devices.map(lambda key: learner.first_state(key, None))(learner.first_keys())
+
+    def compile(self, learner: Learner, state: LearnerState, dataset: Dataset) -> Iterate:
+        def iterate(state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
+            state = state._replace(agent_steps=state.agent_steps + learner.config.num_envs)
+            return learner.learn(state, dataset, jnp.zeros(2))
+
+        return learner.devices.compile(learner.devices.map(iterate, donate=(0,)), state, dataset)

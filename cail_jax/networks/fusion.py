@@ -1,0 +1,13 @@
+"""Keeps XLA from fusing an operation with its neighbours, where that makes a CPU slower."""
+
+from collections.abc import Callable
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from cail_jax.types import Array
+
+
+def unfused(function: Callable[[Array], Array], x: Array) -> Array:
+    with set_xla_metadata(inlineable="false"):
+        return jax.jit(function)(x)

@@ -1,0 +1,262 @@
+"""A replay buffer on the device that stores each image once.
+
+Each environment has two rings. One holds its images in the order they were drawn: an episode of T steps
+takes T + 1 rows. The other holds its steps, each with the position of the image that it started from. Both
+are addressed by counts that only grow, taken modulo the number of rows.
+"""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cail_jax.config.fields import non_negative, positive
+from cail_jax.errors import UserError
+from cail_jax.types import Array, Batch, Goals, PyTree, Steps, Transition
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayConfig:
+    n_step: int = positive(3)
+    discount: float = non_negative(0.99, most=1)
+    replay_agent_steps: int = positive(150_000)
+    num_envs: int
+    frame_stack: int
+
+    def __post_init__(self) -> None:
+        if self.replay_agent_steps < (least := self.num_envs * (self.frame_stack + 2)):
+            raise UserError(f"replay_agent_steps must be at least {least} to hold a step of each environment")
+
+
+class ReplayState(NamedTuple):
+    images: PyTree
+    """(E, rows, image size), for each array of an image."""
+    step_of_image: Array
+    """(E, rows): the first step taken from this image or a later one."""
+    newest: Array
+    """(E,): the position of the newest image."""
+    episode_start: Array
+    """(E,): the position of the current episode's first image."""
+    steps: Array
+    """(E,): how many steps each environment has added."""
+    position: Array
+    """(E, rows), by step like the fields below: the position of the image that the step started from."""
+    start: Array
+    """The position of the first image of the step's episode."""
+    action: Array
+    reward: Array
+    terminated: Array
+    states: Any = None
+    """(E, rows, 2, S), if the critics read states."""
+
+
+def from_episodes(images: np.ndarray, length: np.ndarray, action: np.ndarray) -> ReplayState:
+    """One environment that has played episodes of `length` steps, with a row for each image."""
+    first_image = np.cumsum(length + 1) - length - 1
+    episode = np.repeat(np.arange(len(length)), length)
+    position = np.arange(len(episode)) + episode
+
+    def ring(values: Any, dtype: type = np.int32) -> Any:
+        rows: np.ndarray = np.zeros((1, len(images), *np.shape(values)[1:]), dtype)
+        rows[0, : len(values)] = values
+        return rows
+
+    def count(value: int) -> Any:
+        return np.array([value], np.int32)
+
+    return ReplayState(
+        images=images.reshape(1, len(images), -1),
+        step_of_image=ring(np.searchsorted(position, np.arange(len(images)))),
+        newest=count(len(images) - 1),
+        episode_start=count(first_image[-1]),
+        steps=count(len(position)),
+        position=ring(position),
+        start=ring(first_image[episode]),
+        action=ring(action, np.float32),
+        reward=ring([], np.float32),
+        terminated=ring([], bool),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    """Holds the latest steps of E environments that step together, and samples n-step stretches of them.
+
+    For example, with images of (42, 42, 3) and two actuators:
+
+        replay = Replay(rows=10_000, frame_stack=3, n_step=3, discount=0.99, image_shape=(42, 42, 3))
+        state = replay.init(first_images, action_dim=2)
+        state = replay.add(state, Transition(action, reward, next_observation, ended, first_image))
+        batch = replay.sample(state, key, batch_size=64)
+    """
+
+    rows: int
+    """How many images are kept for each environment, at least `frame_stack` + 2."""
+    frame_stack: int
+    n_step: int
+    discount: float
+    image_shape: PyTree
+    """A tuple, or a dict of them."""
+    goal_shape: tuple[int, ...] | None = None
+    """Given this, batches have goals: the leading entries of images."""
+    state_dim: int = 0
+    """Given this, steps and batches have states."""
+    whole_episodes: bool = False
+    """Whether a step can be drawn only once its episode has ended."""
+
+    def row_bytes(self, image_bytes: int, action_dim: int) -> int:
+        """Of one environment: an image, an action, two states, a reward, three counts and a flag."""
+        return image_bytes + 4 * (action_dim + 2 * self.state_dim + 4) + 1
+
+    def init(self, first_image: PyTree, action_dim: int) -> ReplayState:
+        """Returns an empty buffer, whose environments start their episodes with these images."""
+        envs = len(jax.tree.leaves(first_image)[0])
+
+        def ring(first: Array) -> Array:
+            flat = jnp.reshape(first, (envs, -1))
+            return jnp.zeros((envs, self.rows, flat.shape[1]), flat.dtype).at[:, 0].set(flat)
+
+        per_row, per_env = jnp.zeros((envs, self.rows), jnp.int32), jnp.zeros(envs, jnp.int32)
+        return ReplayState(
+            images=jax.tree.map(ring, first_image),
+            step_of_image=per_row,
+            newest=per_env,
+            episode_start=per_env,
+            steps=per_env,
+            position=per_row,
+            start=per_row,
+            action=jnp.zeros((envs, self.rows, action_dim), jnp.float32),
+            reward=jnp.zeros((envs, self.rows), jnp.float32),
+            terminated=jnp.zeros((envs, self.rows), bool),
+            states=jnp.zeros((envs, self.rows, 2, self.state_dim)) if self.state_dim else None,
+        )
+
+    def add(self, state: ReplayState, transition: Transition) -> ReplayState:
+        """Stores a step of each environment. Of one that diverged it keeps the next episode's first image."""
+        envs, ended = jnp.arange(len(state.newest)), transition.ended
+        kept = ~jnp.broadcast_to(transition.diverged, envs.shape)
+        steps, newest = state.steps + kept, state.newest + kept + ended
+
+        def row(count: Array, is_written: Array) -> Array:
+            # What is not to be written is sent out of bounds and dropped.
+            return jnp.where(is_written, count % self.rows, self.rows)
+
+        def with_step(ring: Array, value: Any) -> Array:
+            return ring.at[envs, row(state.steps, kept)].set(value, mode="drop")
+
+        def with_images(ring: Array, observation: Array, first: Array) -> Array:
+            images = jnp.stack([observation[:, -1], first], axis=1)
+            return ring.at[at].set(images.reshape(len(envs), 2, -1), mode="drop")
+
+        at = envs[:, None], jnp.stack([row(state.newest + 1, kept), row(newest, ended)], axis=1)
+        return ReplayState(
+            images=jax.tree.map(
+                with_images, state.images, transition.next_observation, transition.first_image
+            ),
+            step_of_image=state.step_of_image.at[at].set(steps[:, None], mode="drop"),
+            newest=newest,
+            episode_start=jnp.where(ended, newest, state.episode_start),
+            steps=steps,
+            position=with_step(state.position, state.newest),
+            start=with_step(state.start, state.episode_start),
+            action=with_step(state.action, transition.action),
+            reward=with_step(state.reward, transition.reward),
+            terminated=with_step(state.terminated, transition.terminated),
+            states=with_step(state.states, transition.states) if self.state_dim else None,
+        )
+
+    def oldest_step(self, state: ReplayState) -> Array:
+        """For each environment, the step from which on no image of any stack has been overwritten."""
+        overwritten = state.newest + 1 - self.rows
+        safe = jnp.where(overwritten > 0, overwritten + self.frame_stack - 1, 0)
+        return state.step_of_image[jnp.arange(len(safe)), safe % self.rows]
+
+    def is_empty(self, state: ReplayState) -> Array:
+        return jnp.all(self._drawable(state) == self.oldest_step(state))
+
+    def sample(self, state: ReplayState, key: Array, batch_size: int) -> Batch:
+        """Draws stretches that start at any step held, all with the same chance."""
+        env, step = self._draw(state, key, batch_size)
+        batch = self.read(state, env, step)
+        if self.goal_shape is None:
+            return batch
+        shape, (future_key, random_key) = self.goal_shape, jax.random.split(jax.random.fold_in(key, 1))
+
+        def led_to(env: Array, step: Array) -> Array:
+            images = state.images[env, (state.position[env, step % self.rows] + 1) % self.rows]
+            return images[:, : math.prod(shape)].reshape(batch_size, 1, *shape)
+
+        future = led_to(env, self._later_step(state, future_key, env, step))
+        random = led_to(*self._draw(state, random_key, batch_size))
+        return batch._replace(goals=Goals(led_to(env, step), future, random))
+
+    def read(self, state: ReplayState, env: Array, step: Array) -> Batch:
+        """The n steps from each given one, cut short at the episode's end and at the newest step."""
+        ahead = jnp.arange(self.n_step)[:, None]
+        rows = (step + ahead) % self.rows
+        position, start = state.position[env, rows[0]], state.start[env, rows[0]]
+        taken = (step + ahead < state.steps[env]) & (state.start[env, rows] == start)
+        length = taken.sum(axis=0)
+        last = (step + length - 1) % self.rows
+        offsets: list[Any] = [0, *(jnp.minimum(j, length - 1) for j in range(1, self.n_step))]
+        return Batch(
+            steps=tuple(self._steps(state, env, step + j, position + j, start) for j in offsets),
+            rewards=state.reward[env, (step + jnp.minimum(ahead, length - 1)) % self.rows],
+            weights=jnp.where(taken, jnp.float32(self.discount) ** ahead, 0),
+            discount=jnp.float32(self.discount) ** length,
+            terminated=state.terminated[env, last],
+            states=jnp.stack([state.states[env, rows[0], 0], state.states[env, last, 1]])
+            if self.state_dim
+            else None,
+        )
+
+    def episode_first_step(self, state: ReplayState) -> Array:
+        """For each environment, the step with which its unfinished episode began."""
+        return state.steps - (state.newest - state.episode_start)
+
+    def episode(self, state: ReplayState, env: Array, first: Array, length: Array, most: int) -> Steps:
+        """Returns `most` steps of the episode that begins with the step `first`. The last one repeats."""
+        offsets, start = jnp.minimum(jnp.arange(most), length - 1), state.start[env, first % self.rows]
+        return self._steps(
+            state, jnp.full(most, env), first + offsets, start + offsets, jnp.full(most, start)
+        )
+
+    def _steps(self, state: ReplayState, env: Array, step: Array, position: Array, start: Array) -> Steps:
+        def observation(newest: Array) -> PyTree:
+            stack = jnp.maximum(newest[:, None] + jnp.arange(1 - self.frame_stack, 1), start[:, None])
+            return jax.tree.map(
+                lambda ring, shape: ring[env[:, None], stack % self.rows].reshape(*stack.shape, *shape),
+                state.images,
+                self.image_shape,
+            )
+
+        action = state.action[env, step % self.rows]
+        return Steps(observation(position), action, observation(position + 1), position - start)
+
+    def _drawable(self, state: ReplayState) -> Array:
+        """For each environment, the step before which all may be drawn."""
+        if not self.whole_episodes:
+            return state.steps
+        return jnp.maximum(self.episode_first_step(state), self.oldest_step(state))
+
+    def _draw(self, state: ReplayState, key: Array, count: int) -> tuple[Array, Array]:
+        ends = jnp.cumsum(self._drawable(state) - self.oldest_step(state))
+        drawn = jax.random.randint(key, (count,), 0, ends[-1])
+        env = jnp.sum(drawn[:, None] >= ends[:-1], axis=1)
+        return env, self._drawable(state)[env] - ends[env] + drawn
+
+    def _later_step(self, state: ReplayState, key: Array, env: Array, step: Array) -> Array:
+        """k steps on, with a chance in proportion to discount^k among those of the episode that are held."""
+        start, bits = state.start[env, step % self.rows], self.rows.bit_length()
+
+        def search(bit: Array, last: Array) -> Array:
+            tried = last + (1 << (bits - 1 - bit))
+            is_held = (tried < state.steps[env]) & (state.start[env, tried % self.rows] == start)
+            return jnp.where(is_held, tried, last)
+
+        last = jax.lax.fori_loop(0, bits, search, step)
+        mass = jax.random.uniform(key, step.shape) * (1 - self.discount ** (last - step + 1))
+        return jnp.minimum(step + jnp.int32(jnp.log1p(-mass) / math.log(self.discount)), last)

@@ -1,0 +1,1 @@
+"""One run on disk and its life: the folder, the loop, saves, evaluation and export."""

@@ -1,0 +1,112 @@
+"""Splits a run's flat config into its environment and its learner."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+
+import jax
+from ml_collections import ConfigDict
+
+from cail_jax.config.fields import changed, part
+from cail_jax.envs.catalog import AnyEnvironment, open_environment, short_name
+from cail_jax.envs.config import EnvConfig
+from cail_jax.envs.device import DeviceEnv
+from cail_jax.envs.environment import Environment
+from cail_jax.envs.host import HostEnv
+from cail_jax.envs.simulator import Simulator
+from cail_jax.envs.spec import EnvSpec
+from cail_jax.envs.tasks import GOAL_TASKS
+from cail_jax.errors import UserError
+from cail_jax.learning.config import LearnerConfig
+from cail_jax.learning.learner import Learner, Source, choose_devices
+from cail_jax.learning.sources import DeviceSource, HostSource, OfflineSource
+from cail_jax.methods.method import Setup
+from cail_jax.methods.registry import GOAL_METHODS, get_method
+from cail_jax.parallel import ONE_DEVICE, Devices
+from cail_jax.replay.buffer import ReplayConfig
+
+
+def make_environment(config: ConfigDict) -> AnyEnvironment:
+    environment = open_environment(config.task, part(EnvConfig, config).camera, config.renderer)
+    _check_goals(config, environment)
+    if environment.episode_frames % config.action_repeat:
+        raise UserError(f"action_repeat must divide an episode's {environment.episode_frames} frames")
+    return environment
+
+
+def with_backend(config: ConfigDict, environment: AnyEnvironment) -> ConfigDict:
+    """Returns the config with a backend in place of `auto`, and says which where there was a choice."""
+    if not isinstance(environment, Environment):
+        if config.backend not in ("auto", "brax"):
+            raise UserError(
+                f"a Brax environment brings its own physics; leave out the backend {config.backend}"
+            )
+        return changed(config, backend="brax")
+    if config.backend == "brax":
+        raise UserError(f"{config.task} is not a Brax environment; use the backend mjx or dm_control")
+    if environment.has_goals:
+        return changed(config, backend="mjx")
+    if config.backend != "auto":
+        return config
+    platform = jax.default_backend()
+    backend = "dm_control" if platform == "cpu" else "mjx"
+    print(f"backend {backend}, the default on a {platform.upper()}", file=sys.stderr)
+    return changed(config, backend=backend)
+
+
+def make_env(
+    config: ConfigDict, environment: Environment | Simulator, devices: Devices = ONE_DEVICE
+) -> DeviceEnv | HostEnv:
+    """Returns the environments that step together, for a config `with_backend`."""
+    sizes, with_states = (config.action_repeat, config.frame_stack), config.critic_input == "state"
+    if not isinstance(environment, Environment):
+        return DeviceEnv(environment, *sizes, devices.in_any_run, with_states=with_states)
+    if config.backend != "mjx":
+        return HostEnv(environment, *sizes, devices.in_any_run, with_states=with_states)
+    from cail_jax.envs import goals, mjx  # Slow to load.
+
+    simulator = goals.GoalSimulator(environment) if environment.has_goals else mjx.MjxSimulator(environment)
+    return make_env(config, simulator, devices)
+
+
+def make_spec(config: ConfigDict, environment: Environment | Simulator, env: DeviceEnv | HostEnv) -> EnvSpec:
+    imitates_states = config.observation == "state" and get_method(config.method).needs.demos
+    if imitates_states and isinstance(environment, Environment):
+        return dataclasses.replace(env.spec(), unshown=environment.unshown())
+    return env.spec()
+
+
+def make_learner(
+    config: ConfigDict, environment: Environment | Simulator, seeds: Sequence[int] = ()
+) -> Learner:
+    """Given `seeds`, it trains a run for each in one program on one device, in place of the config's seed."""
+    method, pace = get_method(config.method), part(LearnerConfig, config)
+    devices = choose_devices(pace, len(seeds))
+    env = make_env(config, environment, devices)
+    spec = make_spec(config, environment, env)
+    source: Source = OfflineSource(env)
+    if not method.is_offline(config):
+        source = HostSource(env) if isinstance(env, HostEnv) else DeviceSource(env)
+    agent = method.agent(Setup(config, spec, devices))
+    return Learner(pace, part(ReplayConfig, config), spec, source, agent, devices, seeds or [config.seed])
+
+
+def check_rewarded(config: ConfigDict, environment: AnyEnvironment) -> None:
+    if not environment.has_reward:
+        raise UserError(
+            f"{short_name(config.task)} has no reward to learn from; give it one in a task file "
+            "(docs/tasks.md), or imitate demonstrations"
+        )
+
+
+def _check_goals(config: ConfigDict, environment: AnyEnvironment) -> None:
+    reaches_goals, task = get_method(config.method).needs.goals, short_name(config.task)
+    if reaches_goals and not environment.has_goals:
+        raise UserError(
+            f"{config.method} reaches goals, but {task} has none; choose {' or '.join(GOAL_TASKS)}, or give "
+            "a task file a goal (docs/goals.md)"
+        )
+    if environment.has_goals and not reaches_goals:
+        raise UserError(f"{task} is a goal task; train it with one of: {', '.join(GOAL_METHODS)}")
+    if reaches_goals and config.backend not in ("auto", "mjx"):
+        raise UserError(f"goal tasks run in MJX alone; leave out the backend {config.backend}")

@@ -1,0 +1,206 @@
+"""Orbax checkpoints, free of any device axis."""
+
+import contextlib
+import functools
+import json
+import logging
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import tensorstore
+from flax import traverse_util
+
+from cail_jax import hosts
+from cail_jax.errors import UserError
+from cail_jax.types import PyTree
+
+VERSION = 1
+
+# Orbax would otherwise wait for the other hosts.
+_LEADER_ALONE = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="leader")
+_CHUNK_BYTES = 2**23
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Orbax logs a failure in each thread before it raises it, and misses OCDBT files that it never wrote."""
+    is_raised_too = record.levelno >= logging.ERROR and "orbax" in Path(record.pathname).parts
+    return not is_raised_too and "Skipping merge of OCDBT" not in str(record.msg)
+
+
+def _report_unraisable(event: Any, usual: Callable[[Any], Any]) -> None:
+    """After a failure, each read or write that Orbax had under way would print a traceback."""
+    if str(event.exc_value) != "Event loop is closed":
+        usual(event)
+
+
+@functools.cache
+def _quieten_orbax() -> None:
+    """This lasts, since Orbax's threads and their garbage outlive the call that failed."""
+    logging.getLogger("absl").addFilter(_is_worth_logging)
+    sys.unraisablehook = functools.partial(_report_unraisable, usual=sys.unraisablehook)
+
+
+class Checkpoints:
+    """Keeps the latest in `folder`, named by its `env_frames`. The leader writes it in the background."""
+
+    def __init__(self, folder: Path) -> None:
+        _quieten_orbax()
+        self._folder = folder
+        self._manager: ocp.CheckpointManager | None = None
+        if hosts.is_leader():
+            folder.mkdir(parents=True, exist_ok=True)
+            options = ocp.CheckpointManagerOptions(
+                max_to_keep=1,
+                cleanup_tmp_directories=True,
+                create=False,
+                multiprocessing_options=_LEADER_ALONE,
+            )
+            self._manager = ocp.CheckpointManager(
+                folder.resolve(), options=options, item_handlers=self._handlers()
+            )
+
+    def save(self, env_frames: int, **items: PyTree) -> None:
+        """Replaces one that an earlier attempt left at the same frame, and yields to a later one."""
+        if not self._manager:
+            return
+        parts = {name: self._part(_as_dicts(tree)) for name, tree in items.items()}
+        with self._writing():
+            if env_frames == self._manager.latest_step():
+                self._manager.delete(env_frames)
+            self._manager.save(
+                env_frames, args=ocp.args.Composite(**parts), custom_metadata={"version": VERSION}
+            )
+
+    def close(self) -> None:
+        if self._manager:
+            with self._writing():
+                self._manager.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise UserError(
+                f"cannot write to {self._folder} ({_cause(error)}); make room, then run the same command. "
+                "Any earlier checkpoint is intact"
+            ) from None
+
+    def _handlers(self) -> dict[str, Any] | None:
+        return None
+
+    def _part(self, tree: PyTree) -> ocp.args.CheckpointArgs:
+        return ocp.args.StandardSave(tree)
+
+
+class LargeCheckpoints(Checkpoints):
+    """Its one item, `state`, is written in pieces from the arrays themselves, with no copy of them."""
+
+    def wait(self) -> None:
+        """Returns once the arrays are let go."""
+        if self._manager:
+            with self._writing():
+                self._manager.wait_until_finished()
+
+    def _handlers(self) -> dict[str, Any]:
+        arrays = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+        registry = ocp.type_handlers.create_type_handler_registry(
+            (np.ndarray, arrays), (jax.Array, ocp.type_handlers.ArrayHandler())
+        )
+        # OCDBT, Orbax's usual store, holds all that it writes in memory.
+        handler = ocp.PyTreeCheckpointHandler(
+            use_ocdbt=False, type_handler_registry=registry, multiprocessing_options=_LEADER_ALONE
+        )
+        return {"state": handler}
+
+    def _part(self, tree: PyTree) -> ocp.args.CheckpointArgs:
+        pieces = jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), tree)
+        return ocp.args.PyTreeSave(jax.tree.map(np.asarray, tree), save_args=pieces)
+
+
+def latest(folder: Path) -> Path | None:
+    """Orbax gives a checkpoint its bare number only once it is complete."""
+    complete = (path for path in folder.resolve().glob("*") if path.name.isdecimal())
+    return max(complete, key=lambda path: int(path.name), default=None)
+
+
+def load(path: Path, like: PyTree) -> PyTree:
+    """One item of a checkpoint, which must be shaped `like` the given tree."""
+    target = _as_dicts(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like))
+    with (
+        _reading(path, "restore it from a copy"),
+        ocp.StandardCheckpointer(multiprocessing_options=_LEADER_ALONE) as reader,
+    ):
+        found = reader.restore(path, target)
+        if jax.tree.map(np.shape, found) != jax.tree.map(np.shape, target):
+            raise ValueError("its arrays have other shapes")
+    return jax.tree.map_with_path(
+        lambda keys, _: functools.reduce(operator.getitem, _names(keys), found), like
+    )
+
+
+def _as_dicts(tree: PyTree) -> dict[str, Any]:
+    """Returns the arrays in nested dicts. A field that is None is left out, so adding one changes no format.
+    """
+    return traverse_util.unflatten_dict(
+        {_names(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
+    )
+
+
+def _names(keys: Any) -> tuple[str, ...]:
+    return tuple(jax.tree_util.keystr((key,), simple=True) for key in keys)
+
+
+def load_part(path: Path, name: str, like: np.ndarray, rows: slice | None, cure: str) -> np.ndarray:
+    """One array of a `LargeCheckpoints` item, or only `rows` of its second axis, zero past its end."""
+    files = {"driver": "file", "path": str(path / name)}
+    with _reading(path, cure):
+        # Orbax writes every chunk, so one that is missing was lost.
+        spec = {"driver": "zarr", "kvstore": files, "fill_missing_data_reads": False}
+        stored = tensorstore.open(spec, read=True).result()
+        held = like if rows is None else like[:, : stored.shape[1]]
+        if stored.shape != held.shape:
+            raise ValueError("its arrays have other shapes")
+        if rows is None:
+            return np.asarray(stored.read().result(), like.dtype)
+        part, (first, last, _) = np.zeros_like(like[:, rows]), rows.indices(stored.shape[1])
+        part[:, : last - first] = stored[:, first:last].read().result()
+        return part
+
+
+@contextlib.contextmanager
+def _reading(path: Path, cure: str) -> Iterator[None]:
+    """`path` is an item. A checkpoint that names no version is of the first."""
+    _quieten_orbax()
+    try:
+        file = path.parent / "_CHECKPOINT_METADATA"
+        stamp = file.exists() and json.loads(file.read_bytes()).get("custom_metadata")
+        if (version := stamp["version"] if stamp else 1) == VERSION:
+            yield
+            return
+    except Exception as error:  # Orbax and TensorStore raise many types, bare Exception among them.
+        raise UserError(
+            f"{path} is damaged or does not match config.json ({_cause(error)}); {cure}"
+        ) from None
+    raise UserError(
+        f"{path} has format version {version}, but this release reads {VERSION}; upgrade cail-jax"
+    )
+
+
+def _cause(error: Exception) -> str:
+    text = str(error)
+    return "No space left on device" if "No space left" in text else text.partition("\n")[0][:200]
+
+
+def load_weights(run: Path, item: str, like: PyTree) -> tuple[PyTree, int]:
+    """The `policy` or the `agent` of a run's latest evaluation, and its `env_frames`."""
+    path = latest(run / "checkpoints")
+    if not path:
+        raise UserError(f"{run} has no checkpoint; one is written at each evaluation of a run")
+    return load(path / item, like), int(path.name)

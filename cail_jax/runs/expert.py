@@ -1,0 +1,180 @@
+"""Trains an expert from states, and records its demonstrations."""
+
+import contextlib
+import functools
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from cail_jax.config.fields import part
+from cail_jax.config.run import RunConfig
+from cail_jax.demos.fit import expert_return
+from cail_jax.demos.format import Demos, load_demos, save_demos
+from cail_jax.envs.catalog import AnyEnvironment, short_name
+from cail_jax.envs.device import DeviceEnv
+from cail_jax.envs.environment import Environment
+from cail_jax.envs.host import HostEnv
+from cail_jax.errors import UserError
+from cail_jax.learning.learner import Learner
+from cail_jax.learning.memory import check_room
+from cail_jax.runs import resume
+from cail_jax.runs.assemble import check_rewarded, make_env, make_environment, make_learner, with_backend
+from cail_jax.runs.checkpoint import Checkpoints
+from cail_jax.runs.evaluate import Act, Episodes, make_evaluator
+from cail_jax.runs.folder import RunWriter, check_usable, is_finished
+from cail_jax.runs.loop import Loop, Report
+from cail_jax.runs.summary import summarise
+from cail_jax.types import Array, PyTree
+
+# The stream of start states that is recorded. Evaluations, which choose the policy, take stream 0.
+_RECORDED = 1
+
+
+def train_expert(config: ConfigDict, out: Path) -> Demos:
+    """Records the best policy from starts that played no part in choosing it.
+
+    A folder that holds the same run is continued, or left alone if it is complete.
+    """
+    started = time.monotonic()
+    check_usable(out, config)
+    if is_finished(out):
+        print(f"{out} is already complete", file=sys.stderr)
+        return load_demos(str(out / "demos.npz"))
+    environment = make_environment(config)
+    check_rewarded(config, environment)
+    if not environment.rig:
+        raise UserError(
+            f"{config.task} has no MuJoCo model, so it has no states to record; choose another task"
+        )
+    config = with_backend(config, environment)
+    learner = make_learner(
+        config, environment.with_hint() if isinstance(environment, Environment) else environment
+    )
+    check_room(learner)
+    with contextlib.closing(RunWriter(out, config, learner.spec)) as writer:
+        loop = _ExpertLoop(learner, part(RunConfig, config), make_env(config, environment), started)
+        _train(loop, learner, writer, config.save_every_s)
+        (row,) = (
+            row for row in writer.rows if "eval_return" in row and row["env_frames"] == loop.best_frames
+        )
+        policy = learner.agent.policy(loop.best_agent)
+        demos = _recorded(loop.evaluate(policy, config.seed, _RECORDED), config, out)
+        save_demos(demos, out / "demos.npz")
+        writer.finish(
+            summarise(config, row, loop.best_compile_s) | _scores(demos, environment, loop, policy, config)
+        )
+        resume.discard(out)
+    return demos
+
+
+def _or_random(act: Act, choice: tuple[PyTree, Array], observation: Array) -> Array:
+    """Plays a policy or at random, in one program."""
+    policy, is_random = choice
+    action = act(policy, observation)
+
+    def uniform(seen: Array) -> Array:
+        # An evaluation hands its policy no key, so the bits of what it sees serve as one.
+        bits = jnp.float32(seen).view(jnp.uint32).sum()
+        return jax.random.uniform(jax.random.PRNGKey(bits), action.shape[1:], minval=-1)
+
+    return jnp.where(is_random, jax.vmap(uniform)(observation), action)
+
+
+class _ExpertLoop(Loop):
+    """Is evaluated in `judge`, which has no hint. The best agent so far is part of its snapshots."""
+
+    def __init__(
+        self, learner: Learner, config: RunConfig, judge: DeviceEnv | HostEnv, started: float
+    ) -> None:
+        self._judge = judge
+        super().__init__(learner, config, None, started)
+        self.best_agent, self.best_frames, self._best_return = self.agent_like(), 0, -np.inf
+        self.best_compile_s = self.compile_s
+
+    def reports(self, between: Callable[[], None]) -> Iterator[Report]:
+        for report in super().reports(between):
+            if report.episodes and (score := report.episodes.returns.mean()) > self._best_return:
+                self.best_agent, self.best_frames, self._best_return = report.agent, self.env_frames, score
+                self.best_compile_s = self.compile_s
+            yield report
+
+    def snapshots(self) -> list[dict[str, PyTree]]:
+        best = {
+            "best_agent": self.best_agent,
+            "best": np.array([self.best_frames, self._best_return, self.best_compile_s]),
+        }
+        return [snapshot | best for snapshot in super().snapshots()]
+
+    def restore(self, snapshots: list[dict[str, PyTree]]) -> None:
+        super().restore(snapshots)
+        frames, self._best_return, self.best_compile_s = snapshots[0]["best"].tolist()
+        self.best_agent, self.best_frames = snapshots[0]["best_agent"], int(frames)
+
+    def _evaluator(self, policy: PyTree) -> Callable[..., Episodes]:
+        act = functools.partial(_or_random, self._learner.agent.act)
+        play = make_evaluator(self._judge, act, self._config.eval_episodes, (policy, np.False_))
+        return lambda policy, *starts, at_random=False: play((policy, np.bool_(at_random)), *starts)
+
+
+def _train(loop: _ExpertLoop, learner: Learner, writer: RunWriter, save_every_s: float) -> None:
+    """Logs every row, and keeps the best evaluation's checkpoint."""
+    folder = writer.folder / "checkpoints"
+    resume.restore([writer.folder], loop)
+    writer.rewind(loop.env_frames)
+    if folder.exists():
+        shutil.rmtree(folder)  # It may be from after the save, which holds the best agent up to then.
+    with (
+        contextlib.closing(Checkpoints(folder)) as store,
+        resume.saving([writer.folder], loop, save_every_s) as between,
+    ):
+
+        def keep_best() -> None:
+            store.save(loop.best_frames, policy=learner.agent.policy(loop.best_agent), agent=loop.best_agent)
+
+        if loop.best_frames:
+            keep_best()
+        for report in loop.reports(between):
+            writer.log(report.row)
+            if report.episodes and loop.best_frames == loop.env_frames:
+                keep_best()
+
+
+def _recorded(played: Episodes, config: ConfigDict, out: Path) -> Demos:
+    states, action, reward, length, diverged, _ = played
+    if diverged.any():
+        raise UserError(
+            f"the physics diverged in {diverged.sum()} of the expert's episodes; shorten the model's "
+            f"timestep or weaken its actuators. The policy is kept in {out}"
+        )
+    return Demos(
+        short_name(config.task), config.action_repeat, length, action=action, reward=reward, **states
+    )
+
+
+def _scores(
+    demos: Demos, environment: AnyEnvironment, loop: Loop, policy: PyTree, config: ConfigDict
+) -> dict[str, float]:
+    """The returns of the demonstrations and of random play from the same starts. Warns if they are alike."""
+    returns, random = demos.returns(), loop.evaluate(policy, config.seed, _RECORDED, at_random=True).returns
+    assert returns is not None
+    if not beats(returns, random):
+        print(
+            f"cail-jax: warning: the expert's episodes return {returns.mean():.1f}, no more than random play "
+            f"({random.mean():.1f}) within their spread, so there is little in them to imitate; raise "
+            "--config.total_frames, or give a sparse reward a hint (docs/tasks.md)",
+            file=sys.stderr,
+        )
+    return expert_return(demos, environment) | {"random_return": random.mean()}
+
+
+def beats(returns: np.ndarray, others: np.ndarray) -> bool:
+    """Whether episodes from the same starts differ by more than two standard errors."""
+    gains = returns - others
+    return bool(gains.mean() > 2 * gains.std() / np.sqrt(max(len(gains) - 1, 1)))

@@ -1,0 +1,90 @@
+"""Matches the agent's camera to demonstrations that are frames."""
+
+import os
+import sys
+from collections.abc import Collection
+
+from ml_collections import ConfigDict
+
+from cail_jax.config.fields import changed
+from cail_jax.demos.fit import check_task
+from cail_jax.demos.format import UNKNOWN_RENDERER, Demos, load_demos
+from cail_jax.envs.catalog import short_name
+from cail_jax.errors import UserError
+from cail_jax.methods.configs import SCHEMA
+from cail_jax.methods.registry import get_method
+from cail_jax.render.camera import Camera
+
+LOOKS = "renderer", "shadows", "reflections"
+
+
+def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap: bool = False) -> ConfigDict:
+    """Stops a run whose demonstrations a discriminator could tell from the agent by their looks alone.
+
+    Returns `config`, with those of `LOOKS` that it `may_choose` set to theirs, and says what it assumes.
+    """
+    # A run reports a missing file itself, and needs none once it is complete.
+    takes_demos = get_method(config.method).needs.takes_demos
+    is_seen = takes_demos and config.observation == "pixels"
+    if not is_seen or not os.path.exists(os.path.expanduser(config.demos)):
+        return config
+    demos = load_demos(config.demos)
+    check_task(demos, short_name(config.task))
+    if demos.qpos is not None or demos.frames is None:
+        return config
+    notes = []
+    if not demos.task:
+        notes.append(
+            f"the demonstrations name no task; taking them as {short_name(config.task)}, "
+            f"with an image every {demos.action_repeat} frames"
+        )
+    for name in ("shadows", "reflections"):
+        if name in may_choose and not config[name]:
+            config = changed(config, **{name: True})
+            notes.append(f"{name} on, as in the demonstrations' frames")
+    if (
+        "renderer" in may_choose
+        and demos.renderer in SCHEMA.choices("renderer")
+        and demos.renderer != config.renderer
+    ):
+        config = changed(config, renderer=demos.renderer)
+        notes.append(f"renderer {config.renderer}, which drew the demonstrations")
+    if gap := _renderer_gap(demos, config):
+        cause, cure = gap
+        danger = f"{cause}, so the expert can be told from the agent by looks alone, and learning may fail"
+        if not allow_gap:
+            raise UserError(f"{config.demos}: {danger}; {cure}. To train anyway, add --allow-renderer-gap")
+        notes.append(f"cail-jax: warning: {danger}")
+    height, width = demos.frames.shape[2:4]
+    if (side := min(height, width)) != config.image_size:
+        notes.append(
+            f"cail-jax: warning: the demonstrations' {width}x{height} frames are resized to "
+            f"{config.image_size}x{config.image_size}, which makes their edges differ from the agent's; "
+            f"frames of that size, or --config.image_size={side}, would not"
+        )
+    print(*(f"{note}\n" for note in notes), sep="", end="", file=sys.stderr)
+    return config
+
+
+def _renderer_gap(demos: Demos, config: ConfigDict) -> tuple[str, str] | None:
+    """The cause and its cure."""
+    if demos.renderer not in SCHEMA.choices("renderer"):
+        origin = "do not say what drew them"
+        if demos.renderer != UNKNOWN_RENDERER:
+            origin = f"are from {demos.renderer!r}, which the agent cannot see through"
+        return (
+            f"the frames {origin}",
+            "if MuJoCo or dm_control drew them, store that with "
+            "`cail-jax demos convert SRC DST.npz --renderer opengl`, or else use a file with states",
+        )
+    if demos.renderer != config.renderer:
+        return (
+            f"the frames are from {demos.renderer!r} but the agent sees through {config.renderer!r}",
+            f"set --config.renderer={demos.renderer}, or use a file with states",
+        )
+    if Camera(0, config.supersample, config.shadows, config.reflections) != Camera(0):
+        return (
+            "frames are drawn at the default supersample, shadows and reflections, but the agent's are not",
+            "set supersample to 2 and the other two to true, or use a file with states",
+        )
+    return None

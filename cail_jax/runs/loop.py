@@ -1,0 +1,213 @@
+"""The host's side of training: it keeps the devices fed, and wakes to log and evaluate."""
+
+import collections
+import contextlib
+import gc
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from cail_jax import hosts
+from cail_jax.config.run import RunConfig
+from cail_jax.errors import UserError
+from cail_jax.learning.learner import Dataset, Learner
+from cail_jax.learning.snapshots import extended, restore_snapshots, take_snapshots
+from cail_jax.runs.evaluate import Episodes, make_evaluator
+from cail_jax.types import Array, PyTree
+
+# Iterations queued on the devices: enough to hide the host, few enough for Ctrl-C to act soon.
+_IN_FLIGHT = 3
+
+
+class Report(NamedTuple):
+    """A row of one seed's metrics. An evaluation's also has the agent's state and the episodes."""
+
+    seed: int
+    row: dict[str, Any]
+    agent: PyTree = None
+    episodes: Episodes | None = None
+
+
+def _scores(evaluations: list[Report]) -> str:
+    if "success_rate" in evaluations[0].row:
+        return " ".join(["success", *(f"{report.row['success_rate']:.0%}" for report in evaluations)])
+    return " ".join(["return", *(f"{report.row['eval_return']:.0f}" for report in evaluations)])
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Tracing makes millions of lasting objects, which the garbage collector would keep visiting."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(1_000_000)
+        yield
+
+
+class Loop:
+    """Compiles when it is made, and trains as it is iterated. The last reports are of final policies."""
+
+    @_uncollected()
+    def __init__(
+        self,
+        learner: Learner,
+        config: RunConfig,
+        dataset: Dataset,
+        started: float,
+        *,
+        has_reward: bool = True,
+    ) -> None:
+        print(f"compiling for {learner.devices.count} {jax.default_backend()} device(s)...", file=sys.stderr)
+        self._learner, self._config, self._started, self._has_reward = learner, config, started, has_reward
+        self._state, self._dataset = learner.start(), learner.devices.replicate(dataset)
+        self._iterate = learner.compile(self._state, self._dataset)
+        policy = learner.devices.first(learner.agent.policy(self._state.agent))
+        self.evaluate = self._evaluator(policy)
+        self.compile_s, self.env_frames = time.monotonic() - started, 0
+        self._queued: collections.deque[Array] = collections.deque()
+        self._unlogged = {seed: np.zeros(1 + len(learner.total_names)) for seed in learner.seeds}
+        """How many iterations there have been since the last row, then the sums of their totals."""
+
+    def __iter__(self) -> Iterator[Report]:
+        self.pretrain()
+        return self.reports(lambda: None)
+
+    def pretrain(self) -> None:
+        """Does nothing once the run has taken a step, or if the agent asks for none."""
+        if self.env_frames or not self._learner.agent.pretrain_updates:
+            return
+        states, total = (
+            self._learner.pretrain(self._state, self._dataset),
+            self._learner.agent.pretrain_updates,
+        )
+        for state in tqdm(
+            states, "pretraining", total, unit=" updates", mininterval=1, disable=not hosts.is_leader()
+        ):
+            self._state = state
+
+    def reports(self, between: Callable[[], None]) -> Iterator[Report]:
+        """Calls `between` after the reports of every iteration but the last. It may take `snapshots`."""
+        learner, config, first = self._learner, self._config, self.env_frames
+        step, end = learner.iteration_frames, learner.iterations * learner.iteration_frames
+        with tqdm(
+            initial=first,
+            total=end,
+            unit=" frames",
+            unit_scale=True,
+            mininterval=1,
+            smoothing=0.05,
+            disable=not hosts.is_leader(),
+        ) as bar:
+            for frames in range(first + step, end + 1, step):
+                self._state, result = self._iterate(self._state, self._dataset)
+                self._queued.append(result)
+                self.env_frames = frames
+                evaluates = frames % config.eval_every_frames < step or frames == end
+                logs = frames % config.log_every_frames < step or evaluates
+                self._wait(0 if logs else _IN_FLIGHT)
+                bar.update(step)
+                if logs:
+                    yield from [Report(seed, self._when() | self._means(seed)) for seed in learner.seeds]
+                    self._unlogged = jax.tree.map(np.zeros_like, self._unlogged)
+                if evaluates:
+                    reports = list(
+                        map(self._evaluation, learner.seeds, learner.devices.each(self._state.agent))
+                    )
+                    if self._has_reward:
+                        bar.set_postfix_str(_scores(reports), refresh=False)
+                    when = self._when()
+                    yield from [report._replace(row=when | report.row) for report in reports]
+                if frames < end:
+                    between()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the devices have done all that was queued, as they have after each report."""
+        return not self._queued
+
+    def snapshots(self) -> list[dict[str, PyTree]]:
+        """Each seed's host arrays, from which `restore` continues. Once one has diverged there are none."""
+        self._wait(0)
+        for seed in self._unlogged:
+            self._checked_sums(seed)
+        clock = np.array([self.env_frames, time.monotonic() - self._started, self.compile_s])
+        runs = zip(take_snapshots(self._learner, self._state), self._learner.seeds, strict=True)
+        return [each | {"clock": clock, "unlogged": self._unlogged[seed].copy()} for each, seed in runs]
+
+    def restore(self, snapshots: list[dict[str, PyTree]]) -> None:
+        """They are all of one frame. The time of the earlier attempts is added to this one's."""
+        self._state = restore_snapshots(self._learner, self._state, snapshots)
+        for seed, each in zip(self._learner.seeds, snapshots, strict=True):
+            self._unlogged[seed] = each["unlogged"].copy()
+        self._move_clock(*snapshots[0]["clock"].tolist())
+
+    def agent_like(self) -> PyTree:
+        return self._learner.devices.first(self._state.agent)
+
+    def extend(self, endings: list[tuple[PyTree, np.ndarray]]) -> None:
+        """Goes on from each seed's final agent and its `env_frames`, `updates`, `wall_s` and `compile_s`."""
+        agents, counts = zip(*endings, strict=True)
+        env_frames, updates, wall_s, compile_s = counts[0].tolist()
+        self._state = extended(self._learner, self._state, agents, int(env_frames), int(updates))
+        self._move_clock(env_frames, wall_s, compile_s)
+
+    def _evaluator(self, policy: PyTree) -> Callable[..., Episodes]:
+        return make_evaluator(
+            self._learner.source.env, self._learner.agent.act, self._config.eval_episodes, policy
+        )
+
+    def _move_clock(self, env_frames: float, wall_s: float, compile_s: float) -> None:
+        self.env_frames, self.compile_s = int(env_frames), compile_s + time.monotonic() - self._started
+        self._started -= wall_s
+
+    def _wait(self, in_flight: int) -> None:
+        while len(self._queued) > in_flight:
+            totals = self._learner.devices.each(self._queued.popleft())
+            for seed, each in zip(self._learner.seeds, totals, strict=True):
+                self._unlogged[seed] += [1, *each]
+
+    def _evaluation(self, seed: int, agent: PyTree) -> Report:
+        episodes = self.evaluate(self._learner.agent.policy(agent), seed)
+        returns = self._if_rewarded(
+            eval_return=episodes.returns.mean(), eval_return_std=episodes.returns.std()
+        )
+        diverged = {"eval_diverged": int(episodes.diverged.sum())}
+        return Report(seed, returns | diverged | episodes.goal_scores, agent, episodes)
+
+    def _if_rewarded(self, **returns: float) -> dict[str, float | None]:
+        return {name: value if self._has_reward else None for name, value in returns.items()}
+
+    def _when(self) -> dict[str, float]:
+        updates = int(self._learner.devices.first(self._state.updates))
+        return {
+            "env_frames": self.env_frames,
+            "updates": updates,
+            "wall_s": round(time.monotonic() - self._started, 3),
+        }
+
+    def _checked_sums(self, seed: int) -> dict[str, float]:
+        sums = dict(zip(self._learner.total_names, self._unlogged[seed][1:], strict=True))
+        when, others = f"by frame {self.env_frames}", ""
+        if len(self._unlogged) > 1:
+            when, others = f"{when} of seed {seed}", ", or go on without that seed"
+        if not np.isfinite(sums["task_reward"]):
+            raise UserError(f"the task's reward or hint was not finite {when}; mend it")
+        if broken := [name for name, value in sums.items() if not np.isfinite(value)]:
+            raise UserError(
+                f"training diverged {when}: {', '.join(broken)} not finite; "
+                f"lower the learning rates{others}. Any checkpoint written so far is intact"
+            )
+        return sums
+
+    def _means(self, seed: int) -> dict[str, Any]:
+        sums, iterations = self._checked_sums(seed), self._unlogged[seed][0]
+        updates, reward, diverged = (sums.pop(name) for name in ("updates", "task_reward", "diverged"))
+        means = {name: value / updates for name, value in sums.items() if updates}
+        if not self._learner.source.plays:
+            return means
+        returns = self._if_rewarded(train_return=reward / iterations * self._learner.spec.episode_steps)
+        return returns | {"diverged": round(diverged)} | means

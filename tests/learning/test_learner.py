@@ -1,0 +1,147 @@
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from probe import FRAMES, Probe, probe_config, probe_expert, probe_learner, train_on_probe
+
+from cail_jax.config.experts import EXPERT
+from cail_jax.envs.environment import Environment
+from cail_jax.envs.tasks import TASKS
+from cail_jax.errors import UserError
+from cail_jax.methods.configs import make_config
+from cail_jax.parallel import compile_for
+from cail_jax.runs.assemble import make_learner
+
+SHORT = {"total_frames": 800, "eval_every_frames": 400, "log_every_frames": 200}
+
+
+class Corrupt(Probe):
+    def step(self, x, action):
+        x, reward = super().step(x, action)
+        return x, 5 - 3 * reward
+
+
+def same_weights(a, b):
+    return all(jax.tree.leaves(jax.tree.map(np.array_equal, a[-1].agent, b[-1].agent)))
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "reads_reward"),
+    [("cail", {"reward_timing": "collect"}, False), ("drqv2", {}, True)],
+)
+def test_only_drqv2_reads_the_true_reward(method, settings, reads_reward):
+    config = probe_config(method, **SHORT, **settings)
+    assert same_weights(train_on_probe(config), train_on_probe(config, Corrupt())) != reads_reward
+
+
+def test_a_seed_fixes_the_run():
+    first, again, other = (train_on_probe(probe_config("drqv2", seed=seed, **SHORT)) for seed in (3, 3, 4))
+    assert same_weights(first, again) and not same_weights(first, other)
+    assert [report.row | {"wall_s": 0} for report in first] == [
+        report.row | {"wall_s": 0} for report in again
+    ]
+
+
+def test_schedules_count_frames_and_updates_exactly():
+    config = probe_config(
+        "drqv2", total_frames=1000, eval_every_frames=300, action_repeat=2, updates_per_agent_step=0.1
+    )
+    rows = [report.row for report in train_on_probe(config) if report.episodes]
+    assert [row["env_frames"] for row in rows] == [304, 608, 912, 1008]
+    assert [row["updates"] for row in rows] == [0, 10, 25, 30]
+
+
+def test_a_reward_that_is_not_finite_stops_the_run():
+    class Broken(Probe):
+        def step(self, x, action):
+            return super().step(x, action)[0], jnp.nan
+
+    with pytest.raises(UserError, match="reward or hint was not finite"):
+        train_on_probe(probe_config("drqv2", **SHORT), Broken())
+
+
+class Fragile(Probe):
+    """Blows up whenever it goes left of `edge`."""
+
+    def __init__(self, edge):
+        self.edge = edge
+
+    def step(self, x, action):
+        x, reward = super().step(x, action)
+        return jnp.where(x < self.edge, jnp.nan, x), jnp.where(x < self.edge, jnp.nan, reward)
+
+    def observe(self, x):
+        return x[None]
+
+
+@pytest.mark.parametrize(("edge", "learns"), [(-0.5, True), (2, False)])
+def test_diverged_environments_are_counted_and_reach_no_weight(edge, learns):
+    config = probe_config("drqv2", observation="state", shift_pad=0, num_devices=2, **SHORT)
+    reports = train_on_probe(config, Fragile(edge))
+    diverged = sum(report.row.get("diverged", 0) for report in reports)
+    assert (0 < diverged < 800) if learns else diverged == 800
+    assert (reports[-1].row["updates"] > 0) == learns and reports[-1].row["eval_diverged"] > 0
+    assert all(np.isfinite(weights).all() for weights in jax.tree.leaves(reports[-1].agent))
+
+
+def test_the_host_steps_while_the_devices_update(monkeypatch):
+    """The updates wait for the next step of the physics, so a host that waited for them would time out."""
+    config = make_config(EXPERT, {"method": "drqv2", "num_devices": 2, "warmup_frames": 0, "hidden_dim": 8})
+    learner, stepped, waits = (
+        make_learner(config, Environment(TASKS["cartpole_swingup"], None)),
+        threading.Event(),
+        [],
+    )
+    learn = learner.learn
+
+    def slow_learn(*args):
+        jax.debug.callback(lambda: waits.append(stepped.wait(20)))
+        return learn(*args)
+
+    monkeypatch.setattr(learner, "learn", slow_learn)
+    state = learner.start()
+    iterate, step = learner.compile(state, None), learner.source.physics[0].step
+    state, _ = iterate(state, None)
+    monkeypatch.setattr(learner.source.physics[0], "step", lambda action: (step(action), stepped.set())[0])
+    state, _ = jax.block_until_ready(iterate(state, None))
+    assert waits == [True] * 4 and np.ravel(state.updates).tolist() == [16, 16]
+
+
+@pytest.fixture(scope="module")
+def on_four_devices():
+    learner = probe_learner(probe_config(num_devices=4, warmup_frames=40, total_frames=400_000))
+    return learner, learner.devices.replicate(probe_expert())
+
+
+def test_the_iteration_compiles_once_and_keeps_devices_in_step(on_four_devices):
+    learner, expert = on_four_devices
+    state, iterate, compiled = learner.start(), learner.source.iteration(learner), []
+    assert sorted(np.ravel(state.env.elapsed)) == [i * FRAMES // 8 for i in range(8)]
+    assert len(np.unique(state.env.physics)) == 8
+
+    def listen(event, duration, **_):
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        for _ in range(2 * FRAMES):
+            old = state
+            with jax.transfer_guard("disallow"):
+                state, _ = jax.block_until_ready(iterate(state, expert))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(compiled) == 1
+    assert old.replay.images.is_deleted()
+    assert np.ravel(state.updates).tolist() == [70] * 4
+    for on_each in jax.tree.leaves(jax.device_get(state.agent)):
+        assert (on_each == on_each[0]).all()
+
+
+def test_the_iteration_neither_calls_the_host_nor_copies_replay(on_four_devices):
+    learner, expert = on_four_devices
+    state, iterate = learner.start(), learner.source.iteration(learner)
+    program = compile_for(iterate, state, expert)
+    assert "callback" not in iterate.lower(state, expert).as_text()
+    assert program.memory_analysis().temp_size_in_bytes < state.replay.images.nbytes / 4 / 2

@@ -1,0 +1,182 @@
+"""Goal tasks against C MuJoCo, replay's goals against their definitions, and the agents on a pixel probe."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+from probe import GoalProbe, goal_probe_config, median_score
+
+from cail_jax.demos.format import Demos
+from cail_jax.envs.environment import Environment
+from cail_jax.envs.goals import GoalSimulator
+from cail_jax.envs.spec import EnvSpec
+from cail_jax.envs.tasks import GOAL_TASKS
+from cail_jax.methods import GOAL_METHODS
+from cail_jax.methods.configs import run_config
+from cail_jax.methods.method import Setup
+from cail_jax.methods.registry import get_method
+from cail_jax.parallel import Devices
+from cail_jax.replay.buffer import Replay, from_episodes
+from cail_jax.runs.assemble import make_learner
+from cail_jax.runs.dataset import make_dataset
+from cail_jax.types import Batch, Clock, Goals, Steps, Transition
+
+KEY = jax.random.PRNGKey(0)
+
+
+@functools.cache
+def simulator_of(task):
+    return GoalSimulator(Environment(GOAL_TASKS[task], None))
+
+
+def starts(task, count):
+    return simulator_of(task), jax.jit(jax.vmap(simulator_of(task).reset))(jax.random.split(KEY, count))
+
+
+@pytest.mark.parametrize("task", GOAL_TASKS)
+def test_steps_states_and_distances_are_c_mujocos(task):
+    simulator, physics = starts(task, 16)
+    model, rng, step = (
+        simulator.environment.model,
+        np.random.default_rng(0),
+        jax.jit(jax.vmap(simulator.step)),
+    )
+    data, tip, contacts = mujoco.MjData(model), model.geom("finger" if task == "reacher" else "ball").id, 0
+
+    def place(qpos):
+        data.qpos = qpos
+        mujoco.mj_kinematics(model, data)
+        return data.geom_xpos[tip, :2].copy()
+
+    for action in rng.uniform(-1, 1, (5, 16, 2)).astype(np.float32).repeat(20, axis=0):
+        before, (physics, reward) = jax.device_get((physics, step(physics, action)))
+        for env in range(16):
+            data.qpos, data.qvel, data.ctrl = before.qpos[env], before.body.qvel[env], action[env]
+            mujoco.mj_step(model, data, simulator.environment.task.substeps)
+            contacts += data.nefc > 0
+            np.testing.assert_allclose(physics.qpos[env], data.qpos, atol=1e-3)
+            distance = np.linalg.norm(place(physics.qpos[env]) - place(physics.goal_qpos[env]))
+            assert reward[env] == (distance <= simulator.radius)
+        if task == "point_maze":
+            x, y = physics.qpos.T
+            assert np.abs(physics.qpos).max() < 1.4 and not np.any((x < 0.5) & (np.abs(y) < 0.6))
+    seen = jax.jit(jax.vmap(simulator.observe))(physics)
+    np.testing.assert_allclose(seen[:, :2], [place(qpos) for qpos in physics.qpos], atol=1e-5)
+    assert contacts > 50
+    # The same states as a file, whose one episode runs through them all.
+    demos = Demos(
+        task, 1, np.array([15]), physics.qpos[None], physics.body.qvel[None], action=action[None, 1:]
+    )
+    stored = make_dataset(demos, run_config("td_infonce", task, "quick"), simulator.environment)
+    np.testing.assert_allclose(stored.images[0], seen, atol=1e-5)
+
+
+def test_the_reachers_goals_are_the_suites():
+    _, physics = starts("reacher", 2000)
+    (x, y), wrist = physics.goal_place.T, physics.goal_qpos[:, 1]
+    quantiles = np.linspace(0, 1, 5)
+    np.testing.assert_allclose(np.quantile(np.hypot(x, y), quantiles), 0.05 + 0.15 * quantiles, atol=0.006)
+    np.testing.assert_allclose(
+        np.quantile(np.arctan2(y, x), quantiles), np.pi * (2 * quantiles - 1), atol=0.2
+    )
+    assert np.abs(wrist).max() < np.radians(160) and 0.45 < np.mean(wrist > 0) < 0.55
+
+
+def test_heading_straight_for_the_goal_does_not_solve_the_maze():
+    simulator, physics = starts("point_maze", 500)
+
+    def step(physics, _):
+        return jax.vmap(simulator.step)(physics, 2 * (physics.goal_place - physics.qpos))
+
+    _, rewards = jax.lax.scan(step, physics, length=simulator.episode_frames)
+    assert rewards[-1].mean() == pytest.approx(0.81, abs=0.01)
+
+
+def played(lengths, rows):
+    """Replay after episodes in which each image is (10 * the episode + the step, -1)."""
+    replay = Replay(rows, 2, 1, 0.5, (2,), (1,))
+    state, no, add = replay.init(np.float32([[0, -1]]), 1), np.zeros(1, bool), jax.jit(replay.add)
+    for episode, length in enumerate(lengths):
+        for step in range(1, length + 1):
+            image, first = np.float32([[10 * episode + step, -1]]), np.float32([[10 * episode + 10, -1]])
+            ended = np.array([step == length and episode < len(lengths) - 1])
+            state = add(state, Transition(image[:, :1], np.zeros(1), image[:, None], ended, first, no, no))
+    return replay, state
+
+
+@pytest.mark.parametrize(("rows", "oldest"), [(100, 1), (12, 12)])
+def test_a_future_is_geometric_within_its_episode_and_a_random_goal_is_any_step(rows, oldest):
+    lengths = [6, 3, 1, 5]
+    replay, state = played(lengths, rows)
+    batch = jax.jit(replay.sample, static_argnums=2)(state, KEY, 50_000)
+    following, future, random = (np.asarray(goal).reshape(50_000) for goal in batch.goals)
+    held = [
+        10 * e + step for e, n in enumerate(lengths) for step in range(1, n + 1) if 10 * e + step >= oldest
+    ]
+    np.testing.assert_array_equal(following, batch.observation[:, -1, 0] + 1)
+    assert sorted({*following}) == held
+    for step in held:
+        later = [other for other in held if step <= other < step // 10 * 10 + 10]
+        found, counts = np.unique(future[following == step], return_counts=True)
+        chances = 0.5 ** np.arange(len(later))
+        assert found.tolist() == later and sorted({*random[following == step]}) == held
+        np.testing.assert_allclose(counts / counts.sum(), chances / chances.sum(), atol=0.03)
+
+
+def test_a_file_of_episodes_is_sampled_as_if_they_had_been_played():
+    lengths = np.array([6, 3, 1, 5])
+    replay, state = played(lengths, 100)
+    images = np.float32([[10 * e + step, -1] for e, n in enumerate(lengths) for step in range(n + 1)])
+    stored = from_episodes(images, lengths, images[images[:, 0] % 10 > 0, :1])
+    samples = (
+        jax.jit(dataclasses.replace(replay, rows=each.images.shape[1]).sample, static_argnums=2)(
+            each, KEY, 500
+        )
+        for each in (state, stored)
+    )
+    jax.tree.map(np.testing.assert_array_equal, *samples)
+
+
+@pytest.mark.parametrize("method", ["td_infonce", "mc_infonce"])
+def test_two_devices_make_the_update_of_one(method):
+    rng, ones = np.random.default_rng(0), np.ones((1, 8), np.float32)
+    (seen, after), goals = rng.normal(size=(2, 8, 1, 4)), Goals(*rng.normal(size=(3, 8, 1, 2)))
+    config = run_config(method, "point_maze", "quick", {"hidden_dim": 16, "demos": "some.npz"})
+    rows = seen, rng.uniform(-1, 1, (8, 2)), after, goals
+
+    def updated(devices):
+        spec = EnvSpec(jax.ShapeDtypeStruct((1, 4), "f4"), 2, 50, jax.ShapeDtypeStruct((1, 2), "f4"))
+        agent = get_method(method).agent(Setup(config, spec, devices))
+
+        def update(seen, action, after, goals):
+            batch = Batch((Steps(seen, action, after),), ones, ones, ones[0], ones[0] < 0, goals)
+            state = agent.init(KEY)
+            state, metrics = agent.update(state, KEY, batch, None, Clock(0, 0, 0.0))
+            return state.critic_moments.mu, state.actor_moments.mu, devices.mean(metrics)
+
+        found = devices.first(devices.map(update)(*devices.split(rows)))
+        return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(found)])
+
+    np.testing.assert_allclose(updated(Devices(2)), updated(Devices(1)), atol=2e-3, rtol=0.02)
+
+
+def median_success(method, simulator, bar):
+    learner = make_learner(goal_probe_config(method), simulator)
+    return median_score(learner, None, 64, lambda played: played.goal_scores["success_rate"], bar)
+
+
+@pytest.mark.parametrize("method", GOAL_METHODS)
+def test_learns_the_probe_from_pixels(method):
+    assert median_success(method, GoalProbe(), 0.7) > 0.7
+
+
+def test_the_proof_fails_when_the_wrong_goal_is_shown():
+    class Mirrored(GoalProbe):
+        def goal(self, physics):
+            return jnp.flip(super().goal(physics), axis=1)
+
+    assert median_success("td_infonce", Mirrored(), 0.4) < 0.4

@@ -1,0 +1,91 @@
+"""A run keeps the shipped demonstrations that it began with."""
+
+import hashlib
+import json
+
+import pytest
+from records import tables_of, write_run
+
+import cail_jax
+from cail_jax.cli import main
+from cail_jax.demos.format import load_demos
+from cail_jax.methods.configs import run_config
+from cail_jax.runs import dataset
+from cail_jax.runs.folder import check_usable
+from cail_jax.sweep.plan import Arm, plan
+from experiments import table1
+
+TASK = "finger_spin"
+FIRST_FINGER = "34e59270c21ab6aa"
+
+
+def as_the_first_release_wrote(folder):
+    stored = json.loads((folder / "config.json").read_text())
+    for name in (
+        "edition",
+        "encoder",
+        "encoder_widths",
+        "critic_input",
+        "early_expert_share",
+        "estimate_weight",
+    ):
+        del stored[name]
+    (folder / "config.json").write_text(json.dumps(stored))
+
+
+@pytest.mark.parametrize("demos", ["", TASK])
+def test_a_stopped_run_goes_on_with_its_own_demonstrations_and_a_new_one_takes_todays(
+    tmp_path, monkeypatch, demos
+):
+    seen = []
+
+    def stop(found, *_):
+        seen.append(hashlib.sha256(found.qpos.tobytes()).hexdigest()[:16])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(dataset, "check_fit", stop)
+    write_run(tmp_path / "old", {1000: 1}, task=TASK, preset="quick", demos=demos)
+    as_the_first_release_wrote(tmp_path / "old")
+    for name in ("old", "new"):
+        assert (
+            main(["train", "--method=cail", f"--task={TASK}", f"--demos={demos}", f"--out={tmp_path / name}"])
+            == 130
+        )
+    with pytest.raises(KeyboardInterrupt):
+        cail_jax.train({"method": "cail", "task": TASK, "demos": demos, "out": tmp_path / "old"})
+    assert seen[0] == seen[2] == FIRST_FINGER != seen[1]
+    assert [round(load_demos(TASK, edition).returns().mean()) for edition in (1, 2)] == [884, 975]
+
+
+def test_a_report_parts_editions_only_where_the_demonstrations_differ(tmp_path, capsys):
+    for task in (TASK, "walker_walk"):
+        for seed in (0, 1):
+            write_run(tmp_path / f"{task}/cail/seed-{seed}", {1_000_000: 500}, task=task, seed=seed)
+        as_the_first_release_wrote(tmp_path / f"{task}/cail/seed-0")
+    assert main(["report", str(tmp_path)]) == 0
+    assert [(row[1], row[6]) for row in tables_of(tmp_path / "report")["Returns"][1:]] == [
+        ("cail", "500 (1 seed)"),
+        ("cail (edition=1)", "500 (1 seed)"),
+        ("cail", "500 ± 0 (2 seeds)"),
+    ]
+    words = ["--out", str(tmp_path), "--tasks", TASK, "--only", "cail", "--seeds", "0", "1", "2", "--dry-run"]
+    assert table1.EXPERIMENT.main(words) == 0 and "2 finished, 1 to do" in capsys.readouterr().out
+    *_, new = plan([Arm("cail")], [TASK], ["0", "1", "2"], "paper", {}, "", tmp_path)
+    assert new.config.edition == 1 and "--config.edition=1" in new.command
+    for edition in (1, 2):
+        config = run_config("cail", "walker_walk", "paper", {"edition": edition})
+        check_usable(tmp_path / "walker_walk/cail/seed-0", config)
+
+
+def test_a_sweep_of_the_first_release_keeps_one_label_for_a_method(tmp_path):
+    for task in (TASK, "walker_walk"):
+        write_run(tmp_path / task, {1_000_000: 400}, task=task)
+        as_the_first_release_wrote(tmp_path / task)
+    assert main(["report", str(tmp_path)]) == 0
+    (row,) = tables_of(tmp_path / "report")["Share of the expert's return"][1:]
+    assert (row[0], row[-1]) == ("cail", "0.50 (2 seeds on 2 tasks)")
+
+
+def test_a_sweep_holds_its_runs_to_the_looks_that_it_planned(tmp_path):
+    (job,) = plan([Arm("grounded")], [TASK], ["0"], "quick", {}, "frames.npz", tmp_path)
+    assert {"--config.shadows=false", "--config.reflections=false"} <= set(job.command)
