@@ -15,8 +15,10 @@ from cail_jax.methods import (
     gail_se,
     grounded,
     mc_infonce,
+    ot,
     patchail,
     pcil,
+    rot,
     td_infonce,
 )
 from cail_jax.methods.method import Method
@@ -29,6 +31,8 @@ METHODS: dict[str, Method] = {
     "gail_se": gail_se.method,
     "pcil": pcil.method,
     "patchail": patchail.method,
+    "ot": ot.method,
+    "rot": rot.method,
     "grounded": grounded.method,
     "bc": bc.method,
     "drqv2": drqv2.method,

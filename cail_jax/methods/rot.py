@@ -1,0 +1,97 @@
+"""Regularised optimal transport (Haldar et al., CoRL 2022, arXiv 2206.15469).
+
+The policy is first cloned from the expert's actions, and then learns from the transport reward. Its loss is
+
+    -(1 - lambda) mean Q(s, pi(s)) + alpha lambda (the cloning loss),
+
+where lambda is the share of the batch on which the critics value the cloned policy's action above its own.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from cail_jax.methods import (
+    ActorPass,
+    Clock,
+    Cloning,
+    CloningConfig,
+    Expert,
+    Imitation,
+    ImitationConfig,
+    Method,
+    Needs,
+    Setup,
+    non_negative,
+    ot,
+    usual_presets,
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RegulariserConfig:
+    pretrain_updates: int = non_negative(55_000)
+    regulariser_weight: float = non_negative(0.03)
+
+
+class Rot(Imitation):
+    """Its state's `own` is that of the cloned policy, which stays as pretraining leaves it."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup.config(ImitationConfig), setup.actor_critic, ot.Transport(setup))
+        self._regulariser = setup.config(RegulariserConfig)
+        self._cloning = Cloning(setup.config(CloningConfig), setup.actor_critic, setup.optimiser())
+        self.metric_names += ("cloning_loss", "cloning_share")
+        self.pretrain_updates = self._regulariser.pretrain_updates
+
+    def init(self, key: Array) -> Any:
+        state = super().init(key)
+        return state._replace(own=(self._cloning.from_policy(self.policy(state)), jnp.zeros((), jnp.int32)))
+
+    def pretrain(self, state: Any, key: Array, expert: Expert) -> Any:
+        cloned, count = state.own
+        cloned, _ = self._cloning.update(cloned, key, None, expert, Clock(count, count, jnp.float32(0)))
+        return state._replace(
+            ddpg=self.actor_critic.with_policy(state.ddpg, cloned.policy),
+            reward_model=state.reward_model._replace(policy=cloned.policy),
+            own=(cloned, count + 1),
+        )
+
+    def track(self, state: Any, batch: Any, clock: Clock) -> Any:
+        """States stay standardised as the cloned policy learned them."""
+        return state if self.pretrain_updates else super().track(state, batch, clock)
+
+    def actor_penalty(
+        self, state: Any, key: Array, batch: Any, expert: Expert
+    ) -> Callable[[ActorPass], tuple[Array, dict[str, Array]]]:
+        cloned_action = self._cloning.act(state.own[0].policy, batch.observation)
+        steps = self._cloning.sample(key, expert)
+
+        def penalty(actor: ActorPass) -> tuple[Array, dict[str, Array]]:
+            cloned_value = self.actor_critic.values(actor.state.critics, actor.critic_inputs, cloned_action)
+            share = self.devices.mean(jnp.mean(cloned_value.min(axis=0) > actor.value, dtype=jnp.float32))
+            loss = self._cloning.loss(self.actor_critic.policy(actor.state), steps)
+            total = share * (actor.value.mean() + self._regulariser.regulariser_weight * loss)
+            return total, {"cloning_loss": loss, "cloning_share": share}
+
+        return penalty
+
+
+def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    usual = usual_presets(preset, task, chosen) | {"random_agent_steps": 0}
+    if preset == "paper":
+        return usual | {"noise_start": 0.1}
+    return usual | {"pretrain_updates": 2_000, "noise_start": 0.3}
+
+
+method = Method(
+    "the same from a cloned policy, with cloning as an adaptive regulariser",
+    Rot,
+    needs=Needs(whole_steps=True, actions=True),
+    config=RegulariserConfig,
+    settings=ot.method.settings,
+    presets=_presets,
+)
