@@ -20,7 +20,7 @@ import cpuinfo
 
 from cail_jax.arguments import OWN_FLAGS, exit_status
 from cail_jax.errors import UserError
-from cail_jax.files import local_path
+from cail_jax.files import OwnFiles, local_path
 from cail_jax.methods import GOAL_METHODS, METHODS
 from cail_jax.methods.configs import run_config
 
@@ -107,12 +107,14 @@ def line(row):
     return f"| {' | '.join(map(cell, COLUMNS.values()))} |"
 
 
-def plot(path, title, rows):
+def plot(title, rows):
     from matplotlib.figure import Figure  # Every process of a job imports this file.
+
+    from cail_jax.pictures.curves import as_png
 
     rows = [row for row in rows if row["stage"] in ("environment", "update", "loop")][::-1]
     if not rows:
-        return
+        return {}
     figure = Figure(figsize=(9, 1.5 + len(rows) / 4), layout="constrained")
     axes, rates = figure.subplots(), [row["frames_per_s"] for row in rows]
     spread = [
@@ -125,7 +127,7 @@ def plot(path, title, rows):
         xscale="log", xmargin=0.1, xlabel="frames/s, with the range of rounds and the ratio to the baseline"
     )
     figure.suptitle(title, fontsize="small", parse_math=False)
-    figure.savefig(path)
+    return {"results.png": as_png(figure)}
 
 
 def run(args):
@@ -151,16 +153,16 @@ def run(args):
     lines = [*(f"- {name}: {text}" for name, text in report.items()), ""]
     lines += [f"| {' | '.join(COLUMNS)} |", "|---|---|" + "--:|" * (len(COLUMNS) - 2)]
     print(*lines, sep="\n")
-    args.out.mkdir(parents=True, exist_ok=True)
+    own = OwnFiles(args.out, "bench", ["results.json", "results.md", "results.png"])
     planned = [(name, ours, theirs if args.baseline else None) for name, ours, theirs in jobs(args, settings)]
     rows = []
     for row in measure(planned, alone):
         rows.append(row)
         lines.append(line(row))
         print(lines[-1], flush=True)
-        (args.out / "results.json").write_text(json.dumps(report | {"rows": rows}, indent=2) + "\n")
-        (args.out / "results.md").write_text("\n".join(lines) + "\n")
-    plot(args.out / "results.png", "\n".join(report.values()), rows)
+        text = json.dumps(report | {"rows": rows}, indent=2)
+        own.write({"results.json": text + "\n", "results.md": "\n".join(lines) + "\n"})
+    own.write(plot("\n".join(report.values()), rows), outdated=["results.png"])
 
 
 def main(argv=None):

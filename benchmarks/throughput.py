@@ -11,13 +11,13 @@ import functools
 import json
 import os
 import platform
-from pathlib import Path
 
 import jax
 import numpy as np
 from timing import ROUNDS, Stopwatch, built
 
 from cail_jax.config.presets import PRESETS
+from cail_jax.files import local_path
 from cail_jax.methods import METHODS
 from cail_jax.methods.configs import DEFAULTS, run_config
 from cail_jax.parallel import compile_for
@@ -111,9 +111,11 @@ def main(argv=None):
     parser.add_argument("--method", choices=playing, default=DEFAULTS["method"])
     parser.add_argument("--task", default=DEFAULTS["task"])
     parser.add_argument("--seconds", type=float, default=10, help="least time for each stage")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument("--json", type=local_path, metavar="FILE", help="also write the results here")
     parser.add_argument("settings", nargs="*", metavar="FIELD=VALUE", help="config fields")
     args = parser.parse_args(argv)
+    if args.json and args.json.exists():
+        parser.error(f"{args.json} already exists; choose another name")
     settings = dict(setting.partition("=")[::2] for setting in args.settings)
     config = run_config(args.method, args.task, args.preset, {"warmup_frames": 0}, settings)
     environment = make_environment(config)

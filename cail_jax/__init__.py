@@ -1,8 +1,8 @@
 """Imitation learning from pixels in JAX.
 
 The public interface is the `cail-jax` command, the names below, and the `__all__` of `cail_jax.augment`,
-`.demos`, `.losses`, `.methods`, `.networks`, `.occupancy`, `.replay` and `.tasks`. Every other module is
-internal.
+`.demos`, `.losses`, `.methods`, `.networks`, `.occupancy`, `.replay`, `.sweep.script` and `.tasks`. Every
+other module is internal.
 """
 
 import importlib

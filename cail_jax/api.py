@@ -5,13 +5,14 @@ import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cail_jax.errors import Stopped, UserError
+from cail_jax.errors import Stopped, UserError, root_logger_kept
 from cail_jax.files import local_path
-from cail_jax.parallel import keep_compiled_programs
+from cail_jax.parallel import keep_compiled_programs, release_compiled_programs
 from cail_jax.runs.policy import policy_of
 from cail_jax.types import Array
 
 
+@root_logger_kept()
 def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dict[str, Any] | None:
     """Trains, continues or extends a run, and returns its summary; of several hosts, on the first alone.
 
@@ -35,8 +36,11 @@ def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dic
         if stop.exit_status == 128 + signal.SIGINT:
             raise KeyboardInterrupt(str(stop)) from None
         raise SystemExit(stop.exit_status) from stop
+    finally:
+        release_compiled_programs()
 
 
+@root_logger_kept()
 def load_policy(run: str | os.PathLike[str]) -> Callable[..., Array]:
     """The latest checkpoint's policy without noise, from one observation to an action in [-1, 1].
 

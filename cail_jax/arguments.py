@@ -1,10 +1,13 @@
 """What the `cail-jax` command and the experiment scripts share: `--config` flags and exit statuses."""
 
 import errno
+import re
 import sys
 from collections.abc import Callable
 
-from cail_jax.errors import Stopped, UserError
+import jax
+
+from cail_jax.errors import Stopped, UserError, one_line
 
 OWN_FLAGS = ("method", "task", "preset", "seed", "demos")
 SETTINGS_HELP = (
@@ -38,6 +41,15 @@ def exit_status(program: str, work: Callable[[], int | None]) -> int:
         message, status = f"error: {error}", 2
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             message += "; make room, then run the same command. Any earlier checkpoint is intact"
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and not re.search(
+            "RESOURCE_EXHAUSTED|Out of memory", str(error)
+        ):
+            raise
+        message, status = (
+            f"error: out of memory ({one_line(error)}); lower batch_size, the widths or image_size",
+            2,
+        )
     except Stopped as stop:
         message, status = str(stop), stop.exit_status
     except KeyboardInterrupt:

@@ -1,7 +1,9 @@
-"""The errors that end a command without a traceback."""
+"""The errors that end a command without a traceback, and what keeps libraries' logs in their place."""
 
+import contextlib
 import difflib
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -32,3 +34,13 @@ def lookup(kind: str, name: str, table: Mapping[str, _T]) -> _T:
 def one_line(error: Exception) -> str:
     """An error from a user's code, short enough to quote."""
     return f"{type(error).__name__}: {error}".partition("\n")[0]
+
+
+@contextlib.contextmanager
+def root_logger_kept() -> Iterator[None]:
+    """Orbax logs through absl, which gives a root logger without handlers one of its own for good."""
+    with contextlib.ExitStack() as stack:
+        if not logging.root.handlers and logging.lastResort:
+            logging.root.addHandler(logging.lastResort)
+            stack.callback(logging.root.removeHandler, logging.lastResort)
+        yield

@@ -4,10 +4,14 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from cail_jax.errors import UserError
+
+PARTIAL = ".partial"
+"""The ending of a file that is still being written."""
 
 
 def local_path(name: str | os.PathLike[str]) -> Path:
@@ -20,7 +24,7 @@ def local_path(name: str | os.PathLike[str]) -> Path:
 
 
 def check_new(path: Path) -> None:
-    if path.exists():
+    if os.path.lexists(path):
         raise UserError(f"{path} already exists; choose another name, or remove it")
 
 
@@ -28,15 +32,74 @@ def check_new(path: Path) -> None:
 def whole(path: Path) -> Iterator[Path]:
     """Gives a file to write, which takes the place of `path` once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    yield partial
-    partial.replace(path)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    with whole(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+class OwnFiles:
+    """The files that a command writes anew each time, in a folder that may hold the user's too.
+
+    A hidden list keeps their digests. A file that is not on it, or has been edited, is never touched.
+    """
+
+    def __init__(
+        self, folder: Path, command: str, names: Iterable[str], unlisted: Collection[str] = ()
+    ) -> None:
+        """Refuses a folder in which one of `names` is taken. `unlisted` are ours if there is no list yet."""
+        self._folder, self._list = folder, folder / f".cail-jax-{command}"
+        if self._list.is_file():
+            self._lines = set(self._list.read_text(encoding="utf-8", errors="replace").splitlines())
+        else:
+            self._lines = {self._line(name) for name in unlisted if (folder / name).is_file()}
+        self._check(names)
+
+    def write(self, files: Mapping[str, str | bytes], outdated: Iterable[str] = ()) -> None:
+        """Also removes those of `outdated` that are ours."""
+        self._check(files)
+        contents = {name: x.encode() if isinstance(x, str) else x for name, x in files.items()}
+        new = {f"{hashlib.sha256(content).hexdigest()}  {name}" for name, content in contents.items()}
+        # Listed first, beside the old ones, so that a stop at any point leaves only files that are ours.
+        self._keep(self._lines | new)
+        for name, content in contents.items():
+            write_whole(self._folder / name, content)
+        for name in outdated:
+            if name not in files and self._is_ours(name):
+                (self._folder / name).unlink()
+        self._keep({line for line in self._lines if line.partition("  ")[2] not in files} | new)
+
+    def _check(self, names: Iterable[str]) -> None:
+        for name in names:
+            if os.path.lexists(self._folder / name) and not self._is_ours(name):
+                raise UserError(
+                    f"{self._folder / name} was not written by this command, or has been edited since; "
+                    "move it, or give another --out"
+                )
+
+    def _keep(self, lines: set[str]) -> None:
+        write_whole(self._list, "".join(f"{line}\n" for line in sorted(lines)))
+        self._lines = lines
+
+    def _is_ours(self, name: str) -> bool:
+        return (self._folder / name).is_file() and self._line(name) in self._lines
+
+    def _line(self, name: str) -> str:
+        return f"{digest_file(self._folder / name)}  {name}"
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def digest_files(paths: Iterable[Path]) -> str:
     """Returns one SHA-256 of the files' contents, in their order."""
-    joined = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            joined.update(hashlib.file_digest(file, "sha256").digest())
-    return joined.hexdigest()
+    return hashlib.sha256("".join(map(digest_file, paths)).encode()).hexdigest()

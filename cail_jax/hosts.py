@@ -63,7 +63,11 @@ def from_leader(tree: PyTree) -> PyTree:
 
 def check_same(values: Mapping[str, Any]) -> None:
     """Each value is a number, a text or an array, and every host gives the same names."""
-    sums = gather(np.array([[zlib.crc32(np.asarray(value).tobytes()) for value in values.values()]]))
+    if jax.process_count() == 1:
+        return
+    sums = gather(
+        np.array([[zlib.crc32(np.ascontiguousarray(value).view(np.uint8).data) for value in values.values()]])
+    )
     if names := [name for name, column in zip(values, sums.T, strict=True) if len(set(column)) > 1]:
         raise UserError(f"the hosts differ in {', '.join(names)}; give each the same command and files")
 

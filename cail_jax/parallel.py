@@ -1,8 +1,8 @@
 """Data parallelism. This is the only file that knows `pmap`."""
 
 import dataclasses
+import gc
 import operator
-import os
 import resource
 import sys
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ import platformdirs
 from jax import lax
 from jax.experimental import multihost_utils
 
+from cail_jax.machine import host_memory_bytes
 from cail_jax.types import Array, PyTree
 
 _AXIS, _RUNS = "devices", "runs"
@@ -35,8 +36,10 @@ def keep_compiled_programs() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def host_memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def release_compiled_programs() -> None:
+    """JAX's caches would hold every run's programs until the process ran out of memory, or of memory maps."""
+    jax.clear_caches()
+    gc.collect()
 
 
 def peak_bytes() -> int:
@@ -93,7 +96,9 @@ class Devices:
         """Puts a copy of one tree on every device, or a tree for each run, as arguments for `map`."""
 
         def copies(*each: np.ndarray) -> np.ndarray:
-            return np.broadcast_to(np.stack(each), (self.local_count, *np.shape(each[0])))
+            return np.broadcast_to(
+                np.stack(each) if len(each) > 1 else each[0], (self.local_count, *np.shape(each[0]))
+            )
 
         return self.put(jax.tree.map(copies, *trees))
 

@@ -49,10 +49,10 @@ def make_agent(
     `observation_shape` is (K, H, W, C) for a stack of uint8 images, (K, n) or (n,) for floats, or a dict of
     those. Given `axis_name`, `update` runs under `pmap` with that name. Other keywords are config fields.
 
-    >>> agent = make_agent("cail", observation_shape=(3, 42, 42, 3), action_dim=2, batch_size=32)
-    >>> state = agent.init(jax.random.key(0))
-    >>> agent.act(state, jnp.zeros((5, 3, 42, 42, 3), jnp.uint8)).shape
-    (5, 2)
+    For example:
+
+        agent = make_agent("cail", observation_shape=(3, 42, 42, 3), action_dim=2, batch_size=32)
+        state, metrics = jax.jit(agent.update)(agent.init(key), key, batch, expert)
     """
     shapes = _shapes(observation_shape)
     if not isinstance(action_dim, int | np.integer) or action_dim < 1:

@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from cail_jax.arguments import exit_status
-from cail_jax.files import local_path, whole
+from cail_jax.errors import UserError
+from cail_jax.files import OwnFiles, local_path, whole
 from cail_jax.occupancy import ESTIMATORS, Gridworld, estimate_occupancy
+from cail_jax.pictures.curves import as_png
 
 UNIFORM = np.full((25, 5), 0.2)
 DOWN_AND_RIGHT = np.tile([0.1, 0.1, 0.35, 0.1, 0.35], (25, 1))
@@ -59,7 +61,7 @@ def table(curves, sizes):
         yield f"| {setting} | `{method}` | {last} | {' | '.join(cells)} |"
 
 
-def plot(path, curves, sizes):
+def plot(curves, sizes):
     figure = Figure(figsize=(11, 3.4), layout="constrained")
     panels = dict(zip(SETTINGS, figure.subplots(1, len(SETTINGS), sharey=True), strict=True))
     for (setting, method), errors in curves.items():
@@ -69,13 +71,15 @@ def plot(path, curves, sizes):
         axes.set(title=setting, xlabel="transitions", ylim=(2e-3, 1))
     figure.axes[0].set_ylabel("mean total-variation distance")
     figure.axes[0].legend()
-    figure.savefig(path, dpi=100)
+    return as_png(figure, dpi=100)
 
 
 def run(args):
-    args.out.mkdir(parents=True, exist_ok=True)
+    own = OwnFiles(args.out, "occupancy", ["occupancy.md", "occupancy.png"])
     record, sizes = args.out / "errors.json", sorted(set(args.transitions))
     known = json.loads(record.read_text(encoding="utf-8")) if record.exists() else {}
+    if not isinstance(known, dict) or not all(name.endswith(" updates") for name in known):
+        raise UserError(f"{record} was not written by this script; move it, or give another --out")
     curves = {}
     for setting, method in tqdm(list(itertools.product(SETTINGS, ESTIMATORS))):
         errors = []
@@ -88,8 +92,7 @@ def run(args):
         with whole(record) as partial:
             partial.write_text(json.dumps(known, indent=1) + "\n", encoding="utf-8")
     text = "\n".join(table(curves, sizes))
-    (args.out / "occupancy.md").write_text(text + "\n", encoding="utf-8")
-    plot(args.out / "occupancy.png", curves, sizes)
+    own.write({"occupancy.md": text + "\n", "occupancy.png": plot(curves, sizes)})
     print(text)
 
 

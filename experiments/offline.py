@@ -12,7 +12,8 @@ from cail_jax.arguments import exit_status
 from cail_jax.demos.format import Demos, load_demos, save_demos
 from cail_jax.envs.catalog import open_environment
 from cail_jax.envs.tasks.point_maze import CELLS
-from cail_jax.files import local_path
+from cail_jax.files import OwnFiles, local_path
+from cail_jax.pictures.curves import as_png
 from cail_jax.reports.runs import find_runs
 from cail_jax.runs.playback import play
 from cail_jax.sweep.script import Arm, Experiment
@@ -65,7 +66,7 @@ def goes_short(paths):
     return paths[..., 0].max(axis=1) < 0.5
 
 
-def summarise(study, environment, demos, out):
+def summarise(study, environment, demos, out, own):
     """Plays each finished run, and writes a table and a picture of the paths."""
     runs = [run for run in find_runs(out / study) if run.state == "finished"]
     played = {
@@ -95,20 +96,20 @@ def summarise(study, environment, demos, out):
     for axes in figure.axes:
         axes.add_patch(Rectangle(divider.pos[:2] - divider.size[:2], *2 * divider.size[:2], color="0.6"))
         axes.set(xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), xticks=[], yticks=[], aspect="equal")
-    figure.savefig(out / f"{study}.png", dpi=100)
-    (out / f"{study}.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    own.write({f"{study}.png": as_png(figure, dpi=100), f"{study}.md": "\n".join(lines) + "\n"})
     print(*lines, sep="\n")
 
 
 def run(study, out, flags):
     task, file = str(Path(__file__).parent / "mazes" / f"{study}.py"), out / f"{study}.npz"
     environment = open_environment(task, None, "raycast")
+    own = OwnFiles(out, study, [f"{study}.png", f"{study}.md"])
     if not file.exists():
         save_demos(record(study, environment), file)
     experiment = Experiment(__doc__, [Arm(method) for method in METHODS], [task], range(3), "quick")
     status = experiment.main([f"--out={out}", f"--demos={out.resolve()}/{{task}}.npz", *flags])
     if not status and "--dry-run" not in flags:
-        summarise(study, environment, load_demos(str(file)), out)
+        summarise(study, environment, load_demos(str(file)), out, own)
     return status
 
 

@@ -148,7 +148,7 @@ def test_the_baselines_contrastive_losses_are_ours():
 
 
 def test_losses_alone_make_no_plot_and_a_preset_is_refused(tmp_path, monkeypatch, capsys):
-    suite.plot(tmp_path / "results.png", "", [{"stage": "info_nce", "ms": 1}])
+    assert not suite.plot("", [{"stage": "info_nce", "ms": 1}])
     monkeypatch.setattr(suite.os, "environ", dict(suite.os.environ))
     assert suite.main(["preset=quick", f"--out={tmp_path}"]) == 2
     assert "preset cannot be set" in capsys.readouterr().err and not list(tmp_path.iterdir())

@@ -1,7 +1,7 @@
 """`make_agent`, as a loop of the user's own calls it."""
 
-import doctest
 import functools
+import re
 import runpy
 import subprocess
 import sys
@@ -16,7 +16,6 @@ import toy
 from probe import probe_config, probe_learner
 
 import cail_jax
-from cail_jax import standalone
 from cail_jax.demos.expert import Expert
 from cail_jax.methods import METHODS
 from cail_jax.replay import Replay, Transition
@@ -58,8 +57,17 @@ def assert_close(found, expected):
         assert np.linalg.norm(ours - theirs) <= 2e-3 * np.linalg.norm(theirs) + 1e-6
 
 
-def test_the_docstrings_example():
-    assert doctest.testmod(standalone) == (0, 3)
+def test_the_manuals_example():
+    code, scope = (
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)[1],
+        {},
+    )
+    exec(code.replace("batch_size=32", "batch_size=32, **toy.NETWORKS"), {"toy": toy}, scope)
+    assert (
+        scope["actions"].shape == (32, 2)
+        and scope["state"].updates == 1
+        and np.isfinite(scope["metrics"]["q"])
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from cail_jax.config.presets import PRESETS
 from cail_jax.methods.configs import DEFAULTS
 from cail_jax.pictures import curves
 from cail_jax.runs import train as runs
-from cail_jax.runs.folder import RunWriter
+from cail_jax.runs.writer import RunWriter
 
 CAMERA = {"image_size": 12, "supersample": 1, "shadows": False, "reflections": False, "grey": True}
 NETWORKS = {

@@ -8,8 +8,8 @@ from cail_jax.files import local_path
 from cail_jax.methods.configs import DEFAULTS, SCHEMA
 
 SOURCE_HELP = (
-    "a .npz file, ROT's .pkl, an MP4 or GIF; a folder with one of those, or of DrQ-v2 episodes, videos or "
-    "PNG or JPEG frames; or a task's name for its shipped demonstrations"
+    "a .npz file, ROT's .pkl, an MP4, MOV or GIF; a folder with one of those, or of DrQ-v2 episodes, videos "
+    "or PNG or JPEG frames; or a task's name for its shipped demonstrations"
 )
 
 

@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from cail_jax import hosts
 from cail_jax.arguments import SETTINGS_HELP
 from cail_jax.cli.flags import SOURCE_HELP, add_command, add_run_flags
@@ -13,7 +15,7 @@ from cail_jax.config.presets import PRESETS
 from cail_jax.envs.catalog import locate
 from cail_jax.errors import UserError
 from cail_jax.methods.configs import SCHEMA, run_config
-from cail_jax.methods.registry import METHODS
+from cail_jax.methods.registry import METHODS, get_method
 
 
 def add_to(commands: Any) -> None:
@@ -58,9 +60,9 @@ def _train(args: argparse.Namespace) -> None:
     if folders:
         for seed, summary in train_seeds(config, folders).items():
             print(f"seed {seed}:")
-            _show_run(summary, folders[seed])
+            _show_run(summary, config, folders[seed])
     elif only := train(config, args.out):
-        _show_run(only, args.out)
+        _show_run(only, config, args.out)
 
 
 def _seed_folders(words: list[str], out: Path) -> dict[int, Path]:
@@ -74,10 +76,17 @@ def _seed_folders(words: list[str], out: Path) -> dict[int, Path]:
     return {seed: out / f"seed-{seed}" for seed in seeds}
 
 
-def _show_run(summary: dict[str, Any], out: Path) -> None:
+def _why_untrained(config: ConfigDict) -> str:
+    warmup = 0 if get_method(config.method).is_offline(config) else config.warmup_frames
+    if config.total_frames <= warmup + config.num_envs * config.action_repeat and warmup:
+        return "total_frames must pass warmup_frames"
+    return "it earned no update; raise updates_per_agent_step or total_frames"
+
+
+def _show_run(summary: dict[str, Any], config: ConfigDict, out: Path) -> None:
     if not summary["updates"]:
         print(
-            "cail-jax: warning: the policy is untrained; total_frames must pass warmup_frames",
+            f"cail-jax: warning: the policy is untrained; {_why_untrained(config)}",
             file=sys.stderr,
         )
     print("{env_frames:,} frames in {wall_s:.0f} s, at {frames_per_s:,.0f} frames/s".format(**summary))

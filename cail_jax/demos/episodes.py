@@ -1,6 +1,6 @@
 """Episodes as other programs store them, one by one, and how they become padded arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,10 @@ from cail_jax.errors import UserError
 class Episode(NamedTuple):
     place: str
     """Where it was read, for errors."""
-    frames: np.ndarray
-    """(T+1, H, W, 3) uint8."""
+    shape: tuple[int, ...]
+    """That of its images, (T+1, H, W, 3)."""
+    frames: Iterable[np.ndarray]
+    """Its images as uint8, which may be decoded only as they are asked for."""
     action: np.ndarray | None = None
     """(T, A). Action t leads from image t to image t+1."""
     reward: np.ndarray | None = None
@@ -25,19 +27,24 @@ def check_length(images: int) -> None:
         raise UserError(f"an episode needs at least 2 images, but this has {images}; remove it")
 
 
-def padded(episodes: Sequence[Episode], limit: int) -> dict[str, np.ndarray]:
-    """The arrays of `Demos`. Where episodes differ in their images' size, all take the smallest."""
-    length = np.array([len(episode.frames) - 1 for episode in episodes])
-    height, width = min((episode.frames.shape[1:3] for episode in episodes), key=min)
-    first, steps = episodes[0], int(length.max())
+def padded(episodes: list[Episode], limit: int) -> dict[str, np.ndarray]:
+    """Returns the arrays of `Demos`, and empties the list so that no image is held twice.
+
+    Where episodes differ in their images' size, all take the smallest.
+    """
+    length = np.array([episode.shape[0] - 1 for episode in episodes])
+    height, width = min((episode.shape[1:3] for episode in episodes), key=min)
+    first, steps = episodes[0]._replace(frames=()), int(length.max())
     with naming(episodes[int(length.argmax())].place):
         Budget(limit).spend(len(episodes) * (steps + 1) * height * width * 3)
     arrays = {"length": length, "frames": np.zeros((len(episodes), steps + 1, height, width, 3), np.uint8)}
     for name in ("action", "reward"):
         if (rows := getattr(first, name)) is not None:
             arrays[name] = np.zeros((len(episodes), steps, *rows.shape[1:]), np.float32)
-    for index, episode in enumerate(episodes):
-        arrays["frames"][index, : len(episode.frames)] = resized(episode.frames, height, width)
+    for index in range(len(episodes)):
+        episode = episodes.pop(0)
+        for row, image in enumerate(episode.frames):
+            arrays["frames"][index, row] = resized([image], height, width)[0]
         if episode.action is None:
             continue
         if episode.action.shape[1] != arrays["action"].shape[2]:

@@ -1,6 +1,7 @@
 """Demonstrations, and the `.npz` file that holds them (docs/formats.md)."""
 
 import dataclasses
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from cail_jax.demos.reading import Budget, naming, read_arrays, weigh_arrays
-from cail_jax.demos.sources import Format, identify
+from cail_jax.demos.sources import Format, frame_files, identify
 from cail_jax.errors import UserError
-from cail_jax.files import whole
+from cail_jax.files import digest_files, local_path, whole
 
 VERSION = 1
 MAX_BYTES = 8 * 2**30
@@ -89,11 +90,20 @@ def load_demos(source: str, edition: int | None = None) -> Demos:
         return _parse(arrays)
 
 
+def digest_demos(source: str, edition: int | None = None) -> str:
+    """Returns the digest of the files that `load_demos` reads."""
+    kind, paths = identify(_locate(source, edition))
+    episodes = [frame_files(path) if kind == "frames" else [path] for path in paths]
+    if not all(path.is_file() for files in episodes for path in files):
+        raise UserError(f"{source} holds something other than regular files")
+    return hashlib.sha256("".join(map(digest_files, episodes)).encode()).hexdigest()
+
+
 def _locate(source: str, edition: int | None) -> Path:
     if source in shipped_tasks():
         replaced = _SHIPPED / f"edition{edition}" / f"{source}.npz"
         return replaced if replaced.exists() else _SHIPPED / f"{source}.npz"
-    path = Path(os.path.expanduser(source))
+    path = local_path(source) if "://" in source else Path(os.path.expanduser(source))
     if not path.exists():
         raise UserError(
             f"no demonstrations at {source!r}; give a file, a folder or one of: {', '.join(shipped_tasks())}"

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import av
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -11,6 +12,9 @@ from cail_jax.demos.episodes import Episode, check_length
 from cail_jax.demos.reading import Budget, naming, reading
 from cail_jax.demos.sources import frame_files
 from cail_jax.errors import UserError
+
+_DIMMEST_PEAK = 2**14
+"""Below this, 16-bit images may as well be from a camera of 10, 12 or 14 bits."""
 
 
 def read_frames(folders: list[Path], limit: int) -> list[Episode]:
@@ -24,7 +28,7 @@ def read_frames(folders: list[Path], limit: int) -> list[Episode]:
             with _image(path) as image:
                 budget.spend(image.height * image.width * 3)
                 image.verify()
-    return [Episode(str(folder), _stack(paths)) for folder, paths in files.items()]
+    return [_episode(folder, paths) for folder, paths in files.items()]
 
 
 @contextlib.contextmanager
@@ -36,21 +40,44 @@ def _image(path: Path) -> Iterator[Image.Image]:
         yield image
 
 
-def _stack(paths: list[Path]) -> np.ndarray:
-    images: list[np.ndarray] = []
-    for path in paths:
-        with _image(path) as image:
-            images.append(_rgb(ImageOps.exif_transpose(image)))
-            if images[-1].shape != images[0].shape:
-                sizes = ("{1}x{0}".format(*images[index].shape) for index in (-1, 0))
+def _episode(folder: Path, paths: list[Path]) -> Episode:
+    peak = max((int(_pixels(path).max()) for path in paths if _has_16_bits(path)), default=0)
+    if 255 < peak < _DIMMEST_PEAK:
+        raise UserError(
+            f"{folder}: its 16-bit images reach only {peak}, so they may be dark or have fewer bits; "
+            "save them in 8 bits"
+        )
+    shape = _pixels(paths[0]).shape
+
+    def frames() -> Iterator[np.ndarray]:
+        for path in paths:
+            if (pixels := _pixels(path)).shape != shape:
                 raise UserError(
-                    "it is {} but {name} is {}; remove the one that is no frame of this episode, "
-                    "or resize it".format(*sizes, name=paths[0].name)
+                    f"{path}: it is {pixels.shape[1]}x{pixels.shape[0]} but {paths[0].name} is "
+                    f"{shape[1]}x{shape[0]}; remove the one that is no frame of this episode, or resize it"
                 )
-    return np.stack(images)
+            yield (pixels >> 8 if pixels.itemsize > 1 and peak > 255 else pixels).astype(np.uint8)
+
+    return Episode(str(folder), (len(paths), *shape), frames())
 
 
-def _rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I"):  # Grey in 16 bits, which `convert` would clip.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGBA"))[..., :3]
+def _has_16_bits(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.read(25)
+    return header.startswith(b"\x89PNG") and header[24] == 16
+
+
+def _pixels(path: Path) -> np.ndarray:
+    """Returns RGB in as many bits as the file has."""
+    with _image(path) as image:
+        if image.mode.startswith("I"):
+            return np.asarray(ImageOps.exif_transpose(image), np.uint16)[..., None].repeat(3, axis=2)
+        if not _has_16_bits(path):
+            return np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3]
+        # Pillow keeps only the high byte of 16-bit colours.
+        (frame,) = av.CodecContext.create("png", "r").decode(av.Packet(path.read_bytes()))
+        channels = frame.to_ndarray(format="rgba64le")[..., :3].transpose(2, 0, 1)
+        planes = [Image.fromarray(np.ascontiguousarray(channel)) for channel in channels]
+        for plane in planes:
+            plane.info = image.info
+        return np.stack([np.asarray(ImageOps.exif_transpose(plane)) for plane in planes], axis=2)

@@ -10,7 +10,9 @@ from cail_jax.errors import UserError
 
 Format = Literal["own", "pickle", "episodes", "videos", "frames"]
 
-_PICKLES, _VIDEOS, _IMAGES = (".pkl", ".pickle"), (".mp4", ".gif"), (".png", ".jpg", ".jpeg")
+_PICKLES, _VIDEOS, _IMAGES = (".pkl", ".pickle"), (".mp4", ".gif", ".mov"), (".png", ".jpg", ".jpeg")
+_OTHER_VIDEOS = (".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv")
+_OTHER_IMAGES = (".avif", ".bmp", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 
 
 def identify(path: Path) -> tuple[Format, list[Path]]:
@@ -30,14 +32,20 @@ def identify(path: Path) -> tuple[Format, list[Path]]:
         if suffix == ".npz":
             raise
         raise UserError(
-            f"{path} is not a .npz, .pkl, .mp4 or .gif file; rename it if it is one, or convert it to one"
+            f"{path} is not a .npz, .pkl, .mp4, .mov or .gif file; rename it if it is one, or convert it"
         ) from None
     return "episodes" if "observation" in keys and "version" not in keys else "own", [path]
 
 
 def frame_files(folder: Path) -> list[Path]:
     """One episode's images. Their names must differ in one number, or else their order would be a guess."""
-    files = _with_suffix(_entries(folder), _IMAGES)
+    entries = _entries(folder)
+    files = _with_suffix(entries, _IMAGES)
+    for other in _others(entries, _OTHER_IMAGES, files):
+        if files and _natural(other.stem)[::2] == _natural(files[0].stem)[::2]:
+            raise UserError(f"{other} is named like a frame, but is no PNG or JPEG; convert it, or remove it")
+    if in_time := _by_decimals(files):
+        return in_time
     counters: set[int] = set()
     for first, second in itertools.pairwise(files):
         before, after = _natural(first.stem), _natural(second.stem)
@@ -61,15 +69,18 @@ def _identify_folder(folder: Path) -> tuple[Format, list[Path]]:
     candidates: list[tuple[Format, list[Path]]] = [
         ("episodes", archives),
         ("pickle", pickles),
-        ("videos", _with_suffix(entries, _VIDEOS)),
+        ("videos", videos := _with_suffix(entries, _VIDEOS[:2])),
         ("frames", clips),
         # One image is no episode. It may be a poster or a contact sheet.
         ("frames", images if len(images) > 1 else []),
     ]
     found = [(kind, paths) for kind, paths in candidates if paths]
+    # A MOV beside other demonstrations is their preview, or what a video of the same name was made from.
+    if (movies := _others(entries, _VIDEOS[2:], videos)) and not found:
+        found = [("videos", videos)]
     if not found:
         raise UserError(
-            f"{folder} holds no demonstrations; give a folder with .npz, .pkl, .mp4 or .gif files, "
+            f"{folder} holds no demonstrations; give a folder with .npz, .pkl, .mp4, .mov or .gif files, "
             "with two or more PNG or JPEG frames, or with a folder of frames for each episode"
         )
     if len(found) > 1:
@@ -79,12 +90,61 @@ def _identify_folder(folder: Path) -> tuple[Format, list[Path]]:
             "name the one that you mean, or give each kind a folder of its own"
         )
     ((kind, paths),) = found
+    if paths is videos:
+        paths = [path for path in entries if path in videos or path in movies]
+        if unread := _others(entries, _OTHER_VIDEOS, paths):
+            raise UserError(
+                f"{unread[0]} is a video of a kind that is not read; convert it to MP4, or move it"
+            )
+    if kind != "pickle":
+        _check_none_deeper([path for path in inside if path not in paths], kind)
     if paths is clips:
         # An empty folder among them is a lost episode, which its reader refuses.
         return kind, [path for path, files in inside.items() if path in clips or not files]
     if paths is images:
         return kind, [folder]
     return kind, _only(paths, ".pkl") if kind == "pickle" else paths
+
+
+def _check_none_deeper(folders: list[Path], kind: Format) -> None:
+    """Refuses what looks like further episodes in folders that would be passed over."""
+    suffixes = {"frames": _IMAGES + _OTHER_IMAGES + _VIDEOS, "videos": _VIDEOS + _OTHER_VIDEOS}.get(
+        kind, (".npz",)
+    )
+    for folder in folders:
+        for path in _with_suffix(sorted(folder.rglob("*")), suffixes):
+            if not any(part.startswith(".") for part in path.relative_to(folder).parts):
+                raise UserError(
+                    f"{path} lies apart from the episodes in {folder.parent}; put every episode there in the "
+                    f"same form, or move {folder.name} away"
+                )
+
+
+def _by_decimals(files: list[Path]) -> list[Path] | None:
+    """Returns frames that are named by their times in order. In `t_0.05` the 05 is no counter."""
+    matches = [re.fullmatch(r"(.*?)([0-9]+)[.,]([0-9]+)([^0-9]*)", file.stem.casefold()) for file in files]
+    parts = [match.groups() for match in matches if match]
+    if len(parts) < len(files) or len({(before, after) for before, _, _, after in parts}) != 1:
+        return None
+    fractions, times = [part[2] for part in parts], [float(f"{part[1]}.{part[2]}") for part in parts]
+    if len(set(map(len, fractions))) == 1 or (times == sorted(times) and len(set(times)) == len(times)):
+        return None
+    if any(len(digits) > 1 and digits.startswith("0") for digits in fractions) and len(set(times)) == len(
+        times
+    ):
+        return [file for _, file in sorted(zip(times, files, strict=True))]
+    if all(int(later) == int(earlier) + 1 for earlier, later in itertools.pairwise(fractions)):
+        return None
+    raise UserError(
+        f"{files[0].parent}: cannot tell whether names such as {files[-1].name} end in a decimal or a count; "
+        "number the frames 1, 2, 3"
+    )
+
+
+def _others(entries: list[Path], suffixes: tuple[str, ...], read: list[Path]) -> list[Path]:
+    """Returns the files of other types that are no second form of one that is read."""
+    stems = {path.stem for path in read}
+    return [path for path in _with_suffix(entries, suffixes) if path.stem not in stems]
 
 
 def _only(files: list[Path], suffix: str) -> list[Path]:

@@ -13,6 +13,7 @@ from cail_jax.errors import UserError
 _DRQ_KEYS = ("observation", "action", "reward")
 _ROT_KEYS = ("pixels", "actions", "rewards")
 _MOST_CHANNELS = 16
+_COMPARED, _MOST_LEAN, _LEAST_STILL = 32, 0.3, 0.1
 
 
 def read_pickle(paths: list[Path], limit: int) -> list[Episode]:
@@ -69,7 +70,7 @@ def _episode(place: str, arrays: Mapping[str, np.ndarray], taken: slice) -> Epis
         raise UserError(f"{action_key!r} leaves [-1, 1]; rescale it from the actuators' range")
     if reward.shape[1] != 1:
         raise UserError(f"{reward_key!r} has {reward.shape[1]} columns; store one number a row")
-    return Episode(place, frames, action, reward[:, 0])
+    return Episode(place, frames.shape, frames, action, reward[:, 0])
 
 
 def _numbers(key: str, array: np.ndarray, rows: int, real: slice) -> np.ndarray:
@@ -93,8 +94,8 @@ def _newest_images(key: str, stacks: np.ndarray) -> np.ndarray:
     if stacks.dtype.kind not in "iu" or stacks.min() < 0 or stacks.max() > 255:
         raise UserError(f"{key!r} must hold integers from 0 to 255; convert its {stacks.dtype} to uint8")
     depth = _channels_of_an_image(key, stacks)
-    colours = stacks.shape[1] - depth + (np.arange(3) if depth > 1 else np.zeros(3, int))
-    return stacks[:, colours].transpose(0, 2, 3, 1).astype(np.uint8, copy=False)
+    newest = stacks[:, stacks.shape[1] - depth :][:, :3].transpose(0, 2, 3, 1).astype(np.uint8, copy=False)
+    return np.broadcast_to(newest, (*newest.shape[:3], 3))
 
 
 def _channels_of_an_image(key: str, stacks: np.ndarray) -> int:
@@ -104,6 +105,28 @@ def _channels_of_an_image(key: str, stacks: np.ndarray) -> int:
         is_stack = channels > depth and channels % depth == 0
         if is_stack and np.array_equal(stacks[1:, :-depth], stacks[:-1, depth:]):
             return depth
+    if channels > 1 and _is_thinned_grey(key, stacks):
+        return 1
     if channels % 3 and channels not in (1, 4):
         raise UserError(f"{key!r} has {channels} channels; store RGB images, oldest first")
     return channels if channels % 3 else 3
+
+
+def _is_thinned_grey(key: str, stacks: np.ndarray) -> bool:
+    """Tells stacks of grey images that do not overlap from colours.
+
+    Neighbouring channels of grey differ by motion, which darkens as much as it lightens. Those of a coloured
+    scene lean one way. An episode's first stack repeats one image.
+    """
+    changes = np.diff(stacks[:: -(-len(stacks) // _COMPARED)].astype(np.int16), axis=1)
+    lean, size = np.abs(changes.sum(axis=(0, 2, 3))), np.abs(changes).sum(axis=(0, 2, 3))
+    if not size.any() or np.any(lean > _MOST_LEAN * size):
+        return False
+    if not changes[0].any() and np.ptp(stacks[0]):
+        return True
+    if np.mean(~changes.any(axis=1)) > _LEAST_STILL:
+        raise UserError(
+            f"cannot tell whether the {stacks.shape[1]} channels of {key!r} are colours or a stack of grey "
+            "images; store each step's newest image alone, as one channel if it is grey"
+        )
+    return False

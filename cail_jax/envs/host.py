@@ -4,7 +4,6 @@
 """
 
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -18,12 +17,19 @@ from cail_jax.envs.environment import Environment
 from cail_jax.envs.episodes import EnvState, Stacker, newest_image
 from cail_jax.envs.snapshot import Packer
 from cail_jax.envs.spec import EnvSpec
+from cail_jax.errors import UserError
+from cail_jax.machine import host_memory_bytes, usable_cores
 from cail_jax.types import Array, Transition
 
-# One core is left to the learner.
-_THREADS = max(1, (os.cpu_count() or 1) - 1)
 _UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
+_DATA_BYTES = 160_000
+"""What an `MjData` takes beside its buffer, before its arena is touched."""
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+
+
+def _threads() -> int:
+    """A learner on the CPU needs a core for itself."""
+    return max(1, usable_cores() - 1) if jax.default_backend() == "cpu" else usable_cores()
 
 
 class Moment(NamedTuple):
@@ -60,7 +66,7 @@ class HostPhysics:
         self.datas = [mujoco.MjData(environment.model) for _ in elapsed]
         self._views = [Packer.views(data) for data in self.datas]
         self._warnings = [data.warning.number for data in self.datas]
-        self._shares = np.array_split(np.arange(len(elapsed)), min(_THREADS, len(elapsed)))
+        self._shares = np.array_split(np.arange(len(elapsed)), min(_threads(), len(elapsed)))
         self._pool = ThreadPoolExecutor(len(self._shares))
         self._size, self._elapsed = Packer(environment.model).size, np.zeros(len(elapsed), int)
         self._key, self._episodes = key, 0
@@ -155,6 +161,14 @@ class HostEnv:
     def spec(self) -> EnvSpec:
         observation = self._stacker.spec(self.blank_feed(1).start)
         return EnvSpec(observation, self.environment.action_dim, self.episode_steps, None, self._state_dim)
+
+    def check_room(self, envs: int) -> None:
+        if (
+            size := envs * (mujoco.MjData(self.environment.model).nbuffer + _DATA_BYTES)
+        ) > host_memory_bytes():
+            raise UserError(
+                f"{envs:,} environments would take at least {size / 1e9:,.1f} GB on the host; lower num_envs"
+            )
 
     def physics(self, key: Array, elapsed: Sequence[int] | np.ndarray) -> HostPhysics:
         return HostPhysics(self.environment, self.action_repeat, key, elapsed)

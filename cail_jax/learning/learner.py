@@ -90,6 +90,11 @@ class Learner:
         self.ratio = fractions.Fraction(config.updates_per_agent_step * config.num_envs).limit_denominator(
             10_000
         )
+        if not self.ratio:
+            raise UserError(
+                f"updates_per_agent_step {config.updates_per_agent_step} rounds to no update at all; "
+                f"raise it to at least {1e-4 / config.num_envs:.3g}"
+            )
         self.replay = self._sized_replay(replay)
         self.init_agent = jax.jit(agent.init)  # So that it is traced once, for its size and for the start.
         self._check_division()

@@ -3,19 +3,52 @@
 import math
 
 import jax
+import numpy as np
 
+from cail_jax.envs.host import HostEnv
 from cail_jax.errors import UserError
 from cail_jax.learning.learner import Learner
-from cail_jax.parallel import host_memory_bytes
+from cail_jax.machine import host_memory_bytes
 from cail_jax.types import PyTree
 
 _REPLAY_SHARE = 0.8
 
 
-def check_room(learner: Learner) -> None:
-    """Refuses a replay that would leave the devices too little memory for anything else."""
+def check_room(learner: Learner, eval_episodes: int = 0) -> None:
+    """Each size is the least that its part can take, so a run that passes may still fail later."""
+    config, spec, devices = learner.config, learner.spec, learner.devices
+    agent, seeds = jax.eval_shape(learner.init_agent, np.zeros(2, np.uint32)), len(learner.seeds)
+    widths = (x.shape[-1] for x in jax.tree.leaves(learner.agent.policy(agent)) if x.ndim)
+    floats = sum(math.prod(x.shape) for x in jax.tree.leaves(spec.observation))
+    sizes = {
+        "the networks": (
+            2 * _bytes(agent) * devices.count,
+            "their widths, such as hidden_dim, or image_size",
+        ),
+        "a batch": (
+            2 * 4 * config.batch_size * (floats + sum(widths)),
+            "batch_size, frame_stack or image_size",
+        ),
+        "the environments": (
+            2 * 4 * max(config.num_envs, eval_episodes) * floats,
+            "num_envs, eval_episodes or frame_stack",
+        ),
+    }
+    for name, (size, fields) in sizes.items():
+        if seeds * size > (memory := devices.memory_bytes()):
+            raise UserError(
+                f"{name} would take at least {seeds * size / 1e9:,.1f} GB, but there is "
+                f"{memory / 1e9:,.1f} GB of memory; lower {fields}"
+            )
     if not learner.source.plays:
         return
+    _check_replay(learner)
+    if isinstance(learner.source.env, HostEnv):
+        learner.source.env.check_room(seeds * config.num_envs // jax.process_count())
+
+
+def _check_replay(learner: Learner) -> None:
+    """Refuses a replay that would leave the devices too little memory for anything else."""
     config, replay, devices, seeds = learner.config, learner.replay, learner.devices, len(learner.seeds)
     image_bytes = _bytes(learner.spec.observation) // replay.frame_stack
     row_bytes = seeds * config.num_envs * replay.row_bytes(image_bytes, learner.spec.action_dim)

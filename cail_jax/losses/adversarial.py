@@ -40,5 +40,7 @@ def gradient_penalty(
 
     row_axes = tuple(range(1, experts.ndim))
     mixtures = jax.lax.stop_gradient(agents + jnp.expand_dims(weight, row_axes) * (experts - agents))
-    squared_norm = jnp.sum(jax.grad(total)(mixtures) ** 2, axis=row_axes)
-    return jnp.mean((jnp.sqrt(jnp.maximum(squared_norm, 1e-24)) - 1) ** 2)
+    logits, slopes = jax.value_and_grad(total)(mixtures)
+    penalty = jnp.mean((jnp.sqrt(jnp.maximum(jnp.sum(slopes**2, axis=row_axes), 1e-24)) - 1) ** 2)
+    # The slope of a ReLU at NaN is 0, which would hide it.
+    return jnp.where(jnp.isnan(logits), jnp.nan, penalty)

@@ -2,9 +2,10 @@
 
 With sim the cosine similarity, t the temperature and C a set of candidates that leaves out the anchor i,
 
-    nce(i, j, C) = -log( exp(sim(i, j) / t) / sum over c in C of exp(sim(i, c) / t) ).
+nce(i, j, C) = -log( exp(sim(i, j) / t) / sum over c in C of exp(sim(i, c) / t) ).
 
-A zero vector has similarity 0 to everything, and gets no gradient.
+A zero vector has similarity 0 to everything, and gets no gradient. A vector that is not finite, or whose
+squared length overflows, makes the loss NaN.
 """
 
 import jax
@@ -21,13 +22,13 @@ def _cross_entropy(views: list[Array], labels: ArrayLike, temperature: ArrayLike
     check_scalar("temperature", temperature, "positive", lambda t: t > 0)
     rows = jnp.concatenate(views)
     squared = jnp.sum(rows**2, axis=1, keepdims=True)
-    rows = jnp.where(squared > 1e-24, rows * jax.lax.rsqrt(jnp.maximum(squared, 1e-24)), 0)
+    rows = jnp.where(squared <= 1e-24, 0, rows * jax.lax.rsqrt(jnp.maximum(squared, 1e-24)))
     anchors = jnp.shape(labels)[0]
     # At a low temperature the rounding of TF32 or bfloat16 products would be magnified into the logits.
     logits = jnp.matmul(rows[:anchors], rows.T, precision="highest") / temperature
     others = ~np.eye(anchors, len(rows), dtype=bool)
     nce = jax.nn.logsumexp(logits, axis=1, keepdims=True, where=others) - logits
-    return jnp.sum(labels * nce) / anchors
+    return jnp.where(jnp.isfinite(squared).all(), jnp.sum(labels * nce) / anchors, jnp.nan)
 
 
 def _siblings(n: int, columns: int) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 That is the discounted occupancy, p(x | s, a) = (1 - gamma) sum over t >= 1 of gamma^(t-1) p_t(x | s, a).
 At each one's optimum exp f is p(x | s, a) / p(x), up to a factor that does not depend on x. A row of logits
-is one (s, a), and a column is one x. CE is the mean over rows of the softmax cross-entropy.
+is one (s, a), and a column is one x. CE is the mean over rows of the softmax cross-entropy. A logit of -inf
+masks its pair; mask `future_logits` and `target_logits` alike.
 """
 
 import jax
@@ -15,6 +16,11 @@ from cail_jax.types import Array
 
 def _on_the_diagonal(logits: Array) -> Array:
     return jnp.mean(jax.nn.logsumexp(logits, axis=1) - jnp.diagonal(logits))
+
+
+def _unless_weightless(values: Array, weights: Array) -> Array:
+    """A masked logit has weight 0, and 0 times infinity would be NaN."""
+    return jnp.where((weights == 0) & jnp.isneginf(values), 0, values)
 
 
 def _checked_backup(
@@ -57,7 +63,7 @@ def td_info_nce(
     """
     following, future, target = _checked_backup(next_logits, future_logits, target_logits, discount)
     weights = jax.nn.softmax(jax.lax.stop_gradient(target))
-    later = -jnp.sum(weights * jax.nn.log_softmax(future), axis=1).mean()
+    later = -jnp.sum(weights * _unless_weightless(jax.nn.log_softmax(future), weights), axis=1).mean()
     return (1 - discount) * _on_the_diagonal(following) + discount * later
 
 
@@ -92,7 +98,9 @@ def c_learning(
     following, future, target = _checked_backup(next_logits, future_logits, target_logits, discount)
     check_scalar("max_weight", max_weight, "positive", lambda weight: weight > 0)
     weights = jnp.minimum(jnp.exp(jax.lax.stop_gradient(target)), max_weight)
-    later = jnp.mean(discount * weights * jax.nn.softplus(-future) + jax.nn.softplus(future))
+    later = jnp.mean(
+        discount * weights * jax.nn.softplus(-_unless_weightless(future, weights)) + jax.nn.softplus(future)
+    )
     return (1 - discount) * jax.nn.softplus(-jnp.diagonal(following)).mean() + later
 
 

@@ -98,7 +98,7 @@ class Transport(RewardModel):
         return state.scale * steps.score
 
 
-method = Method(
+method: Method = Method(
     "the cost of optimal transport from each whole episode to the nearest demonstration",
     lambda setup: setup.imitation(Transport(setup)),
     needs=Needs(whole_steps=True),

@@ -87,7 +87,7 @@ def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any
     return usual | {"pretrain_updates": 2_000, "noise_start": 0.3}
 
 
-method = Method(
+method: Method = Method(
     "the same from a cloned policy, with cloning as an adaptive regulariser",
     Rot,
     needs=Needs(whole_steps=True, actions=True),

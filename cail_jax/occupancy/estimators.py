@@ -1,6 +1,7 @@
 """Fits a critic to one trajectory, and reads the occupancy from it."""
 
 import functools
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +38,7 @@ def estimate_occupancy(
     """
     if method not in ESTIMATORS:
         raise ValueError(f"unknown method {method!r}; choose from: {', '.join(ESTIMATORS)}")
+    discount, updates = float(discount), operator.index(updates)  # Either may be an array's scalar.
     if updates < 1:
         raise ValueError(f"updates must be at least 1, not {updates}")
     check_discount(discount)

@@ -28,7 +28,9 @@ class Gridworld:
     def occupancy(self, policy: ArrayLike, *, discount: float = 0.9) -> np.ndarray:
         """p(s+ | s, a), (S, A, S), of a policy given as p(a | s), (S, A)."""
         check_discount(discount)
-        return solve_occupancy(self.dynamics, checked_policy(policy, self.dynamics.shape[:2]), discount)
+        return solve_occupancy(
+            self.dynamics, checked_policy(policy, self.dynamics.shape[:2]), float(discount)
+        )
 
     def walk(self, policy: ArrayLike, transitions: int, *, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The `transitions` + 1 states and the actions of one trajectory, from a random start."""

@@ -1,10 +1,14 @@
 """One run's learning curve."""
 
+import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+
+from cail_jax.files import write_whole
 
 
 def plot_returns(
@@ -31,4 +35,10 @@ def plot_returns(
     )
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.legend(loc="lower right")
-    figure.savefig(path, dpi=120)
+    write_whole(path, as_png(figure, dpi=120))
+
+
+def as_png(figure: Figure, **options: Any) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, **options)
+    return file.getvalue()

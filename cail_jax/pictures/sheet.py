@@ -10,7 +10,7 @@ from cail_jax.demos.fit import check_widths
 from cail_jax.demos.format import Demos
 from cail_jax.demos.resize import resized
 from cail_jax.errors import UserError
-from cail_jax.files import check_new
+from cail_jax.files import check_new, whole
 
 TILE = 84
 _COLUMNS = 10
@@ -43,8 +43,8 @@ def write_sheet(path: Path, demos: Demos, task: str | None, renderer_name: str |
             left, top = column * (TILE + _GAP), line * (TILE + _CAPTION)
             sheet.paste(Image.fromarray(tile), (left, top))
             pen.text((left + 2, top + TILE), f"{episode}: {row}", "black", font_size=11)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    sheet.save(path)
+    with whole(path) as partial:
+        sheet.save(partial, Image.registered_extensions()[path.suffix.lower()])
 
 
 def _spread(count: int, most: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from cail_jax.demos.format import Demos
 from cail_jax.envs.rig import CameraRig
 from cail_jax.errors import UserError
-from cail_jax.files import check_new
+from cail_jax.files import check_new, write_whole
 from cail_jax.render.camera import Camera
 
 _SIZE = 192
@@ -59,8 +59,8 @@ class VideoWriter:
                 clips["expert"] = demos.frames[0, rows]
         panels = [[_titled(image, title) for image in clip] for title, clip in clips.items()]
         suffix = path.suffix.lower()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        iio.imwrite(path.resolve(), np.concatenate(panels, axis=2), extension=suffix, **_OPTIONS[suffix])
+        images = np.concatenate(panels, axis=2)
+        write_whole(path, iio.imwrite("<bytes>", images, extension=suffix, **_OPTIONS[suffix]))
 
 
 def _titled(pixels: np.ndarray, title: str) -> np.ndarray:

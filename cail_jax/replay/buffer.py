@@ -20,7 +20,7 @@ from cail_jax.types import Array, Batch, Goals, PyTree, Steps, Transition
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayConfig:
-    n_step: int = positive(3)
+    n_step: int = positive(3, most=1000)
     discount: float = non_negative(0.99, most=1)
     replay_agent_steps: int = positive(150_000)
     num_envs: int

@@ -18,9 +18,11 @@ from cail_jax.methods.method import Setup
 from cail_jax.methods.registry import get_method
 from cail_jax.reports.runs import Run
 from cail_jax.runs.assemble import make_env, make_environment
-from cail_jax.runs.checkpoint import latest, load_weights
+from cail_jax.runs.checkpoint import load_weights
 from cail_jax.runs.dataset import as_expert, check_fit
 from cail_jax.runs.folder import read_spec
+from cail_jax.runs.provenance import changed_inputs
+from cail_jax.runs.seals import latest
 from cail_jax.scripts import is_script
 from cail_jax.types import Array, PyTree, Steps
 
@@ -72,6 +74,8 @@ class Inspector:
         if not run:
             raise UserError("no checkpoint")
         config = run.config
+        if changed_inputs(run.folder, config, ["demos", "task"]):
+            raise UserError("its demonstrations or its task's file have changed")
         environment = self._environment(config)
         spec = read_spec(run.folder) or make_env(config, environment).spec()
         agent, steps = (

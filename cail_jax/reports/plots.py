@@ -1,6 +1,5 @@
 """The report's pictures."""
 
-import io
 import itertools
 import math
 import textwrap
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from cail_jax.methods.registry import REFERENCE_METHOD
+from cail_jax.pictures.curves import as_png
 from cail_jax.reports.formats import Picture, plural, printable
 from cail_jax.reports.gradcam import Attention
 from cail_jax.reports.groups import Group, frameless
@@ -59,7 +59,7 @@ def _curves(groups: list[Group], against: str) -> bytes:
         _label_x(axes, members, against)
     names = [_wrapped(f"{label}, {_seeds([g for g in groups if g.label == label])}") for label in lines]
     figure.legend(lines.values(), names, loc="upper left", bbox_to_anchor=(1, 0.95), frameon=False)
-    return _png(figure)
+    return as_png(figure, dpi=110, bbox_inches="tight")
 
 
 def _seeds(groups: list[Group]) -> str:
@@ -108,14 +108,8 @@ def attention(rows: list[tuple[Group, Attention]]) -> bytes:
             if maps is not None:
                 axes.imshow(maps[i], cmap="turbo", vmin=0, vmax=1, alpha=0.45)
             axes.set(xticks=[], yticks=[])
-    return _png(figure)
+    return as_png(figure, dpi=110, bbox_inches="tight")
 
 
 def _wrapped(text: str) -> str:
     return textwrap.fill(printable(text), 40)
-
-
-def _png(figure: Figure) -> bytes:
-    file = io.BytesIO()
-    figure.savefig(file, dpi=110, bbox_inches="tight")
-    return file.getvalue()

@@ -1,8 +1,10 @@
 """Puts a report together and writes it."""
 
+import base64
 from pathlib import Path
 
 from cail_jax.errors import UserError
+from cail_jax.files import OwnFiles
 from cail_jax.methods.configs import OWN_STATE
 from cail_jax.reports import formats, paper, plots, tables
 from cail_jax.reports.formats import Document, Picture, Table
@@ -10,13 +12,14 @@ from cail_jax.reports.gradcam import Inspector
 from cail_jax.reports.groups import NOT_COMPARABLE, Group, pool
 from cail_jax.reports.runs import find_runs
 
+_DOCUMENTS = ("report.html", "report.md", "report.tex", "returns.csv")
 _PICTURES = ("frames.png", "time.png", "gradcam.png")
 
 
 def write_report(root: Path, out: Path | None = None) -> str:
     """Replaces the files of any earlier report in `out`. Returns what to tell the user."""
     runs, out = find_runs(root), out or root / "report"
-    out.mkdir(parents=True, exist_ok=True)
+    own = open_report(out)
     groups, shared = pool(runs)
     finished = sum(run.state == "finished" for run in runs)
     count = f"Finished and counted: {finished} of {formats.plural(len(runs), 'run')}."
@@ -44,12 +47,28 @@ def write_report(root: Path, out: Path | None = None) -> str:
         "report.tex": formats.as_latex(document).encode(),
         "returns.csv": formats.as_csv(tables.records(groups)).encode(),
     } | {section.file_name: section.png for section in sections if isinstance(section, Picture)}
-    for name in _PICTURES:
-        (out / name).unlink(missing_ok=True)
-    for name, content in files.items():
-        (out / name).write_bytes(content)
+    own.write(files, outdated=_PICTURES)
     told = [*map(formats.markdown_table, scores), *caveats, f"{count} Wrote {out / 'report.html'}"]
     return "\n\n".join(told)
+
+
+def open_report(out: Path) -> OwnFiles:
+    return OwnFiles(out, "report", _DOCUMENTS, _unlisted_report(out))
+
+
+def _unlisted_report(out: Path) -> list[str]:
+    """Returns the files of a report from a release that kept no list of them. Its page holds its pictures."""
+
+    def content(name: str) -> bytes:
+        return (out / name).read_bytes() if (out / name).is_file() else b""
+
+    page = content("report.html")
+    if not (b"<h1>Runs in " in page and b"<p>Finished and counted: " in page):
+        return []
+    return [
+        *_DOCUMENTS,
+        *(name for name in _PICTURES if content(name) and base64.b64encode(content(name)) in page),
+    ]
 
 
 def _caveats(groups: list[Group]) -> list[str]:

@@ -1,5 +1,6 @@
 """Finds the runs under a folder, and tells how far each has come."""
 
+import collections
 import dataclasses
 import math
 import os
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from cail_jax.config.fields import changed
 from cail_jax.errors import UserError
 from cail_jax.methods.configs import differences
 from cail_jax.runs.folder import (
@@ -20,6 +22,7 @@ from cail_jax.runs.folder import (
     read_rows,
     read_summary,
 )
+from cail_jax.runs.provenance import INPUTS, read_provenance
 
 _NUMBERS: tuple[str, ...] = (
     "eval_return",
@@ -42,6 +45,8 @@ class Run:
     reason: str = ""
     evaluations: list[Row] = dataclasses.field(default_factory=list)
     summary: Row = dataclasses.field(default_factory=dict)
+    inputs: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The digests of the files that it was made from."""
 
 
 def find_runs(root: Path) -> list[Run]:
@@ -55,6 +60,8 @@ def find_runs(root: Path) -> list[Run]:
     for run in runs:
         if run.config and run.config.backend == "auto" and started:
             run.config.backend = _likeliest_backend(run.config, started)
+    for name in INPUTS:
+        _name_by_contents([run for run in runs if run.config], name)
     _mark_duplicates(runs)
     return runs
 
@@ -89,16 +96,25 @@ def _read(folder: Path, config_file: Path) -> Run:
         config.edition = latest_alike(config)
         if not is_started(folder):
             return Run(folder, "missing", config, "it has not started")
+        inputs, extended_at = read_provenance(folder)
+        if extended_at:
+            config = changed(config, extended_at=extended_at)
         if not is_finished(folder):
             rows = read_rows(folder) if (folder / "metrics.jsonl").exists() else []
             reached = rows[-1]["env_frames"] if rows else 0
-            return Run(folder, "unfinished", config, f"at {reached:,} of {config.total_frames:,} frames")
+            return Run(
+                folder,
+                "unfinished",
+                config,
+                f"at {reached:,} of {config.total_frames:,} frames",
+                inputs=inputs,
+            )
         summary = read_summary(folder)
         evaluations = [row for row in read_rows(folder) if "eval_return" in row]
         _check(evaluations, summary)
     except (UserError, OSError) as error:
         return Run(folder, "damaged", config, str(error).replace(f"{folder}{os.sep}", ""))
-    return Run(folder, "finished", config, "", evaluations, summary)
+    return Run(folder, "finished", config, "", evaluations, summary, inputs)
 
 
 def _check(evaluations: list[Row], summary: Row) -> None:
@@ -116,9 +132,26 @@ def _likeliest_backend(planned: ConfigDict, started: list[ConfigDict]) -> str:
     return min(started, key=lambda config: len(differences(config, planned))).backend
 
 
+def _name_by_contents(runs: list[Run], name: str) -> None:
+    """Gives the same file one spelling, and tells different files of one spelling apart by a further field.
+    """
+    digests = collections.defaultdict(set)
+    for run in (run for run in runs if name in run.inputs):
+        digests[run.config[name]].add(run.inputs[name])
+    spellings: dict[str, str] = {}
+    for run in runs:
+        # A run that kept no digest is taken to have had the one file that is known by its spelling.
+        if len(known := {run.inputs[name]} if name in run.inputs else digests[run.config[name]]) == 1:
+            (digest,) = known
+            spelling = spellings.setdefault(digest, run.config[name])
+            run.config = changed(run.config, **{name: spelling})
+            if len(digests[spelling]) > 1:
+                run.config = changed(run.config, **{f"{name}_contents": digest[:8]})
+
+
 def _mark_duplicates(runs: list[Run]) -> None:
     """Of runs with the same config and seed, one counts: a finished one if there is any."""
     counted: dict[str, Run] = {}
     for run in sorted((run for run in runs if run.config), key=lambda run: run.state != "finished"):
-        if counted.setdefault(repr(run.config.to_dict()), run) is not run:
+        if counted.setdefault(repr(sorted(run.config.to_dict().items())), run) is not run:
             run.state, run.reason = "duplicate", "another run has the same config and seed"

@@ -7,18 +7,22 @@ import logging
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 import tensorstore
 from flax import traverse_util
 
 from cail_jax import hosts
-from cail_jax.errors import UserError
+from cail_jax.errors import UserError, root_logger_kept
+from cail_jax.runs.seals import METADATA, damage, latest, seal
 from cail_jax.types import PyTree
+
+with root_logger_kept():
+    import orbax.checkpoint as ocp
 
 VERSION = 1
 
@@ -49,14 +53,17 @@ def _quieten_orbax() -> None:
 class Checkpoints:
     """Keeps the latest in `folder`, named by its `env_frames`. The leader writes it in the background."""
 
+    kept = 1
+
     def __init__(self, folder: Path) -> None:
         _quieten_orbax()
         self._folder = folder
         self._manager: ocp.CheckpointManager | None = None
+        self._pool, self._sealing = ThreadPoolExecutor(1), list[Future[None]]()
         if hosts.is_leader():
             folder.mkdir(parents=True, exist_ok=True)
             options = ocp.CheckpointManagerOptions(
-                max_to_keep=1,
+                max_to_keep=self.kept,
                 cleanup_tmp_directories=True,
                 create=False,
                 multiprocessing_options=_LEADER_ALONE,
@@ -70,17 +77,35 @@ class Checkpoints:
         if not self._manager:
             return
         parts = {name: self._part(_as_dicts(tree)) for name, tree in items.items()}
+        self.wait()
         with self._writing():
             if env_frames == self._manager.latest_step():
                 self._manager.delete(env_frames)
-            self._manager.save(
+            if self.kept > 1:  # Orbax would hold one more on the disk as it writes.
+                for step in sorted(self._manager.all_steps())[: 1 - self.kept]:
+                    self._manager.delete(step)
+            if self._manager.save(
                 env_frames, args=ocp.args.Composite(**parts), custom_metadata={"version": VERSION}
-            )
+            ):
+                self._sealing.append(self._pool.submit(self._seal, self._folder / str(env_frames)))
+
+    def wait(self) -> None:
+        """Returns once the last checkpoint is whole, and its arrays are let go."""
+        with self._writing():
+            while self._sealing:
+                self._sealing.pop().result()
 
     def close(self) -> None:
+        with self._pool:
+            self.wait()
         if self._manager:
             with self._writing():
                 self._manager.close()
+
+    def _seal(self, path: Path) -> None:
+        assert self._manager
+        self._manager.wait_until_finished()
+        seal(path)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -102,11 +127,7 @@ class Checkpoints:
 class LargeCheckpoints(Checkpoints):
     """Its one item, `state`, is written in pieces from the arrays themselves, with no copy of them."""
 
-    def wait(self) -> None:
-        """Returns once the arrays are let go."""
-        if self._manager:
-            with self._writing():
-                self._manager.wait_until_finished()
+    kept = 2
 
     def _handlers(self) -> dict[str, Any]:
         arrays = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
@@ -122,12 +143,6 @@ class LargeCheckpoints(Checkpoints):
     def _part(self, tree: PyTree) -> ocp.args.CheckpointArgs:
         pieces = jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), tree)
         return ocp.args.PyTreeSave(jax.tree.map(np.asarray, tree), save_args=pieces)
-
-
-def latest(folder: Path) -> Path | None:
-    """Orbax gives a checkpoint its bare number only once it is complete."""
-    complete = (path for path in folder.resolve().glob("*") if path.name.isdecimal())
-    return max(complete, key=lambda path: int(path.name), default=None)
 
 
 def load(path: Path, like: PyTree) -> PyTree:
@@ -179,7 +194,7 @@ def _reading(path: Path, cure: str) -> Iterator[None]:
     """`path` is an item. A checkpoint that names no version is of the first."""
     _quieten_orbax()
     try:
-        file = path.parent / "_CHECKPOINT_METADATA"
+        file = path.parent / METADATA
         stamp = file.exists() and json.loads(file.read_bytes()).get("custom_metadata")
         if (version := stamp["version"] if stamp else 1) == VERSION:
             yield
@@ -203,4 +218,6 @@ def load_weights(run: Path, item: str, like: PyTree) -> tuple[PyTree, int]:
     path = latest(run / "checkpoints")
     if not path:
         raise UserError(f"{run} has no checkpoint; one is written at each evaluation of a run")
+    if fault := damage(path, item):
+        raise UserError(f"{path} is damaged ({fault}); restore it from a copy")
     return load(path / item, like), int(path.name)

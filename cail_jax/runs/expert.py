@@ -28,9 +28,10 @@ from cail_jax.runs import resume
 from cail_jax.runs.assemble import check_rewarded, make_env, make_environment, make_learner, with_backend
 from cail_jax.runs.checkpoint import Checkpoints
 from cail_jax.runs.evaluate import Act, Episodes, make_evaluator
-from cail_jax.runs.folder import RunWriter, check_usable, is_finished
+from cail_jax.runs.folder import is_finished
 from cail_jax.runs.loop import Loop, Report
 from cail_jax.runs.summary import summarise
+from cail_jax.runs.writer import RunWriter, check_usable
 from cail_jax.types import Array, PyTree
 
 # The stream of start states that is recorded. Evaluations, which choose the policy, take stream 0.
@@ -60,6 +61,7 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
     check_room(learner)
     with contextlib.closing(RunWriter(out, config, learner.spec)) as writer:
         loop = _ExpertLoop(learner, part(RunConfig, config), make_env(config, environment), started)
+        writer.reopen(config, 0)
         _train(loop, learner, writer, config.save_every_s)
         (row,) = (
             row for row in writer.rows if "eval_return" in row and row["env_frames"] == loop.best_frames
@@ -126,6 +128,7 @@ class _ExpertLoop(Loop):
 def _train(loop: _ExpertLoop, learner: Learner, writer: RunWriter, save_every_s: float) -> None:
     """Logs every row, and keeps the best evaluation's checkpoint."""
     folder = writer.folder / "checkpoints"
+    resume.set_damaged_aside([writer.folder])
     resume.restore([writer.folder], loop)
     writer.rewind(loop.env_frames)
     if folder.exists():

@@ -17,6 +17,7 @@ from cail_jax.runs.dataset import shipped_demos
 from cail_jax.runs.evaluate import Episodes, make_evaluator
 from cail_jax.runs.folder import read_config
 from cail_jax.runs.policy import restored
+from cail_jax.runs.provenance import warn_of_changes
 from cail_jax.scripts import blaming
 
 
@@ -60,6 +61,7 @@ def film(
 
 
 def _played(run: Path, config: ConfigDict, environment: AnyEnvironment) -> tuple[Episodes, int]:
+    warn_of_changes(run, config, "task")
     env = make_env(config, environment)
     with blaming(config.method):
         agent, policy, env_frames = restored(run, config, make_spec(config, environment, env))

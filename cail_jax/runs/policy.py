@@ -15,6 +15,7 @@ from cail_jax.methods.registry import get_method
 from cail_jax.render.camera import to_grey
 from cail_jax.runs.checkpoint import load_weights
 from cail_jax.runs.folder import read_config, read_spec
+from cail_jax.runs.provenance import warn_of_changes
 from cail_jax.scripts import blaming
 from cail_jax.types import Array, GoalObservation, PyTree
 
@@ -23,6 +24,7 @@ EXPORT_VERSION = 1
 
 def restored(run: Path, config: ConfigDict, spec: EnvSpec) -> tuple[Agent, PyTree, int]:
     """Returns an agent for one device, its policy's weights and their `env_frames`."""
+    warn_of_changes(run, config, "method")
     agent = get_method(config.method).agent(Setup(config, spec))
     like = jax.eval_shape(lambda: agent.policy(agent.init(jax.random.PRNGKey(0))))
     return agent, *load_weights(run, "policy", like)

@@ -16,9 +16,10 @@ import numpy as np
 
 from cail_jax import hosts
 from cail_jax.errors import Stopped, UserError
-from cail_jax.runs.checkpoint import LargeCheckpoints, latest, load_part, load_weights
+from cail_jax.runs.checkpoint import LargeCheckpoints, load_part, load_weights
 from cail_jax.runs.folder import is_finished, read_summary
 from cail_jax.runs.loop import Loop
+from cail_jax.runs.seals import complete, damage, latest
 from cail_jax.types import PyTree
 
 _FOLDER = "resume"
@@ -48,6 +49,23 @@ def position(run: Path) -> Position:
             found = Position(saved_at(run), summary.get("env_frames", 0), summary.get("wall_s", 0))
     saved, finished, finished_s = hosts.from_leader(np.array(found, float)).tolist()
     return Position(int(saved), int(finished), finished_s)
+
+
+def set_damaged_aside(runs: Sequence[Path]) -> None:
+    """Falls back from a last save that fails its digests to the one before, and says so."""
+    with hosts.together():
+        for run in runs if hosts.is_leader() else ():
+            if not (saves := complete(run / _FOLDER)) or not (fault := damage(saves[-1])):
+                continue
+            if len(saves) < 2 or damage(saves[-2]):
+                raise UserError(
+                    f"{saves[-1]} is damaged ({fault}); remove {run / _FOLDER} to start the run again"
+                )
+            saves[-1].rename(saves[-1].with_name(f"damaged.{time.time_ns()}.save"))
+            print(
+                f"cail-jax: warning: {saves[-1]} is damaged ({fault}); going back to the save before",
+                file=sys.stderr,
+            )
 
 
 def restore(runs: Sequence[Path], loop: Loop) -> None:

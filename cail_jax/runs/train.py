@@ -26,11 +26,13 @@ from cail_jax.runs import resume
 from cail_jax.runs.assemble import make_environment, make_learner, with_backend
 from cail_jax.runs.checkpoint import Checkpoints
 from cail_jax.runs.dataset import find_demos, make_dataset
-from cail_jax.runs.folder import RunWriter, check_usable, read_summary
+from cail_jax.runs.folder import read_summary
 from cail_jax.runs.loop import Loop, Report
 from cail_jax.runs.playback import film
+from cail_jax.runs.provenance import read_provenance
 from cail_jax.runs.summary import summarise
 from cail_jax.runs.watch import stalled
+from cail_jax.runs.writer import RunWriter, check_usable
 from cail_jax.scripts import blaming, is_script
 
 
@@ -91,7 +93,8 @@ def _check_extension(config: ConfigDict, at: resume.Position) -> None:
 def _train_in_step(
     config: ConfigDict, folders: Mapping[int, Path], at: resume.Position, *, one_device: bool
 ) -> bool:
-    """Does nothing and returns False if another process has moved a folder on before this one holds it."""
+    """Does nothing and returns False if a folder is no longer `at` that position once this process holds it.
+    """
     started, runs = time.monotonic(), list(folders.values())
     with contextlib.ExitStack() as stack:
         with hosts.together():
@@ -100,7 +103,7 @@ def _train_in_step(
             config = with_backend(config, environment)
             learner = make_learner(config, environment, list(folders) if one_device else ())
             video_writer = environment.rig and VideoWriter(environment.rig)
-            check_room(learner)
+            check_room(learner, config.eval_episodes)
             dataset = make_dataset(demos, config, environment)
             if is_script(config.method):
                 learner.rehearse(dataset)
@@ -110,6 +113,7 @@ def _train_in_step(
                 for seed, out in folders.items()
                 if hosts.is_leader()
             }
+        resume.set_damaged_aside(runs)
         if any(resume.position(run) != at for run in runs):
             return False
         if demos:
@@ -121,7 +125,7 @@ def _train_in_step(
         loop.pretrain()
         with resume.saving(runs, loop, config.save_every_s) as between:
             for writer in writers.values():
-                writer.reopen(config.total_frames)
+                writer.reopen(config, loop.env_frames)
             reports = (report for report in loop.reports(between) if writers)
             finals = {report.seed: report for report in _evaluations(reports, learner, writers)}
         for seed, final in finals.items():
@@ -130,6 +134,8 @@ def _train_in_step(
             summary = summarise(configs[seed], final.row, loop.compile_s, len(folders)) | expert_return(
                 demos, environment
             )
+            if extended_at := read_provenance(out).extended_at:
+                summary["extended_at"] = list(extended_at)
             if environment.has_reward:
                 from cail_jax.pictures.curves import plot_returns  # Matplotlib is slow to load.
 

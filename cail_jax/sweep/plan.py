@@ -12,9 +12,11 @@ from ml_collections import ConfigDict
 from cail_jax.config.fields import as_text
 from cail_jax.envs.catalog import locate, short_name
 from cail_jax.errors import UserError
+from cail_jax.files import write_whole
 from cail_jax.methods.configs import DEFAULTS, SCHEMA, run_config
 from cail_jax.methods.registry import get_method, locate_method, method_name
-from cail_jax.runs.folder import PLAN_SUFFIX, check_usable, config_text, edition_in, is_finished, is_started
+from cail_jax.runs.folder import PLAN_SUFFIX, config_text, edition_in, is_finished, is_started
+from cail_jax.runs.writer import check_usable
 
 _CHOSEN = "edition", "shadows", "reflections"
 
@@ -50,9 +52,7 @@ class Job:
 
     def announce(self) -> None:
         """Tells reports that the run is expected."""
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        plan = self.folder.with_name(self.folder.name + PLAN_SUFFIX)
-        plan.write_text(config_text(self.config) + "\n", encoding="utf-8")
+        write_whole(self.folder.with_name(self.folder.name + PLAN_SUFFIX), config_text(self.config) + "\n")
 
 
 Endings = Generator[tuple[Job, int | str], None, None]

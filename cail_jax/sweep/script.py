@@ -16,7 +16,7 @@ from cail_jax.errors import UserError, lookup
 from cail_jax.files import local_path
 from cail_jax.methods.registry import get_method
 from cail_jax.reports.formats import plural
-from cail_jax.reports.report import write_report
+from cail_jax.reports.report import open_report, write_report
 from cail_jax.runs.looks import match_renderer
 from cail_jax.sweep.cluster import RESOURCES, make_executor, read_parameters, run_as_array
 from cail_jax.sweep.local import find_slots, last_line, run_locally
@@ -109,6 +109,7 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
     print(f"{plural(len(jobs), 'run')}: {len(jobs) - len(due)} finished, {len(due)} to do", flush=True)
     if args.dry_run:
         return 0
+    open_report(args.out / "report")  # Refuses now what it would refuse after the runs.
     failures = _run(due, args, parameters) if due else []
     try:
         print(write_report(args.out), flush=True)

@@ -249,6 +249,10 @@ def test_list(capsys):
         ("--config.action_repeat=3", "must divide"),
         ("--config.action_repeat=5", "no multiple"),
         ("--config.replay_agent_steps=10", "at least"),
+        ("--config.hidden_dim=1000000", "the networks would take at least"),
+        ("--config.batch_size=400000000", "a batch would take at least"),
+        ("--config.num_envs=40000000 --config.replay_agent_steps=2e9", "lower num_envs"),
+        ("--config.updates_per_agent_step=1e-9", "updates_per_agent_step 1e-09 rounds to no update"),
         ("--method patchail --config.observation=state", "pixels only"),
     ],
 )

@@ -140,7 +140,7 @@ def test_threads_do_not_change_the_physics(monkeypatch):
     )
 
     def frames(threads):
-        monkeypatch.setattr(host, "_THREADS", threads)
+        monkeypatch.setattr(host, "_threads", lambda: threads)
         physics = HostPhysics(environment, 2, jax.random.key(0), [0, 490, 495, 0, 0])
         return [physics.step(action).frames for action in actions]
 

@@ -181,3 +181,19 @@ def test_docstring_examples(module):
 def test_importing_the_losses_loads_no_simulator():
     code = "import sys, cail_jax.losses; print({'mujoco', 'dm_control', 'flax'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e30])
+@pytest.mark.parametrize(
+    ("loss", "count"), [(losses.info_nce, 2), (losses.sup_con, 3), (losses.calibrated_sup_con, 3)]
+)
+def test_an_embedding_that_has_diverged_makes_the_loss_nan(loss, count, bad):
+    for view in range(count):
+        views = np.ones((count, 4, 3), np.float32)
+        views[view, 1, 2] = bad
+        assert np.isnan(jax.jit(loss)(*views))
+
+
+def test_the_penalty_of_a_nan_input_is_nan():
+    x = np.float32([[1, np.nan]])
+    assert np.isnan(losses.gradient_penalty(lambda rows: jax.nn.relu(rows).sum(axis=1), x, x, np.ones(1)))

@@ -115,3 +115,26 @@ def test_an_estimate_converges_and_all_but_monte_carlo_do_so_for_another_policy(
 
     assert distance(UNIFORM) < 0.05
     assert distance(SOUTH_EAST) > 0.2 if method == "mc_infonce" else distance(SOUTH_EAST) < 0.05
+
+
+@pytest.mark.parametrize("loss", [td_info_nce, c_learning])
+def test_a_logit_of_minus_infinity_masks_its_pair_and_nan_stays_nan(loss):
+    logits = np.float32(np.random.default_rng(0).normal(size=(3, 4, 4)))
+    mask, both = (
+        np.roll(np.eye(4, dtype=bool), 1, axis=0),
+        jax.jit(jax.value_and_grad(lambda x: loss(*x, discount=0.7))),
+    )
+    masked, low = (both(np.where(mask, np.float32(value), logits)) for value in (-np.inf, -60))
+    assert np.isfinite(low[0])
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6, equal_nan=False), masked, low)
+    assert np.isnan(both(np.where(mask, np.float32(np.nan), logits))[0])
+
+
+def test_a_discount_may_be_a_jax_scalar():
+    walk, policy = ([0, 1, 0, 1, 1], [0, 0, 0, 0]), np.ones((2, 1))
+    for method in ("td_infonce", "successor"):
+        plain, array = (
+            estimate_occupancy(*walk, policy, method=method, discount=x, updates=2)
+            for x in (0.5, jax.numpy.float32(0.5))
+        )
+        np.testing.assert_array_equal(array, plain, strict=True)

@@ -11,7 +11,7 @@ from cail_jax.cli import main
 from cail_jax.demos.format import load_demos
 from cail_jax.methods.configs import run_config
 from cail_jax.runs import dataset
-from cail_jax.runs.folder import check_usable
+from cail_jax.runs.writer import check_usable
 from cail_jax.sweep.plan import Arm, plan
 from experiments import table1
 

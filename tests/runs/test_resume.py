@@ -18,8 +18,10 @@ from cail_jax.errors import Stopped, UserError
 from cail_jax.learning import snapshots
 from cail_jax.methods.configs import make_config
 from cail_jax.runs import resume
+from cail_jax.runs.assemble import make_learner
 from cail_jax.runs.checkpoint import Checkpoints, load_part, load_weights
-from cail_jax.runs.folder import RunWriter, check_usable, read_config, read_rows
+from cail_jax.runs.folder import read_config, read_rows
+from cail_jax.runs.writer import RunWriter, check_usable
 
 SHORT = {"total_frames": 800, "eval_every_frames": 400, "log_every_frames": 200}
 
@@ -150,3 +152,44 @@ def test_a_second_attempt_keeps_the_furthest_policy_until_it_gets_there(tmp_path
         policy, at = load_weights(tmp_path, "policy", {"w": np.zeros(1)})
         found.append((at, policy["w"].item()))
     assert found == [(20, 1), (20, 1), (20, 3), (30, 4)]
+
+
+@pytest.mark.parametrize("source", ["device", "host", "offline"])
+def test_a_run_that_loses_all_since_its_last_save_at_random_moments_ends_as_an_unbroken_one(tmp_path, source):
+    """A kill leaves what is on the disk, so each attempt here is abandoned without a last save."""
+    method = "bc" if source == "offline" else "drqv2"
+    settings = (
+        SHORT | {"observation": "state", "eval_episodes": 1, "action_repeat": 4}
+        if source == "host"
+        else SHORT
+    )
+    config, rng = probe_config(method, **settings), np.random.default_rng(0)
+    learner = (
+        make_learner(config, Environment(TASKS["finger_spin"], None))
+        if source == "host"
+        else traced_once(method)
+    )
+    loop = probe_loop(config, learner)
+    start = jax.tree.map(np.array, loop.snapshots())
+    unbroken = list(loop)[-1]
+
+    class Killed(Exception):
+        pass
+
+    def between():
+        if rng.random() < 5 / learner.iterations:
+            save()
+        if rng.random() < 3 / learner.iterations:
+            raise Killed
+
+    reports, kills = None, 0
+    while not reports:
+        loop.restore(start)
+        resume.restore([tmp_path], loop)
+        try:
+            with resume.saving([tmp_path], loop, 0) as save:
+                reports = list(loop.reports(between))
+        except Killed:
+            kills += 1
+    assert kills > 1 and timeless(reports[-1:]) == timeless([unbroken]) and unbroken.row["updates"] > 20
+    jax.tree.map(np.testing.assert_array_equal, reports[-1].agent, unbroken.agent)

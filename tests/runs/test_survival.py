@@ -135,6 +135,7 @@ def test_a_larger_total_extends_a_complete_run_after_a_new_warm_up(unbroken, tmp
     assert (last["env_frames"], last["updates"]) == (22_000, first["updates"] + (2000 - 1000) // 200)
     assert toy.agent(run)["ddpg"]["critic_moments"]["count"] == last["updates"]
     assert json.loads((run / "config.json").read_text())["total_frames"] == 22_000
+    assert last["extended_at"] == [20_000] and "extended_at" not in first
 
 
 def test_a_run_that_another_process_completes_meanwhile_is_left_alone(
@@ -196,7 +197,7 @@ def test_the_manuals_export_takes_the_runs_own_first_action_with_jax_alone(unbro
     renderer = open_environment("cartpole_swingup", Camera(12, 1, False, False), "raycast").renderer
     np.save(tmp_path / "seen.npy", renderer.draw_all(played.first_qpos[[0, 0, 0]]))
     blocked = "import sys; sys.modules.update(dict.fromkeys(['cail_jax', 'flax', 'mujoco']))\n"
-    code = blocked + example(1) + "print(policy.call(np.load('seen.npy'))[0])"
+    code = blocked + example(2) + "print(policy.call(np.load('seen.npy'))[0])"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert float(printed.splitlines()[-1]) == pytest.approx(played.action[0, 0, 0], abs=1e-4)
 

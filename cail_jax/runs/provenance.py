@@ -1,0 +1,88 @@
+"""What a run was made from beside its config: the contents of the user's files, and its extensions."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ml_collections import ConfigDict
+
+from cail_jax.demos.format import digest_demos
+from cail_jax.errors import UserError, one_line
+from cail_jax.files import write_whole
+from cail_jax.runs.folder import VERSION, is_finished, read_versioned
+from cail_jax.runs.seals import latest
+from cail_jax.scripts import digest_script
+
+INPUTS = {"demos": "demonstrations", "task": "task file", "method": "method file"}
+"""The config fields that may name a file."""
+
+
+class Provenance(NamedTuple):
+    inputs: dict[str, str]
+    """A digest for each of `INPUTS` that names one."""
+    extended_at: tuple[int, ...] = ()
+    """The frames at which the run was made longer."""
+
+
+def read_provenance(folder: Path) -> Provenance:
+    """A run from before these were kept has an empty one."""
+    if not (path := folder / "provenance.json").exists():
+        return Provenance({})
+    stored = read_versioned(path)
+    try:
+        return Provenance(
+            {name: str(x) for name, x in stored["inputs"].items()}, tuple(map(int, stored["extended_at"]))
+        )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is damaged ({one_line(error)}); restore it from a copy") from None
+
+
+def write_provenance(folder: Path, provenance: Provenance) -> None:
+    write_whole(
+        folder / "provenance.json", json.dumps({"version": VERSION} | provenance._asdict(), indent=2) + "\n"
+    )
+
+
+def input_digests(config: ConfigDict, names: Iterable[str] = INPUTS) -> dict[str, str]:
+    """Leaves out a file that cannot be read. A complete run needs none, and any other names it on loading."""
+    digests = {}
+    for name in names:
+        with contextlib.suppress(OSError, UserError):
+            if name == "demos" and config.demos:
+                digests[name] = digest_demos(config.demos, config.edition)
+            elif config[name].lower().endswith((".py", ".xml")):
+                digests[name] = digest_script(Path(config[name]))
+    return digests
+
+
+def same_inputs(folder: Path, stored: ConfigDict, wanted: ConfigDict) -> set[str]:
+    """Returns the inputs that are the run's own, by whatever name. It refuses those that have changed."""
+    known, now = read_provenance(folder).inputs, input_digests(wanted)
+    # A run that has kept no weights yet may begin again with a file that has been mended.
+    has_weights = any(latest(folder / name) for name in ("checkpoints", "resume")) or is_finished(folder)
+    for name in known.keys() & now.keys():
+        if known[name] != now[name] and has_weights:
+            raise UserError(
+                f"{folder} already exists and began with other contents of its {INPUTS[name]} than "
+                f"{wanted[name]} has now; give the original, or another --out"
+            )
+    known = input_digests(stored, now.keys() - known.keys()) | known
+    return {name for name in now if known.get(name) == now[name]}
+
+
+def changed_inputs(folder: Path, config: ConfigDict, names: Iterable[str]) -> list[str]:
+    """Returns those of the fields whose files are no longer what the run was trained with."""
+    known = read_provenance(folder).inputs
+    return [
+        name for name, digest in input_digests(config, names).items() if known.get(name, digest) != digest
+    ]
+
+
+def warn_of_changes(folder: Path, config: ConfigDict, *names: str) -> None:
+    for name in changed_inputs(folder, config, names):
+        print(
+            f"cail-jax: warning: the {INPUTS[name]} {config[name]} has changed since the run", file=sys.stderr
+        )

@@ -1,0 +1,135 @@
+"""Holds a run's folder while it trains, and refuses one that holds anything else."""
+
+import contextlib
+import fcntl
+import json
+import time
+from pathlib import Path
+
+from ml_collections import ConfigDict
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
+
+from cail_jax.config.fields import as_text, changed
+from cail_jax.envs.spec import EnvSpec
+from cail_jax.errors import UserError
+from cail_jax.files import PARTIAL, whole, write_whole
+from cail_jax.methods.configs import differences
+from cail_jax.runs.folder import VERSION, Row, config_text, is_started, latest_alike, read_config, read_rows
+from cail_jax.runs.provenance import INPUTS, input_digests, read_provenance, same_inputs, write_provenance
+
+
+class RunWriter:
+    """Holds a folder that is new, empty or an earlier attempt at the same run, and writes its records."""
+
+    def __init__(self, folder: Path, config: ConfigDict, spec: EnvSpec | None = None) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self._files = folder, contextlib.ExitStack()
+        self.rows: list[Row] = []
+        self._board: EventsWriter | None = None
+        try:
+            self._claim(config)
+            if spec:
+                write_whole(folder / "spec.json", json.dumps({"version": VERSION} | spec.to_json()) + "\n")
+        except BaseException:
+            self.close()
+            raise
+
+    def rewind(self, env_frames: int) -> None:
+        """Forgets what an earlier attempt logged after `env_frames`."""
+        if (self.folder / "metrics.jsonl").exists():
+            self.rows = [row for row in read_rows(self.folder) if row["env_frames"] <= env_frames]
+            write_whole(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in self.rows))
+
+    def log(self, row: Row) -> None:
+        self.rows.append(row)
+        with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
+            print(json.dumps(row), file=file)
+        now, frames = time.time(), row["env_frames"]
+        if not self._board:
+            # SummaryWriter would write from a thread, and hang once a full disk had ended that.
+            (self.folder / "tensorboard").mkdir(exist_ok=True)
+            self._board = EventsWriter(str(self.folder.resolve() / "tensorboard" / "events"))
+            self._files.callback(self._board.close)
+            forget_later_steps = SessionLog(status=SessionLog.START)
+            self._board.write_event(Event(wall_time=now, step=frames, session_log=forget_later_steps))
+        for name, value in row.items():
+            if name != "env_frames" and value is not None:
+                self._board.write_event(Event(wall_time=now, step=frames, summary=scalar(name, value)))
+        self._board.flush()
+
+    def close(self) -> None:
+        self._files.close()
+
+    def finish(self, summary: Row) -> None:
+        """Marks the run as complete."""
+        write_whole(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
+
+    def reopen(self, config: ConfigDict, env_frames: int) -> None:
+        """Commits the folder to a longer run, or to files that have moved. A complete one needs a save first.
+        """
+        stored, provenance = read_config(self.folder), read_provenance(self.folder)
+        if stored.total_frames < config.total_frames and env_frames:
+            provenance = provenance._replace(extended_at=tuple(sorted({*provenance.extended_at, env_frames})))
+            write_provenance(self.folder, provenance)
+        wanted = changed(stored, **{name: config[name] for name in ("total_frames", *INPUTS)})
+        if wanted != stored:
+            self._write_config(wanted)
+        (self.folder / "summary.json").unlink(missing_ok=True)
+
+    def _claim(self, config: ConfigDict) -> None:
+        self._locked(self.folder / "config.json")
+        if is_started(self.folder):
+            check_usable(self.folder, config, may_grow=True)
+        else:
+            self._write_config(config)
+        write_provenance(self.folder, read_provenance(self.folder)._replace(inputs=input_digests(config)))
+
+    def _write_config(self, config: ConfigDict) -> None:
+        """The new file is locked before it takes the place of the old."""
+        with whole(self.folder / "config.json") as partial:
+            partial.write_text(config_text(config) + "\n", encoding="utf-8")
+            self._locked(partial)
+
+    def _locked(self, path: Path) -> None:
+        file = self._files.enter_context(path.open("ab"))
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"another process is training in {self.folder}; wait for it, or stop it"
+            ) from None
+
+
+def check_unused(folder: Path) -> None:
+    if any(folder.glob("seed-*/config.json")):
+        raise UserError(f"{folder} holds a run for each of several seeds; give --out one of its folders")
+    # A process that is killed as it claims a folder leaves an empty config.json.
+    if folder.exists() and (
+        not folder.is_dir()
+        or is_started(folder)
+        or any(path.name != "config.json" and not path.match(f".*{PARTIAL}") for path in folder.iterdir())
+    ):
+        raise UserError(
+            f"{folder} already exists and is not an empty folder; give another --out, or remove it"
+        )
+
+
+def check_usable(folder: Path, config: ConfigDict, *, may_grow: bool = False) -> None:
+    """Refuses a folder that holds anything but this run or, if it `may_grow`, a shorter one."""
+    if not is_started(folder):
+        return check_unused(folder)
+    stored = read_config(folder)
+    if latest_alike(stored) == latest_alike(config):
+        stored.edition = config.edition
+    if may_grow:
+        stored.total_frames = max(stored.total_frames, config.total_frames)
+    same = same_inputs(folder, stored, config)
+    if names := [name for name in differences(stored, config) if name not in same]:
+        fields = ", ".join(
+            f"{name} {as_text(stored.get(name))!r}, not {as_text(config.get(name))!r}" for name in names
+        )
+        raise UserError(
+            f"{folder} already exists and holds another run ({fields}); give another --out, or remove it"
+        )
