@@ -3,6 +3,9 @@ VENV ?= .venv
 OUT ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
 SEED ?= 0
 BIN := $(VENV)/bin
+# cuda13, cuda, tpu or nothing.
+EXTRA ?= $(shell $(PYTHON) -B -c "from cail_jax.machine import accelerator_extra as extra; print(extra())")
+COMMA := ,
 
 .PHONY: quickstart test lint bench
 
@@ -25,9 +28,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable ".$(EXTRA:%=[%])"
 	touch $@
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --editable ".[$*$(EXTRA:%=$(COMMA)%)]"
 	touch $@ $(VENV)/.installed

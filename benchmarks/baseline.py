@@ -2,10 +2,12 @@
 
 import collections
 import functools
+import resource
+import sys
 
 import numpy as np
-from timing import peak_memory_mb, timed
 
+from cail_jax.bench.timing import timed
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods.configs import run_config
 
@@ -124,3 +126,16 @@ def loop(task, seconds):
         player.agent.update(*player.batch())
 
     return {"loop": player.time(iterate, seconds)}
+
+
+def peak_memory_mb():
+    """Of this process, on the host."""
+    return round(
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    )
+
+
+def platform():
+    import torch
+
+    return "gpu" if torch.cuda.is_available() else "cpu"

@@ -15,9 +15,10 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-from parts import learner_of, noise_expert
-from timing import ROUNDS, Stopwatch, peak_memory_mb
+from baseline import peak_memory_mb
 
+from cail_jax.bench.parts import learner_of, noise_expert
+from cail_jax.bench.timing import ROUNDS, Stopwatch
 from cail_jax.config.presets import PRESETS
 from cail_jax.config.run import RunConfig
 from cail_jax.learning.memory import check_room
@@ -43,7 +44,7 @@ def prepared(preset, settings, seeds):
     config = run_config("cail", "cartpole_swingup", preset, settings, {"num_devices": 1})
     learner = learner_of(config, range(seeds))
     check_room(learner)
-    return learner, noise_expert(config, learner.spec.action_dim)
+    return learner, noise_expert(config, learner.spec)
 
 
 def filled(state):

@@ -14,8 +14,8 @@ import platform
 
 import jax
 import numpy as np
-from timing import ROUNDS, Stopwatch, built
 
+from cail_jax.bench.timing import ROUNDS, Stopwatch, built
 from cail_jax.config.presets import PRESETS
 from cail_jax.files import local_path
 from cail_jax.methods import METHODS

@@ -27,16 +27,34 @@ class AugmentConfig:
     disc_augmentation: str = choice("shift", "none", "crop", "cutout", "random")
 
 
+@jax.named_scope("shift")
 def shift(observation: Array, offsets: Array) -> Array:
     """Reads stack b of (B, K, H, W, C) images at `offsets[b]` = (down, right), repeating the edge pixels."""
-    height, width = observation.shape[2:4]
+    return jax.lax.platform_dependent(observation, offsets, cpu=gathered_shift, default=multiplied_shift)
 
+
+def gathered_shift(observation: Array, offsets: Array) -> Array:
     def read(stack: Array, offset: Array) -> Array:
-        rows = jnp.clip(jnp.arange(height) + offset[0], 0, height - 1)
-        columns = jnp.clip(jnp.arange(width) + offset[1], 0, width - 1)
+        rows, columns = (_moved(size, by) for size, by in zip(stack.shape[1:3], offset, strict=True))
         return stack.at[:, rows[:, None], columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     return jax.vmap(read)(observation, offsets)
+
+
+def multiplied_shift(observation: Array, offsets: Array) -> Array:
+    """A TPU gathers pixels slowly. Products with rows of the identity are exact, since a byte fits bfloat16.
+    """
+    dtype = jnp.bfloat16 if observation.dtype == jnp.uint8 else observation.dtype
+    rows, columns = (
+        jax.nn.one_hot(_moved(size, offsets[:, axis, None]), size, dtype=dtype)
+        for axis, size in enumerate(observation.shape[2:4])
+    )
+    moved = jnp.einsum("bih,bkhwc->bkiwc", rows, observation.astype(dtype), precision="highest")
+    return jnp.einsum("bjw,bkiwc->bkijc", columns, moved, precision="highest").astype(observation.dtype)
+
+
+def _moved(size: int, offset: Array) -> Array:
+    return jnp.clip(jnp.arange(size) + offset, 0, size - 1)
 
 
 def random_shift(key: Array, observation: Array, pad: int, devices: Devices = ONE_DEVICE) -> Array:

@@ -1,12 +1,20 @@
-"""What this process may use of its machine, under its affinity and any container's or job's limits."""
+"""What this process may use of its machine, under its affinity and any container's or job's limits.
+
+The Makefile asks it before anything is installed, so it imports the standard library alone.
+"""
 
 import math
 import os
+import re
 import resource
+import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_PCI, _GOOGLE = Path("/sys/bus/pci/devices"), "0x1ae0"
+_TPUS = ("0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076")
 
 
 def host_memory_bytes() -> int:
@@ -26,6 +34,25 @@ def usable_cores() -> int:
         if len(quota) == 2:
             limits.append(math.ceil(quota[0] / quota[1]))
     return min(limits)
+
+
+def accelerator_extra() -> str:
+    """Returns the extra of this package that suits the machine's accelerator, or "" if it has none."""
+    if shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
+        if found := re.findall(
+            r"^(\d+)[\d.]*, ([\d.]+)$", subprocess.run(query, capture_output=True, text=True).stdout, re.M
+        ):
+            return (
+                "cuda13"
+                if all(int(driver) >= 580 and float(kind) >= 7.5 for driver, kind in found)
+                else "cuda"
+            )
+    ids = (
+        (path.read_text().strip(), path.with_name("device").read_text().strip())
+        for path in _PCI.glob("*/vendor")
+    )
+    return "tpu" if any(vendor == _GOOGLE and device in _TPUS for vendor, device in ids) else ""
 
 
 def _groups(controller: str) -> Iterator[Path]:

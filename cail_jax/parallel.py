@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import operator
+import os
 import resource
 import sys
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ import platformdirs
 from jax import lax
 from jax.experimental import multihost_utils
 
-from cail_jax.machine import host_memory_bytes
+from cail_jax.machine import accelerator_extra, host_memory_bytes
 from cail_jax.types import Array, PyTree
 
 _AXIS, _RUNS = "devices", "runs"
@@ -40,6 +41,20 @@ def release_compiled_programs() -> None:
     """JAX's caches would hold every run's programs until the process ran out of memory, or of memory maps."""
     jax.clear_caches()
     gc.collect()
+
+
+def warn_of_an_idle_accelerator() -> None:
+    """One that the user has hidden on purpose is passed over."""
+    is_hidden = os.environ.get("JAX_PLATFORMS") == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in (
+        "",
+        "-1",
+    )
+    if jax.default_backend() == "cpu" and not is_hidden and (extra := accelerator_extra()):
+        print(
+            f"cail-jax: warning: this machine has an accelerator, but JAX runs on the CPU; "
+            f'pip install ".[{extra}]" in this environment, or set JAX_PLATFORMS=cpu',
+            file=sys.stderr,
+        )
 
 
 def peak_bytes() -> int:

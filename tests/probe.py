@@ -56,6 +56,7 @@ SETTINGS = {
     "noise_agent_steps": 6_000,
     "disc_every_updates": 2,
     "pretrain_updates": 20,
+    "pretrain_shift_pad": 1,
 }
 
 

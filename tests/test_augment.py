@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cail_jax.augment import augment, random_shift, shift
+from cail_jax.augment import augment, multiplied_shift, random_shift, shift
 from cail_jax.parallel import Devices
 
 COUNT, HEIGHT, WIDTH = 500, 40, 50
@@ -28,7 +28,8 @@ def test_shift_is_pad_and_crop(offsets):
     expected = [
         stack[:, 4 + y : 10 + y, 4 + x : 11 + x] for stack, (y, x) in zip(padded, offsets, strict=True)
     ]
-    np.testing.assert_array_equal(shift(stacks, jnp.array(offsets)), expected)
+    for form in (shift, multiplied_shift):
+        np.testing.assert_array_equal(jax.jit(form)(stacks, jnp.array(offsets)), expected)
 
 
 def test_random_shift_reaches_every_offset_and_moves_a_stack_as_one():

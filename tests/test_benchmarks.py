@@ -2,20 +2,26 @@
 
 import argparse
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import baseline
 import numpy as np
-import parts
 import probe
 import pytest
 import scaling
 import suite
 import throughput
-import timing
 import toy
 from conftest import needs_opengl
 
 from cail_jax import losses
+from cail_jax.bench import parts, table, timing
+from cail_jax.bench import suite as bench
+from cail_jax.bench.flags import DOMAINS, add_bench_flags
+from cail_jax.cli import main
 from cail_jax.learning.learner import LearnerState
 from cail_jax.methods.configs import run_config
 from cail_jax.runs.assemble import make_environment, make_learner
@@ -45,7 +51,7 @@ def test_a_timing_leaves_out_the_first_call_and_waits_for_queued_work(monkeypatc
 
 @pytest.mark.parametrize("backend", ["mjx", "dm_control"])
 def test_throughput_times_every_stage(backend):
-    config = probe.probe_config("drqv2", warmup_frames=0, n_step=1, **toy.CAMERA)
+    config = probe.probe_config("drqv2", warmup_frames=0, n_step=1, observation="state", **toy.NETWORKS)
     learner = make_learner(config, probe.Probe() if backend == "mjx" else make_environment(config))
     stages = throughput.measure(learner, None, seconds=0.01)["stages"]
     frames = {name: frames_a_call(stage) for name, stage in stages.items()}
@@ -68,60 +74,87 @@ def test_scaling_grows_one_thing_at_a_time_and_samples_all_of_replay():
     assert (full.steps - replays[0].oldest_step(full)).tolist() == [19, 19]
 
 
-def test_the_suite_writes_its_table_plot_and_trace(tmp_path, monkeypatch):
-    monkeypatch.setattr(suite, "alone", suite.here)
-    monkeypatch.setattr(suite.os, "environ", dict(suite.os.environ))
-    flags = [
-        "--no-baseline",
-        "--trace",
-        "--seconds=0.01",
-        f"--tasks={suite.TASK}",
-        "--methods=drqv2",
-        "--envs",
-    ]
-    assert suite.main([*(f"{name}={value}" for name, value in TOY.items()), f"--out={tmp_path}", *flags]) == 0
-    report = json.loads((tmp_path / "results.json").read_text())
+def planned(*words):
+    parser = argparse.ArgumentParser()
+    add_bench_flags(parser)
+    return bench.plan(parser.parse_args(words, argparse.Namespace(settings=TOY)))
+
+
+def test_the_command_writes_its_table_plot_and_trace_and_warns_of_a_busy_machine(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(bench, "alone", lambda function, *args: function(*args))
+    monkeypatch.setattr(bench.os, "getloadavg", lambda: (1e4, 0, 0))
+    flags = "--trace --json --seconds=0.01 --tasks=cartpole_swingup"
+    flags += " --methods=drqv2 --loop-method=drqv2 --preset=paper"
+    assert main(["bench", *toy.flags(TOY), f"--out={tmp_path}", *flags.split()]) == 0
+    report, printed = json.loads((tmp_path / "results.json").read_text()), capsys.readouterr()
+    assert report == json.loads(printed.out.splitlines()[-1]) and "the machine was busy" in printed.err
     rows = {row["stage"]: row for row in report["rows"]}
     framed = ["physics", "camera", "environment", "update", "loop"]
-    assert set(rows) == {*framed, *losses.__all__, "matmul"}
+    assert set(rows) == {*framed, *losses.__all__, "matmul"} and rows["update"]["matmul_share"] > 0
     assert [frames_a_call(rows[stage]) for stage in framed] == pytest.approx([4] * 5)
     assert "jax" in report["software"] and report["hardware"] in (tmp_path / "results.md").read_text()
     assert (tmp_path / "results.png").stat().st_size and list((tmp_path / "trace").rglob("*.xplane.pb"))
 
 
-def test_a_goal_methods_update_is_timed_whatever_the_backend_of_the_rest():
-    args = argparse.Namespace(only=["updates"], methods=["td_infonce"], seconds=0.01)
-    *_, (_, job, _) = suite.jobs(args, TOY | {"backend": "dm_control", "compute_dtype": "float32"})
-    assert frames_a_call(suite.here(*job)["update"]) == pytest.approx(4)
+def test_the_loop_is_timed_on_every_domain_and_a_goal_method_on_a_goal_task():
+    assert [job.ours[1].task for job in planned("--only", "loop")] == list(DOMAINS)
+    function, *args = planned("--only", "updates", "--methods", "td_infonce", "--seconds", "0.01")[-1].ours
+    assert frames_a_call(function(*args)["update"]) == pytest.approx(16)
 
 
 def test_the_environments_are_timed_on_mjx_too(tmp_path):
-    rows = parts.environment(toy.write_puck(tmp_path), TOY | {"backend": "mjx"}, 0.01, False)
+    rows = parts.environments(
+        run_config(
+            "cail", toy.write_puck(tmp_path), "paper", TOY, {"backend": "mjx", "observation": "state"}
+        ),
+        0.01,
+    )
     assert {stage: frames_a_call(row) for stage, row in rows.items()} == pytest.approx(
         {"physics": 4, "environment": 4}
     )
 
 
 def test_ratios_are_to_the_baseline_of_the_same_task_or_method():
-    def run(name, *args):
-        if name == "parts.matmul":
-            return {"matmul": {"gflop_per_s": 200}}
-        stage, ours = name.split(".")[1], name.startswith("parts")
-        rate = args[1]["num_envs"] if name == "parts.environment" else 60 if ours else len(args[0])
-        return {stage: {"frames_per_s": rate} | ({"gflop_per_s": 50} if name == "parts.update" else {})}
+    def run(function, *args):
+        if function is suite.baseline:
+            return {args[0]: {"frames_per_s": len(args[1])}}
+        stage, rate = (
+            ("environment", args[0].num_envs) if function is parts.environments else (function.__name__, 60)
+        )
+        return {
+            stage: {"frames_per_s": rate}
+            | {"matmul": {"gflop_per_s": 200}, "update": {"gflop_per_s": 50}}.get(stage, {})
+        }
 
-    args = argparse.Namespace(
-        only=["environments", "updates"],
-        tasks=["finger_spin", "hopper_hop"],
-        envs=[33],
-        methods=["cail", "bc"],
-        seconds=1,
-    )
-    rows = list(suite.measure(suite.jobs(args, {"compute_dtype": "float32"}), run))
+    words = "--only environments updates --tasks finger_spin hopper_hop --envs 33 --methods cail bc"
+    jobs = planned(*words.split())
+    rows = list(bench.measure(map(suite.with_baseline, jobs), run))
     assert {row["of"]: row["ratio"] for row in rows if "ratio" in row} == pytest.approx(
-        {"finger_spin x 16": 16 / 11, "hopper_hop x 16": 1.6, "finger_spin x 33": 3, "cail": 15}
+        {"finger_spin x 2": 2 / 11, "hopper_hop x 2": 0.2, "finger_spin x 33": 3, "cail": 15}
     )
     assert [row["matmul_share"] for row in rows if "matmul_share" in row] == [0.25, 0.25]
+
+
+def test_the_script_for_an_accelerator_has_no_typo(tmp_path):
+    script, environment = (
+        Path(suite.__file__).with_name("accelerator.sh"),
+        os.environ | {"OUT": str(tmp_path), "PYTHON": sys.executable},
+    )
+    (tmp_path / "images").write_text("in the way")
+    steps = [
+        (["tests", "--collect-only", "-q"], 0, "tests collected"),
+        (
+            ["bench", "batch_size=4", "--no-baseline", "--only", "losses", "--seconds=0.01"],
+            0,
+            "| goal_actor_loss |",
+        ),
+        (["images"], 2, "images already exists"),
+    ]
+    for words, status, said in steps:
+        result = subprocess.run([script, *words], env=environment, capture_output=True, text=True)
+        assert result.returncode == status and said in result.stdout + result.stderr, result.stderr
 
 
 @needs_opengl
@@ -147,8 +180,7 @@ def test_the_baselines_contrastive_losses_are_ours():
     np.testing.assert_allclose(theirs, ours, rtol=1e-5)
 
 
-def test_losses_alone_make_no_plot_and_a_preset_is_refused(tmp_path, monkeypatch, capsys):
-    assert not suite.plot("", [{"stage": "info_nce", "ms": 1}])
-    monkeypatch.setattr(suite.os, "environ", dict(suite.os.environ))
+def test_losses_alone_make_no_plot_and_a_preset_is_refused(tmp_path, capsys):
+    assert not table.plot("", [{"stage": "info_nce", "ms": 1}])
     assert suite.main(["preset=quick", f"--out={tmp_path}"]) == 2
     assert "preset cannot be set" in capsys.readouterr().err and not list(tmp_path.iterdir())

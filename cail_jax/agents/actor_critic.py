@@ -133,12 +133,10 @@ class ActorCritic:
         noisy = self.noisy_action(noise_key, self.act(self.policy(state), observation), clock, clips=False)
         return self._exploration.or_uniform(uniform_key, noisy, clock)
 
-    def view(self, key: Array, observation: PyTree) -> PyTree:
-        """Returns the observations under a random shift."""
-        return augment(key, observation, "shift", self.config.shift_pad, self.devices)
-
     def encode_view(self, state: ActorCriticState, key: Array, observation: PyTree) -> Array:
-        return self.encoder.features(state.encoder, self.view(key, observation))
+        """Returns the features of the observations under a random shift."""
+        view = augment(key, observation, "shift", self.config.shift_pad, self.devices)
+        return self.encoder.features(state.encoder, view)
 
     def critic_hidden(self, state: ActorCriticState, features: Array) -> Array:
         """Returns the output of the critics' trunk, or of the actor's if they read the state."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from cail_jax.agents.actor_critic import ActorCritic
 from cail_jax.agents.agent import Agent
+from cail_jax.augment import augment
 from cail_jax.demos.expert import Expert
 from cail_jax.optim import Optimiser
 from cail_jax.types import Array, Clock, Metrics, PyTree, Steps
@@ -19,6 +20,7 @@ _SIGMA = 0.1
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CloningConfig:
     batch_size: int
+    shift_pad: int
 
 
 class CloningState(NamedTuple):
@@ -33,7 +35,7 @@ class Cloning(Agent):
 
     def __init__(self, config: CloningConfig, actor_critic: ActorCritic, optimiser: Optimiser) -> None:
         self._actor_critic, self._optimiser, self._devices = actor_critic, optimiser, actor_critic.devices
-        self._rows = config.batch_size // self._devices.count
+        self._rows, self._pad = config.batch_size // self._devices.count, config.shift_pad
 
     def init(self, key: Array) -> CloningState:
         return self.from_policy(self._actor_critic.policy(self._actor_critic.init(key)))
@@ -66,7 +68,9 @@ class Cloning(Agent):
         """Draws a batch of the expert's steps, with their observations shifted."""
         draw_key, view_key = jax.random.split(key)
         steps = expert.sample(draw_key, self._rows, self._devices)
-        return steps._replace(observation=self._actor_critic.view(view_key, steps.observation))
+        return steps._replace(
+            observation=augment(view_key, steps.observation, "shift", self._pad, self._devices)
+        )
 
     def loss(self, policy: PyTree, steps: Steps) -> Array:
         """Returns the mean negative log-likelihood of the actions, under a Gaussian of deviation 0.1."""

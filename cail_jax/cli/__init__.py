@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from cail_jax.arguments import exit_status, take_settings
-from cail_jax.cli import demos, evaluate, expert, export, listing, report, train
+from cail_jax.cli import bench, demos, evaluate, expert, export, listing, report, train
 from cail_jax.parallel import keep_compiled_programs
 
 __all__ = ["main"]
@@ -16,7 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
 
     def work() -> None:
-        settings, others = take_settings(words) if words[:1] in (["train"], ["expert"]) else ({}, words)
+        settings, others = (
+            take_settings(words) if words[:1] in (["train"], ["expert"], ["bench"]) else ({}, words)
+        )
         args = _parser().parse_args(others, argparse.Namespace(settings=settings))
         keep_compiled_programs()
         args.handler(args)
@@ -27,6 +29,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cail-jax", description="Imitation learning from pixels in JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (train, expert, evaluate, demos, report, export, listing):
+    for command in (train, expert, evaluate, demos, bench, report, export, listing):
         command.add_to(commands)
     return parser

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
+from cail_jax.demos.cache import draw_cached
 from cail_jax.demos.fit import check_size, check_widths
 from cail_jax.demos.format import Demos
 from cail_jax.demos.resize import resized
@@ -28,7 +29,8 @@ def drawn_rows(
             else np.nan_to_num(environment.states_at(stored))
         )
     if demos.qpos is not None:
-        return renderer.draw_all(demos.rows("qpos")[rows])
+        assert environment.rig
+        return draw_cached(environment.rig, renderer, demos.rows("qpos")[rows])
     assert demos.frames is not None
     camera, moments = renderer.camera, np.argwhere(demos.is_real("frames"))[rows]
     images = np.empty((len(moments), *camera.shape), np.uint8)

@@ -13,7 +13,7 @@ from cail_jax.errors import UserError
 _DRQ_KEYS = ("observation", "action", "reward")
 _ROT_KEYS = ("pixels", "actions", "rewards")
 _MOST_CHANNELS = 16
-_COMPARED, _MOST_LEAN, _LEAST_STILL = 32, 0.3, 0.1
+_COMPARED, _MOST_LEAN, _LEAST_STILL, _LEAST_DRIFT = 32, 0.3, 0.1, 1.2
 
 
 def read_pickle(paths: list[Path], limit: int) -> list[Episode]:
@@ -101,19 +101,20 @@ def _newest_images(key: str, stacks: np.ndarray) -> np.ndarray:
 def _channels_of_an_image(key: str, stacks: np.ndarray) -> int:
     """1, 3 or 4. A stack moves on by one image each step, which tells three grey ones from one in colour."""
     channels = stacks.shape[1]
-    for depth in (1, 3, 4):
-        is_stack = channels > depth and channels % depth == 0
-        if is_stack and np.array_equal(stacks[1:, :-depth], stacks[:-1, depth:]):
-            return depth
-    if channels > 1 and _is_thinned_grey(key, stacks):
+    shifts = (depth for depth in (1, 3, 4) if channels > depth and channels % depth == 0)
+    depth = next((n for n in shifts if np.array_equal(stacks[1:, :-n], stacks[:-1, n:])), None)
+    # Grey stacks of which every third was kept move on by three channels too.
+    if depth == 1 or (channels > 1 and _is_thinned_grey(key, stacks)):
         return 1
+    if depth:
+        return depth
     if channels % 3 and channels not in (1, 4):
         raise UserError(f"{key!r} has {channels} channels; store RGB images, oldest first")
     return channels if channels % 3 else 3
 
 
 def _is_thinned_grey(key: str, stacks: np.ndarray) -> bool:
-    """Tells stacks of grey images that do not overlap from colours.
+    """Tells stacks of grey images that were thinned out from colours.
 
     Neighbouring channels of grey differ by motion, which darkens as much as it lightens. Those of a coloured
     scene lean one way. An episode's first stack repeats one image.
@@ -122,8 +123,16 @@ def _is_thinned_grey(key: str, stacks: np.ndarray) -> bool:
     lean, size = np.abs(changes.sum(axis=(0, 2, 3))), np.abs(changes).sum(axis=(0, 2, 3))
     if not size.any() or np.any(lean > _MOST_LEAN * size):
         return False
-    if not changes[0].any() and np.ptp(stacks[0]):
+    is_alike = stacks.shape[1] > 2 and not changes[:, -2:].any()  # Either reading gives this image.
+    if is_alike or (not changes[0].any() and np.ptp(stacks[0])):
         return True
+    # Three channels on, a colour comes round again, but a grey image has moved further.
+    if (
+        stacks.shape[1] > 3
+        and np.abs(changes[:, :-2] + changes[:, 1:-1] + changes[:, 2:]).mean()
+        < _LEAST_DRIFT * np.abs(changes).mean()
+    ):
+        return False
     if np.mean(~changes.any(axis=1)) > _LEAST_STILL:
         raise UserError(
             f"cannot tell whether the {stacks.shape[1]} channels of {key!r} are colours or a stack of grey "

@@ -18,7 +18,8 @@ _GIF_END = b"\0;"
 
 def read_videos(paths: list[Path], limit: int) -> list[Episode]:
     budget = Budget(limit)
-    return [_survey(path, budget) for path in paths]
+    repeats = [_survey(path, budget) for path in paths]
+    return list(map(_episode, paths, repeats))
 
 
 @contextlib.contextmanager
@@ -35,7 +36,7 @@ def _video(path: Path) -> Iterator[Any]:
         yield container.streams.video[0]
 
 
-def _survey(path: Path, budget: Budget) -> Episode:
+def _survey(path: Path, budget: Budget) -> list[int]:
     """Counts the rows that each stored picture fills, before any is decoded."""
     with _video(path) as stream:
         packets = [(p.duration, p.is_discard) for p in stream.container.demux(stream) if p.size]
@@ -48,6 +49,10 @@ def _survey(path: Path, budget: Budget) -> Episode:
             repeats = _merged_frames([delay for delay, _ in packets])
         check_length(sum(repeats))
         budget.spend(sum(repeats) * stream.height * stream.width * 3)
+        return repeats
+
+
+def _episode(path: Path, repeats: list[int]) -> Episode:
     with contextlib.closing(_decode(path, repeats)) as images:
         return Episode(str(path), (sum(repeats), *next(images).shape), _decode(path, repeats))
 

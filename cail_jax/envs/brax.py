@@ -1,5 +1,6 @@
 """Any Brax environment as a simulator."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +25,16 @@ class BraxPhysics(NamedTuple):
     qvel: Array
 
 
+def _precise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """TF32 and bfloat16 products, the defaults of accelerators, would change the physics."""
+
+    def call(*args: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*args)
+
+    return jax.jit(call)
+
+
 class BraxSimulator:
     """Takes one environment without Brax's training wrappers. Shows pixels through `camera`, or its `obs`."""
 
@@ -36,7 +47,7 @@ class BraxSimulator:
             raise UserError("Brax puts its model on one host's device; train this task on one host")
         # Brax's pipelines check that this field is uniform. MuJoCo 4 has dropped it, so it always is.
         mujoco.MjModel.geom_solmix = property(lambda model: np.ones(model.ngeom))
-        self.action_dim, self._reset, self._step = env.action_size, jax.jit(env.reset), jax.jit(env.step)
+        self.action_dim, self._reset, self._step = env.action_size, _precise(env.reset), _precise(env.step)
         self.state_dim = self._traced_state_dim()
         model: mujoco.MjModel | None = getattr(getattr(env, "sys", None), "mj_model", None)
         self.rig = CameraRig(model, None, renderer, float(env.dt)) if model else None

@@ -1,6 +1,7 @@
 """MuJoCo's own renderer, set up as dm_control sets it up."""
 
 import copy
+import ctypes.util
 import importlib
 import os
 import sys
@@ -15,6 +16,7 @@ import numpy as np
 from cail_jax.envs.renderers import place
 from cail_jax.envs.snapshot import Snapshot
 from cail_jax.errors import UserError
+from cail_jax.machine import accelerator_extra
 from cail_jax.render.camera import Camera, to_grey
 from cail_jax.render.scene import FREE_CAMERA
 from cail_jax.types import Array
@@ -23,8 +25,15 @@ _PACKAGES = {"osmesa": "libosmesa6", "egl": "libegl1", "glfw": "libgl1"}
 _MOST_GEOMS = 10_000
 
 
+def default_platform() -> str:
+    """Without a GPU, EGL would be the same software renderer as OSMesa, and harder to start."""
+    if sys.platform != "linux":
+        return "glfw"
+    return "egl" if accelerator_extra().startswith("cuda") and ctypes.util.find_library("EGL") else "osmesa"
+
+
 def _new_context(size: int) -> Any:
-    platform = os.environ.get("MUJOCO_GL", "").lower() or ("osmesa" if sys.platform == "linux" else "glfw")
+    platform = os.environ.get("MUJOCO_GL", "").lower() or default_platform()
     try:
         kind = importlib.import_module(f"mujoco.{platform}").GLContext
         kind._context = None  # Or else one that fails to start prints a traceback as it is deleted.
@@ -66,10 +75,14 @@ class OpenGlRenderer:
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = camera.reflections
 
     def draw(self, data: Snapshot) -> Array:
+        """Under `vmap`, one call to the host draws every image."""
+
+        def on_host(qpos: np.ndarray) -> np.ndarray:
+            images = self.draw_all(np.reshape(np.asarray(qpos), (-1, self._model.nq)))
+            return images.reshape(*qpos.shape[:-1], *self.camera.shape)
+
         image = jax.ShapeDtypeStruct(self.camera.shape, np.uint8)
-        return jax.pure_callback(
-            lambda qpos: self.draw_all(np.asarray(qpos)[None])[0], image, data.qpos, vmap_method="sequential"
-        )
+        return jax.pure_callback(on_host, image, data.qpos, vmap_method="expand_dims")
 
     def draw_all(self, qpos: np.ndarray) -> np.ndarray:
         model, data, size = self._model, self._data, self.camera.size

@@ -17,7 +17,7 @@ class CameraRig:
     ) -> None:
         self.model, self.kind, self.frame_seconds = model, renderer, frame_seconds
         try:
-            self._camera_id = (
+            self.camera_id = (
                 FREE_CAMERA if camera is None and not model.ncam else model.camera(camera or 0).id
             )
         except (IndexError, KeyError, TypeError):
@@ -26,4 +26,4 @@ class CameraRig:
 
     def renderer(self, camera: Camera) -> Renderer:
         renderer = OpenGlRenderer if self.kind == "opengl" else RaycastRenderer
-        return renderer(self.model, self._camera_id, camera)
+        return renderer(self.model, self.camera_id, camera)

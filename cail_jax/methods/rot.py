@@ -30,10 +30,17 @@ from cail_jax.methods import (
     usual_presets,
 )
 
+# In small images the trunk tells little more than where things are, unless cloning has had to ignore that.
+_QUICK = {
+    **{"pretrain_updates": 2_500, "pretrain_shift_pad": 10, "transport_refresh_agent_steps": 10**9},
+    **{"regulariser_weight": 0.003, "noise_start": 0.6, "pessimism": 0.3, "target_ema": 0.02},
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RegulariserConfig:
     pretrain_updates: int = non_negative(55_000)
+    pretrain_shift_pad: int = non_negative(4)
     regulariser_weight: float = non_negative(0.03)
 
 
@@ -43,7 +50,11 @@ class Rot(Imitation):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup.config(ImitationConfig), setup.actor_critic, ot.Transport(setup))
         self._regulariser = setup.config(RegulariserConfig)
-        self._cloning = Cloning(setup.config(CloningConfig), setup.actor_critic, setup.optimiser())
+        usual = setup.config(CloningConfig)
+        self._cloning, self._pretraining = (
+            Cloning(config, setup.actor_critic, setup.optimiser())
+            for config in (usual, dataclasses.replace(usual, shift_pad=self._regulariser.pretrain_shift_pad))
+        )
         self.metric_names += ("cloning_loss", "cloning_share")
         self.pretrain_updates = self._regulariser.pretrain_updates
 
@@ -53,7 +64,7 @@ class Rot(Imitation):
 
     def pretrain(self, state: Any, key: Array, expert: Expert) -> Any:
         cloned, count = state.own
-        cloned, _ = self._cloning.update(cloned, key, None, expert, Clock(count, count, jnp.float32(0)))
+        cloned, _ = self._pretraining.update(cloned, key, None, expert, Clock(count, count, jnp.float32(0)))
         return state._replace(
             ddpg=self.actor_critic.with_policy(state.ddpg, cloned.policy),
             reward_model=state.reward_model._replace(policy=cloned.policy),
@@ -81,10 +92,8 @@ class Rot(Imitation):
 
 
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    usual = usual_presets(preset, task, chosen) | {"random_agent_steps": 0}
-    if preset == "paper":
-        return usual | {"noise_start": 0.1}
-    return usual | {"pretrain_updates": 2_000, "noise_start": 0.3}
+    own = {"noise_start": 0.1} if preset == "paper" else _QUICK
+    return usual_presets(preset, task, chosen) | own | {"random_agent_steps": 0}
 
 
 method: Method = Method(

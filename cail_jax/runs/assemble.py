@@ -20,10 +20,16 @@ from cail_jax.errors import UserError
 from cail_jax.learning.config import LearnerConfig
 from cail_jax.learning.learner import Learner, Source, choose_devices
 from cail_jax.learning.sources import DeviceSource, HostSource, OfflineSource
+from cail_jax.machine import usable_cores
 from cail_jax.methods.method import Setup
 from cail_jax.methods.registry import GOAL_METHODS, get_method
 from cail_jax.parallel import ONE_DEVICE, Devices
 from cail_jax.replay.buffer import ReplayConfig
+
+_ENVS_A_CORE = 256
+"""A step of MJX takes some 1,900 kernels for any number of environments: by estimate, as long as this many in
+C.
+"""
 
 
 def make_environment(config: ConfigDict) -> AnyEnvironment:
@@ -48,10 +54,19 @@ def with_backend(config: ConfigDict, environment: AnyEnvironment) -> ConfigDict:
         return changed(config, backend="mjx")
     if config.backend != "auto":
         return config
-    platform = jax.default_backend()
-    backend = "dm_control" if platform == "cpu" else "mjx"
-    print(f"backend {backend}, the default on a {platform.upper()}", file=sys.stderr)
+    backend, reason = _faster_backend(config)
+    print(f"backend {backend}, {reason}", file=sys.stderr)
     return changed(config, backend=backend)
+
+
+def _faster_backend(config: ConfigDict) -> tuple[str, str]:
+    if jax.default_backend() == "cpu":
+        return "dm_control", "the default on a CPU"
+    if config.renderer == "opengl":
+        return "dm_control", "since OpenGL draws on the host"
+    envs, cores = config.num_envs // jax.process_count(), usable_cores()
+    backend = "mjx" if envs >= _ENVS_A_CORE * cores else "dm_control"
+    return backend, f"the default for {envs} environments on {cores} cores"
 
 
 def make_env(

@@ -28,7 +28,7 @@ from cail_jax.runs import resume
 from cail_jax.runs.assemble import check_rewarded, make_env, make_environment, make_learner, with_backend
 from cail_jax.runs.checkpoint import Checkpoints
 from cail_jax.runs.evaluate import Act, Episodes, make_evaluator
-from cail_jax.runs.folder import is_finished
+from cail_jax.runs.folder import is_finished, with_stored_backend
 from cail_jax.runs.loop import Loop, Report
 from cail_jax.runs.summary import summarise
 from cail_jax.runs.writer import RunWriter, check_usable
@@ -54,7 +54,7 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
         raise UserError(
             f"{config.task} has no MuJoCo model, so it has no states to record; choose another task"
         )
-    config = with_backend(config, environment)
+    config = with_backend(with_stored_backend(config, out), environment)
     learner = make_learner(
         config, environment.with_hint() if isinstance(environment, Environment) else environment
     )

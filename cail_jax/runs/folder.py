@@ -7,6 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from cail_jax.config.fields import changed
 from cail_jax.config.run import EDITION
 from cail_jax.demos.format import is_replaced
 from cail_jax.envs.spec import EnvSpec
@@ -43,6 +44,15 @@ def is_started(folder: Path) -> bool:
 def edition_in(folders: Iterable[Path]) -> int:
     """Of the shipped demonstrations that any runs there began with, which the same command keeps."""
     return min((read_config(folder).edition for folder in folders if is_started(folder)), default=EDITION)
+
+
+def with_stored_backend(config: ConfigDict, folder: Path) -> ConfigDict:
+    """`auto` chooses once, so that a run goes on with the same physics on any machine."""
+    return (
+        changed(config, backend=read_config(folder).backend)
+        if config.backend == "auto" and is_started(folder)
+        else config
+    )
 
 
 def latest_alike(config: ConfigDict) -> int:

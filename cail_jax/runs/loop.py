@@ -17,6 +17,7 @@ from cail_jax.config.run import RunConfig
 from cail_jax.errors import UserError
 from cail_jax.learning.learner import Dataset, Learner
 from cail_jax.learning.snapshots import extended, restore_snapshots, take_snapshots
+from cail_jax.parallel import warn_of_an_idle_accelerator
 from cail_jax.runs.evaluate import Episodes, make_evaluator
 from cail_jax.types import Array, PyTree
 
@@ -61,7 +62,11 @@ class Loop:
         *,
         has_reward: bool = True,
     ) -> None:
-        print(f"compiling for {learner.devices.count} {jax.default_backend()} device(s)...", file=sys.stderr)
+        warn_of_an_idle_accelerator()
+        print(
+            f"compiling for {learner.devices.count} x {jax.local_devices()[0].device_kind}...",
+            file=sys.stderr,
+        )
         self._learner, self._config, self._started, self._has_reward = learner, config, started, has_reward
         self._state, self._dataset = learner.start(), learner.devices.replicate(dataset)
         self._iterate = learner.compile(self._state, self._dataset)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
@@ -19,14 +20,14 @@ from cail_jax.envs.catalog import short_name
 from cail_jax.errors import UserError
 from cail_jax.learning.learner import Learner
 from cail_jax.learning.memory import check_room
-from cail_jax.methods.configs import shown_name
+from cail_jax.methods.configs import SCHEMA, shown_name
 from cail_jax.methods.registry import get_method, method_name
 from cail_jax.pictures.video import VideoWriter
 from cail_jax.runs import resume
 from cail_jax.runs.assemble import make_environment, make_learner, with_backend
 from cail_jax.runs.checkpoint import Checkpoints
 from cail_jax.runs.dataset import find_demos, make_dataset
-from cail_jax.runs.folder import read_summary
+from cail_jax.runs.folder import read_summary, with_stored_backend
 from cail_jax.runs.loop import Loop, Report
 from cail_jax.runs.playback import film
 from cail_jax.runs.provenance import read_provenance
@@ -100,7 +101,14 @@ def _train_in_step(
         with hosts.together():
             environment = make_environment(config)
             demos = find_demos(config, environment)
-            config = with_backend(config, environment)
+            config = with_backend(
+                with_stored_backend(config, runs[0]) if hosts.is_leader() else config, environment
+            )
+        backends = SCHEMA.choices("backend")
+        config = changed(
+            config, backend=backends[hosts.from_leader(np.array(backends.index(config.backend)))]
+        )
+        with hosts.together():
             learner = make_learner(config, environment, list(folders) if one_device else ())
             video_writer = environment.rig and VideoWriter(environment.rig)
             check_room(learner, config.eval_episodes)

@@ -13,6 +13,7 @@ from cail_jax.sweep.element import Launch
 from cail_jax.sweep.plan import Endings, Job
 
 RESOURCES: dict[str, Any] = {"gpus_per_node": 1, "cpus_per_task": 4, "mem_gb": 32, "timeout_min": 240}
+_MOST_TIMEOUTS = 1000
 # Other ways to ask for the same thing, which Slurm refuses beside the default.
 _RIVALS = {
     "gpus_per_node": ("gres", "gpus_per_task"),
@@ -37,7 +38,9 @@ def read_parameters(options: Sequence[str]) -> dict[str, Any]:
     kept = {key: value for key, value in RESOURCES.items() if not given.keys() & _RIVALS.get(key, ())}
     return {
         key if key in (*RESOURCES, "name") else f"slurm_{key}": value
-        for key, value in ({"name": "cail-jax"} | kept | given).items()
+        for key, value in (
+            {"name": "cail-jax", "additional_parameters": {"requeue": True}} | kept | given
+        ).items()
     }
 
 
@@ -50,7 +53,9 @@ def _value(text: str) -> Any:
 
 def make_executor(cluster: str, parameters: dict[str, Any], folder: Path) -> submitit.AutoExecutor:
     try:
-        executor = submitit.AutoExecutor(folder.resolve(), cluster=cluster)
+        executor = submitit.AutoExecutor(
+            folder.resolve(), cluster=cluster, **{f"{cluster}_max_num_timeout": _MOST_TIMEOUTS}
+        )
         executor.update_parameters(**parameters)
     except (AssertionError, NameError, RuntimeError, ValueError) as error:
         raise UserError(f"submitit refuses: {str(error).splitlines()[0]}") from None

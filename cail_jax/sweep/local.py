@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cail_jax.errors import Stopped, UserError
+from cail_jax.machine import host_memory_bytes
 from cail_jax.sweep.plan import Endings, Job
 
 # In a process of its own, which gives the accelerators back. A TPU chip can be two devices.
 _COUNT_CHIPS = (
     "import jax, json; chips = {str(getattr(d, 'coords', d.id)) for d in jax.local_devices()}; "
-    "print(json.dumps([jax.default_backend(), len(chips)]))"
+    "memory = (jax.local_devices()[0].memory_stats() or {}).get('bytes_limit', 0); "
+    "print(json.dumps([jax.default_backend(), len(chips), memory]))"
 )
 
 
@@ -27,15 +29,18 @@ class Slot(NamedTuple):
 
     environment: dict[str, str]
     cores: list[int]
-    """Empty for all."""
+    """The cores that it may use, or none for all."""
+    memory: int = 0
+    """The bytes of its accelerator, or its share of the host's if that is less. A CPU has 0."""
 
 
 def find_slots(at_once: int | None) -> list[Slot]:
     found = subprocess.run([sys.executable, "-c", _COUNT_CHIPS], capture_output=True, text=True)
     if found.returncode:
         raise UserError(f"JAX finds no device: {last_line(found.stderr)}")
-    platform, chips = json.loads(last_line(found.stdout))
-    return slots_for(platform, chips, at_once)
+    platform, chips, memory = json.loads(last_line(found.stdout))
+    slots = slots_for(platform, chips, at_once)
+    return [slot._replace(memory=min(memory, host_memory_bytes() // len(slots))) for slot in slots]
 
 
 def slots_for(platform: str, chips: int, at_once: int | None) -> list[Slot]:

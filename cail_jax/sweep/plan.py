@@ -1,5 +1,6 @@
 """The runs of an experiment: their configs, folders and commands."""
 
+import collections
 import dataclasses
 import os
 import sys
@@ -18,6 +19,7 @@ from cail_jax.methods.registry import get_method, locate_method, method_name
 from cail_jax.runs.folder import PLAN_SUFFIX, config_text, edition_in, is_finished, is_started
 from cail_jax.runs.writer import check_usable
 
+_REPLAY_SHARE = 0.5
 _CHOSEN = "edition", "shadows", "reflections"
 
 
@@ -99,3 +101,25 @@ def plan(
                 ]
                 jobs.append(Job(name, out / name, config, command))
     return jobs
+
+
+def share_programs(jobs: Sequence[Job], seeds_at_once: int | None, memory: int) -> list[Job]:
+    """Joins the seeds of each task and arm into jobs of `--seeds`, by default as many as fit `memory`."""
+    alike: dict[tuple[Any, ...], list[Job]] = collections.defaultdict(list)
+    for job in jobs:
+        alike[
+            job.folder.parent, *(word for word in job.command if not word.startswith(("--seed=", "--out=")))
+        ].append(job)
+    joined = []
+    for (folder, *words), members in alike.items():
+        config = members[0].config
+        replay = config.replay_agent_steps * config.image_size**2 * (1 if config.grey else 3)
+        size = seeds_at_once or (
+            max(1, int(_REPLAY_SHARE * memory / replay)) if config.num_devices < 2 else 1
+        )
+        for first, *others in (members[at : at + size] for at in range(0, len(members), size)):
+            seeds = [str(job.config.seed) for job in (first, *others)]
+            command = [*words, f"--out={folder.resolve()}", "--seeds", *seeds]
+            shared = dataclasses.replace(first, name=",".join([first.name, *seeds[1:]]), command=command)
+            joined.append((jobs.index(first), shared if others else first))
+    return [job for _, job in sorted(joined, key=lambda pair: pair[0])]

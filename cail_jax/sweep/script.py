@@ -20,7 +20,7 @@ from cail_jax.reports.report import open_report, write_report
 from cail_jax.runs.looks import match_renderer
 from cail_jax.sweep.cluster import RESOURCES, make_executor, read_parameters, run_as_array
 from cail_jax.sweep.local import find_slots, last_line, run_locally
-from cail_jax.sweep.plan import Arm, Job, plan
+from cail_jax.sweep.plan import Arm, Job, plan, share_programs
 
 __all__ = ["Arm", "Experiment"]
 
@@ -79,6 +79,12 @@ class Experiment:
         add("--allow-renderer-gap", action="store_true", help="as for `cail-jax train`")
         add("--dry-run", action="store_true", help="list the runs and their states, and write nothing")
         add("--jobs", type=int, metavar="N", help="runs at a time here; default: one an accelerator, or one")
+        add(
+            "--seeds-at-once",
+            type=int,
+            metavar="N",
+            help="in one program; default: what fits an accelerator here",
+        )
         add("--submit", choices=["slurm", "local"], help="as an array through this executor of submitit")
         resources = " ".join(f"{key}={value}" for key, value in RESOURCES.items())
         add(
@@ -96,6 +102,8 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
         raise UserError("--slurm sets an array's resources; add --submit slurm")
     if args.jobs is not None and (args.submit or args.jobs < 1):
         raise UserError("--jobs must be 1 or more, and is for this machine; on Slurm use array_parallelism=N")
+    if args.seeds_at_once is not None and args.seeds_at_once < 1:
+        raise UserError("--seeds-at-once must be 1 or more")
     parameters = read_parameters(args.slurm)
     states = {job.name: job.state() for job in jobs}
     due = [job for job in jobs if states[job.name] != "finished"]
@@ -122,13 +130,14 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
 
 def _run(jobs: list[Job], args: argparse.Namespace, parameters: dict[str, Any]) -> list[str]:
     """Returns a line for each run that failed."""
-    endings = (
-        run_as_array(jobs, make_executor(args.submit, parameters, args.out / ".submitit"))
-        if args.submit
-        else run_locally(jobs, find_slots(args.jobs))
-    )
+    slots = [] if args.submit else find_slots(args.jobs)
+    executor = args.submit and make_executor(args.submit, parameters, args.out / ".submitit")
     for job in jobs:
         job.announce()
+    # While there are too few runs to fill every accelerator, each seed is better off with its own.
+    memory = slots[0].memory if len({job.folder.parent for job in jobs}) >= len(slots) > 0 else 0
+    jobs = share_programs(jobs, args.seeds_at_once, memory)
+    endings = run_as_array(jobs, executor) if executor else run_locally(jobs, slots)
     failures = []
     with contextlib.closing(endings):
         for count, (job, status) in enumerate(endings, 1):

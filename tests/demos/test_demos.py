@@ -1,19 +1,24 @@
 import dataclasses
 import io
+import types
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cail_jax.config.presets import PRESETS
+from cail_jax.demos import cache
 from cail_jax.demos import format as demos_module
+from cail_jax.demos.cache import draw_cached
 from cail_jax.demos.drawing import with_frames
 from cail_jax.demos.fit import expert_return
 from cail_jax.demos.format import Demos, load_demos, save_demos
 from cail_jax.errors import UserError
 from cail_jax.methods.configs import make_config
+from cail_jax.render.camera import Camera
 from cail_jax.runs.assemble import make_environment
 from cail_jax.runs.dataset import as_expert, check_fit, make_dataset
 
@@ -176,3 +181,24 @@ def test_a_file_of_version_1_opens():
     assert demos.length.tolist() == [4, 2] and demos.rows("frames").shape == (8, 16, 16, 3)
     assert demos.qpos[0, 4] == pytest.approx([-0.01891902, 3.1080604]) and demos.qvel.shape == (2, 5, 2)
     assert (demos.action[0, 3, 0], demos.reward[0, 3]) == pytest.approx((-0.9988967, 3.1626609e-04))
+
+
+def test_drawn_demonstrations_are_kept_until_the_scene_or_the_file_changes(tmp_path, monkeypatch):
+    environment, drawn = make_environment(make_config()), []
+    rig, qpos = environment.rig, np.random.default_rng(0).normal(size=(1000, 2))
+    renderer = types.SimpleNamespace(
+        camera=Camera(4), draw_all=lambda rows: drawn.append(rows) or np.uint8(rows > 0)
+    )
+    values = jax.config.values | {"jax_compilation_cache_dir": str(tmp_path)}
+    monkeypatch.setattr(cache.jax, "config", types.SimpleNamespace(values=values))
+
+    def count_after(qpos):
+        np.testing.assert_array_equal(draw_cached(rig, renderer, qpos), qpos > 0)
+        return len(drawn)
+
+    assert [count_after(qpos), count_after(qpos), count_after(-qpos)] == [1, 1, 2]
+    rig.model.geom_rgba[0, 0] += 0.1
+    assert count_after(qpos) == 3
+    path = tmp_path / f"drawn-{cache._key(rig, renderer, qpos)}.npz"
+    path.write_bytes(path.read_bytes().replace(b"\0\1\1\0", b"\1\1\1\0", 1))
+    assert [count_after(qpos), count_after(qpos)] == [4, 4]

@@ -191,6 +191,8 @@ def test_a_brax_episode_is_braxs_own_and_ends_when_it_is_done():
         assert transition.ended[0] == transition.terminated[0] == theirs.done
         if theirs.done:
             break
+    products = re.findall(r"stablehlo\.dot_general.*", step.lower(state, key, action[None]).as_text())
+    assert products and all("HIGHEST" in product for product in products)
     assert theirs.done and not state.physics.state.done[0]
 
 

@@ -1,25 +1,48 @@
 """What can be shown of a GPU or a TPU without one."""
 
 import functools
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import numpy as np
-import parts
 import pytest
 from probe import GOALLESS, probe_config, probe_expert, probe_learner
+from records import write_run
 
+from cail_jax.augment import random_shift
+from cail_jax.bench import parts
 from cail_jax.errors import UserError
 from cail_jax.learning.memory import check_room
 from cail_jax.learning.sources import DeviceSource
-from cail_jax.methods.configs import run_config
-from cail_jax.parallel import Devices
-from cail_jax.runs.assemble import make_environment, make_learner
+from cail_jax.methods.configs import make_config, run_config
+from cail_jax.parallel import Devices, warn_of_an_idle_accelerator
+from cail_jax.runs.assemble import make_environment, make_learner, with_backend
+from cail_jax.runs.folder import with_stored_backend
 
 
 def first_state(learner):
     init = functools.partial(DeviceSource(learner.source.env).init, learner)
     return jax.eval_shape(init, np.zeros(2, np.uint32))
+
+
+def assert_precise(text, scope):
+    """Every product under the scope, or in a function that it calls, has full precision."""
+    products = [line for line in under(text, scope) if "stablehlo.dot_general" in line]
+    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+def under(text, scope):
+    places = set(re.findall(rf'^(#loc\d+) = loc\("[^"]*\b{scope}\b', text, re.MULTILINE))
+    bodies = {body.partition("(")[0]: body.splitlines() for body in re.split(r"func\.func \w+ @", text)[1:]}
+    lines = [line for line in text.splitlines() if line.rpartition(" loc(")[2][:-1] in places]
+    for line in lines:
+        if called := re.search(r"call @([^(]+)", line):
+            lines += bodies.pop(called[1], [])
+    return lines
 
 
 def test_the_papers_whole_iteration_lowers_for_cuda_and_tpu_and_never_calls_the_host():
@@ -29,7 +52,7 @@ def test_the_papers_whole_iteration_lowers_for_cuda_and_tpu_and_never_calls_the_
     state = jax.eval_shape(
         learner.devices.map(functools.partial(learner.source.init, learner)), np.zeros((2, 2), np.uint32)
     )
-    expert = parts.noise_expert(config, learner.spec.action_dim)
+    expert = parts.noise_expert(config, learner.spec)
     expert = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, *x.shape), x.dtype), expert)
     for platform in ("cuda", "tpu"):
         text = jax.export.export(jax.jit(learner.source.iteration(learner)), platforms=[platform])(
@@ -40,13 +63,75 @@ def test_the_papers_whole_iteration_lowers_for_cuda_and_tpu_and_never_calls_the_
         )
         assert all(scope in text for scope in ("physics", "camera", "reward_model", "critics", "actor"))
         assert {*re.findall(r"stablehlo\.convolution.*-> tensor<[\dx]+(\w+)>", text)} == {"bf16"}
+        assert_precise(text, "physics")
+
+
+def test_the_shift_gathers_on_a_cpu_alone():
+    images = np.zeros((2, 3, 8, 8, 3), np.uint8)
+    traced = jax.jit(lambda key, x: random_shift(key, x, 4)).trace(np.zeros(2, np.uint32), images)
+    gathers = [
+        "stablehlo.gather" in traced.lower(lowering_platforms=(each,)).as_text()
+        for each in ("cpu", "cuda", "tpu")
+    ]
+    assert gathers == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("platform", "settings", "backend"),
+    [
+        ("cpu", {"num_envs": 4096}, "dm_control"),
+        ("gpu", {}, "dm_control"),
+        ("gpu", {"num_envs": 4096}, "mjx"),
+        ("tpu", {"num_envs": 4096, "renderer": "opengl"}, "dm_control"),
+    ],
+)
+def test_mjx_is_chosen_only_where_it_should_be_faster_and_a_run_keeps_its_choice(
+    monkeypatch, tmp_path, platform, settings, backend
+):
+    environment = make_environment(make_config())
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    monkeypatch.setattr("cail_jax.runs.assemble.usable_cores", lambda: 16)
+    assert with_backend(make_config(settings), environment).backend == backend
+    write_run(tmp_path / "run", {1: 1})
+    assert (
+        with_backend(with_stored_backend(make_config(settings), tmp_path / "run"), environment).backend
+        == "mjx"
+    )
+
+
+@pytest.mark.parametrize(
+    ("answer", "extra"),
+    [
+        ("580.65.06, 9.0", "cuda13"),
+        ("580.65.06, 7.0", "cuda"),
+        ("550.54, 9.0", "cuda"),
+        ("No devices were found", ""),
+    ],
+)
+def test_make_installs_for_the_gpu_and_a_run_warns_if_it_is_idle(
+    tmp_path, monkeypatch, capsys, answer, extra
+):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {answer}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    command = ["make", "--dry-run", "bench", f"VENV={tmp_path}/venv", f"PYTHON={sys.executable}"]
+    wanted = ",".join(["bench", extra]).strip(",")
+    assert f'".[{wanted}]"' in subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.setattr(os, "environ", {"PATH": os.environ["PATH"]})
+    warn_of_an_idle_accelerator()
+    assert re.findall(r'pip install "\.\[(.*)\]"', capsys.readouterr().err) == extra.split()
 
 
 @pytest.mark.parametrize("method", GOALLESS)
-def test_bfloat16_leaves_weights_moments_metrics_and_actions_in_float32(method):
+def test_an_update_in_bfloat16_lowers_for_both_and_leaves_weights_metrics_and_actions_in_float32(method):
     learner = probe_learner(probe_config(method, compute_dtype="bfloat16"))
     spec, first = learner.spec.blank(), first_state(learner)
-    state, metrics = jax.eval_shape(learner.update, first, probe_expert(method))
+    lowered = (
+        jax.jit(learner.update).trace(first, probe_expert(method)).lower(lowering_platforms=("cuda", "tpu"))
+    )
+    state, metrics = lowered.out_info
+    assert "callback" not in lowered.as_text()
     action = jax.eval_shape(learner.agent.act, learner.agent.policy(state.agent), spec)
     assert {leaf.dtype.name for leaf in jax.tree.leaves((state.agent, metrics, action))} == {
         "float32",

@@ -77,9 +77,12 @@ def assert_same_run(*runs):
 
 def test_a_run_of_two_hosts_goes_on_in_one_process_and_is_that_of_its_two_devices(tmp_path):
     save_demos(
-        Demos("puck", 20, np.array([7, 7]), np.linspace(-1, 1, 16).reshape(2, 8, 1)), tmp_path / "a.npz"
+        Demos("puck", 20, np.array([7, 7]), *np.linspace(-1, 1, 32).reshape(2, 2, 8, 1)), tmp_path / "a.npz"
     )
-    command = [*words("cail", toy.write_puck(tmp_path), backend="mjx"), f"--demos={tmp_path / 'a.npz'}"]
+    command = [
+        *words("cail", toy.write_puck(tmp_path), backend="mjx", observation="state"),
+        f"--demos={tmp_path / 'a.npz'}",
+    ]
     stop_through_the_follower(tmp_path / "moved", command)
     for name in ("moved", "unbroken"):
         assert main([*command, f"--out={tmp_path / name}"]) == 0

@@ -27,11 +27,18 @@ from cail_jax.runs.seals import damage
 from cail_jax.runs.writer import RunWriter, check_usable
 from cail_jax.scripts import digest_script
 
-DEMOS = Demos("", 50, np.array([7, 7]), np.linspace(-1, 1, 32).reshape(2, 8, 2))
+DEMOS = Demos(
+    "",
+    50,
+    np.array([7, 7]),
+    np.linspace(-1, 1, 32).reshape(2, 8, 2),
+    np.ones((2, 8, 2)),
+    action=np.zeros((2, 7, 1)),
+)
 
 
 def words(out, demos="demos.npz"):
-    return [*toy.words(out, "gail_se", total_frames=4000, disc_every_updates=1), f"--demos={demos}"]
+    return [*toy.words(out, "bc", total_frames=4000, observation="state"), f"--demos={demos}"]
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +68,7 @@ def flip_a_bit(path, rng):
 
 
 def test_a_damaged_save_gives_way_to_the_one_before_and_moved_demonstrations_are_known(here, capsys):
-    flip_a_bit(next(Path("run/resume/3000/state/sharded.replay.images").glob("0*")), np.random.default_rng(0))
+    flip_a_bit(next(Path("run/resume/3000/state").glob("*kernel/0*")), np.random.default_rng(0))
     Path("demos.npz").rename("moved.npz")
     save_demos(dataclasses.replace(DEMOS, qpos=-DEMOS.qpos), Path("demos.npz"))
     assert main(words("run")) == 2 and "other contents of its demonstrations" in capsys.readouterr().err

@@ -25,7 +25,7 @@ SEEDS = (5, 0, 2)
 SHORT = {"total_frames": 440, "log_every_frames": 200, "eval_episodes": 4}
 TOY = {
     **{"total_frames": 1536, "warmup_frames": 1024, "log_every_frames": 256, "action_repeat": 8},
-    **{"num_envs": 4, "hidden_dim": 16, "trunk_dim": 16, "batch_size": 8},
+    **{"num_envs": 4, "hidden_dim": 16, "trunk_dim": 16, "batch_size": 8, "observation": "state"},
 }
 
 

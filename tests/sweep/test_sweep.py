@@ -14,7 +14,7 @@ from records import tables_of, write_run
 from cail_jax.errors import Stopped, UserError
 from cail_jax.sweep import cluster, script
 from cail_jax.sweep.local import Slot, run_locally, slots_for
-from cail_jax.sweep.plan import Job
+from cail_jax.sweep.plan import Job, share_programs
 from cail_jax.sweep.script import Arm, Experiment
 
 EXPERIMENT = Experiment("", [Arm("cail"), Arm("cail", temperature=1)], ["cartpole_swingup"])
@@ -27,6 +27,7 @@ if (folder / "saved").exists():
     sys.exit(0)
 signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), (folder / "saved").touch(), sys.exit(143)))
 (folder / "parent").write_text(str(os.getppid()))
+(folder / "own").write_text(str(os.getpid()))
 (folder / "ready").touch()
 time.sleep(600)
 """
@@ -151,6 +152,36 @@ def test_an_element_of_the_array_saves_at_its_time_limit_and_is_queued_again(tmp
     assert element.result() == 0 and (tmp_path / "a/saved").exists()
 
 
+def test_an_element_that_is_preempted_saves_and_leaves_no_result(tmp_path):
+    patient = job(tmp_path / "a", PATIENT)
+    element = cluster.make_executor("local", cluster.read_parameters([]), tmp_path).submit(
+        cluster.Launch(patient.command, patient.log)
+    )
+    wait_for(tmp_path / "a/ready")
+    parent, child = map(int, ((tmp_path / f"a/{name}").read_text() for name in ("parent", "own")))
+    for process in (parent, child):
+        os.kill(process, signal.SIGTERM)
+    wait_for(tmp_path / "a/saved")
+    time.sleep(1)
+    assert not element.paths.result_pickle.exists()
+    os.kill(parent, signal.SIGUSR2)
+    assert element.result() == 0
+
+
+def test_the_seeds_that_fit_an_accelerator_share_a_program(tmp_path):
+    jobs = script.plan(EXPERIMENT.arms, ["cartpole_swingup"], range(5), "paper", {}, "", tmp_path)
+    assert share_programs(jobs, None, 0) == jobs and len(share_programs(jobs, 5, 0)) == 2
+    shared = share_programs(jobs, None, 20 * 10**9)
+    assert [job.name.rpartition("/")[2] for job in shared] == ["seed-0,1,2"] * 2 + ["seed-3,4"] * 2
+    assert shared[-1].command[-5:] == [
+        "--config.temperature=1",
+        f"--out={jobs[-1].folder.parent}",
+        "--seeds",
+        "3",
+        "4",
+    ]
+
+
 @pytest.mark.parametrize(
     ("options", "resources"),
     [
@@ -175,7 +206,7 @@ def test_slurm_is_given_one_array_with_the_resources(tmp_path, monkeypatch, opti
     jobs = [job(tmp_path / name, "") for name in "abc"]
     with pytest.raises(UserError, match="refused: full"):
         list(cluster.run_as_array(jobs, cluster.make_executor("slurm", parameters, tmp_path / "logs")))
-    wanted = ["--array=0-2%2", "--partition=a100", "--time=30"]
+    wanted = ["--array=0-2%2", "--partition=a100", "--time=30", "--requeue"]
     text = (tmp_path / "script").read_text()
     assert {"module load cuda", *(f"#SBATCH {flag}" for flag in wanted)} <= set(text.splitlines())
     assert set(re.findall(r"#SBATCH (--(?:g|cpus|mem|excl).*)", text)) == set(resources.split())

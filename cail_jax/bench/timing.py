@@ -1,22 +1,29 @@
 """How every benchmark times its work."""
 
 import math
-import resource
-import sys
 import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 ROUNDS = 5
+Timing = dict[str, Any]
+_Built = TypeVar("_Built")
 
 
 class Stopwatch:
     """Times `call`, which pays for `frames`. Where calls only queue their work, `wait` finishes it."""
 
-    def __init__(self, call, frames=None, wait=lambda: None):
-        self._call, self._frames, self._wait, self._seconds = call, frames, wait, []
+    def __init__(
+        self,
+        call: Callable[[], object],
+        frames: float | None = None,
+        wait: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._call, self._frames, self._wait, self._seconds = call, frames, wait, list[float]()
 
-    def round(self, seconds):
+    def round(self, seconds: float) -> None:
         """The first round only warms up."""
         calls, started = 0, time.perf_counter()
         if self._seconds:
@@ -30,7 +37,7 @@ class Stopwatch:
         self._wait()
         self._seconds.append((time.perf_counter() - started) / calls)
 
-    def result(self):
+    def result(self) -> Timing:
         low, median, high = np.percentile(self._seconds[1:], [0, 50, 100])
         timing = {
             "ms": 1e3 * median,
@@ -41,8 +48,13 @@ class Stopwatch:
         return timing | ({"frames_per_s": self._frames / median} if self._frames else {})
 
 
-def timed(call, seconds, frames=None, wait=lambda: None):
-    """`ROUNDS` rounds that together last `seconds`. Slow calls get fewer, in six times as long."""
+def timed(
+    call: Callable[[], object],
+    seconds: float,
+    frames: float | None = None,
+    wait: Callable[[], object] = lambda: None,
+) -> Timing:
+    """Times `ROUNDS` rounds that together last `seconds`. Slow calls get fewer, in six times as long."""
     watch = Stopwatch(call, frames, wait)
     watch.round(seconds / ROUNDS)
     deadline = time.perf_counter() + 6 * seconds
@@ -53,14 +65,7 @@ def timed(call, seconds, frames=None, wait=lambda: None):
     return watch.result()
 
 
-def built(build):
-    """What `build` returns, and its seconds as a row's `compile_s`."""
+def built(build: Callable[[], _Built]) -> tuple[_Built, Timing]:
+    """Returns what `build` does, and its seconds as a row's `compile_s`."""
     started = time.perf_counter()
     return build(), {"compile_s": time.perf_counter() - started}
-
-
-def peak_memory_mb():
-    """Of this process, on the host."""
-    return round(
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    )

@@ -1,0 +1,1 @@
+"""`cail-jax bench`: how long each part and the whole loop take on this machine."""

@@ -1,0 +1,208 @@
+"""Times the parts. Each function returns rows by the name of their stage."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from cail_jax import losses
+from cail_jax.bench.timing import Timing, built, timed
+from cail_jax.config.fields import changed
+from cail_jax.demos.expert import Expert
+from cail_jax.demos.format import Demos
+from cail_jax.envs.device import DeviceEnv
+from cail_jax.envs.episodes import head_starts, newest_image
+from cail_jax.envs.host import HostEnv
+from cail_jax.envs.spec import EnvSpec
+from cail_jax.learning.learner import Learner
+from cail_jax.learning.memory import check_room
+from cail_jax.methods.method import Setup
+from cail_jax.methods.registry import get_method
+from cail_jax.parallel import compile_for, peak_bytes, warn_of_an_idle_accelerator
+from cail_jax.runs.assemble import make_env, make_environment, make_learner, with_backend
+from cail_jax.runs.dataset import as_expert
+from cail_jax.types import Batch, Clock, Goals, PyTree, Steps
+
+KEY = np.array([0, 0], np.uint32)
+
+
+Rows = dict[str, Timing]
+
+
+def time_steps(step: Callable[[Any], Any], state: Any, seconds: float, frames: float | None = None) -> Timing:
+    """Times `state = step(state)`."""
+    held = [state]
+
+    def call() -> None:
+        held[0] = step(held[0])
+
+    row = timed(call, seconds, frames, lambda: jax.block_until_ready(held))
+    return row | {"peak_memory_mb": round(peak_bytes() / 1e6)}
+
+
+def time_function(
+    function: Callable[..., Any], args: PyTree, seconds: float, frames: float | None = None
+) -> Timing:
+    args = jax.device_put(args)
+    program, compiling = built(lambda: compile_for(jax.jit(function), *args))
+    return time_steps(lambda _: program(*args), None, seconds, frames) | compiling
+
+
+def platform() -> dict[str, Any]:
+    warn_of_an_idle_accelerator()
+    return {
+        "backend": jax.default_backend(),
+        "device": jax.devices()[0].device_kind,
+        "count": jax.device_count(),
+    }
+
+
+def matmul(config: ConfigDict, seconds: float) -> Rows:
+    """It has JAX's own compiler options, and is large enough to reach the device's rate."""
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    x = jnp.asarray(np.random.default_rng(0).normal(size=(side, side)), config.compute_dtype)
+    row = time_steps(lambda _: x @ x, None, seconds)
+    return {"matmul": row | {"gflop_per_s": 2e-6 * side**3 / row["ms"]}}
+
+
+def loss_gradients(config: ConfigDict, seconds: float) -> Rows:
+    rng = np.random.default_rng(0)
+    views = rng.normal(size=(3, config.batch_size // 2, config.projection_dim))
+    q, t = rng.normal(size=(2, config.batch_size)), config.temperature
+    logits = rng.normal(size=(3, config.batch_size, config.batch_size))
+    cases: dict[str, tuple[Callable[..., Any], Any]] = {
+        "info_nce": (lambda x: losses.info_nce(*x[1:], temperature=t), views),
+        "sup_con": (lambda x: losses.sup_con(*x, temperature=t), views),
+        "calibrated_sup_con": (lambda x: losses.calibrated_sup_con(*x, alpha=0.3, temperature=t), views),
+        "discriminator_loss": (lambda x: losses.discriminator_loss(*x[:2, :, 0]), views),
+        "gradient_penalty": (
+            lambda x: losses.gradient_penalty(lambda row: row @ x[2, 0], x[0], x[1], x[2, :, 0]),
+            views,
+        ),
+        "td_loss": (lambda x: losses.td_loss(x, q[0], q[1], q), q),
+        "actor_loss": (losses.actor_loss, q),
+        "mc_info_nce": (losses.mc_info_nce, logits[0]),
+        "td_info_nce": (lambda x: losses.td_info_nce(*x), logits),
+        "binary_nce": (losses.binary_nce, logits[0]),
+        losses.c_learning.__name__: (lambda x: losses.c_learning(*x), logits),
+        "goal_actor_loss": (losses.goal_actor_loss, logits[:2]),
+    }
+    return {
+        name: time_function(jax.value_and_grad(loss), (x,), seconds / 5) for name, (loss, x) in cases.items()
+    }
+
+
+def environments(config: ConfigDict, seconds: float) -> Rows:
+    """Plays whole episodes at random. `environment` has the images, rewards, stacks and resets too."""
+    environment, rng = make_environment(config), np.random.default_rng(0)
+    env, frames = (
+        make_env(with_backend(config, environment), environment),
+        config.num_envs * config.action_repeat,
+    )
+    elapsed = head_starts(config.num_envs, env.episode_steps)
+
+    def action() -> np.ndarray:
+        return rng.uniform(-1, 1, (config.num_envs, environment.action_dim)).astype(np.float32)
+
+    draw: Callable[..., PyTree]
+    feed: Callable[[], tuple[Any, ...]]
+    if isinstance(env, DeviceEnv):
+        state = jax.jit(lambda: env.reset(jnp.asarray(KEY), config.num_envs))()._replace(
+            elapsed=jnp.int32(elapsed)
+        )
+        undrawn = jax.jit(
+            lambda before, action: before._replace(physics=env.advance(before, action)[0].physics)
+        )
+        advance, compiling = built(lambda: compile_for(undrawn, state, action()))
+        rows = {
+            "physics": time_steps(lambda state: advance(state, action()), state, seconds, frames) | compiling
+        }
+        draw, drawn, feed = jax.vmap(env.simulator.observe), state.physics, lambda: (KEY, action())
+    else:
+        physics = env.physics(jnp.asarray(KEY), elapsed)
+        rows = {"physics": time_steps(lambda _: physics.step(action()).ended, None, seconds, frames)}
+        state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(env.begin, physics.first))
+        draw, drawn = lambda moment: newest_image(env.begin(moment).observation), physics.first
+        feed = lambda: (physics.step(action()),)  # noqa: E731
+    # OpenGL has drawn before the host feeds a step, and so counts as physics.
+    if environment.renderer and not (environment.renderer.on_host and isinstance(env, HostEnv)):
+        rows["camera"] = time_function(draw, (drawn,), seconds, frames)
+    step, compiling = built(lambda: compile_for(jax.jit(env.step), state, *feed()))
+    rows["environment"] = (
+        time_steps(lambda state: step(state, *feed())[0], state, seconds, frames) | compiling
+    )
+    return rows
+
+
+def noise(like: jax.ShapeDtypeStruct, *rows: int) -> np.ndarray:
+    return np.random.default_rng(rows).integers(0, 256, (*rows, *like.shape), np.uint8).astype(like.dtype)
+
+
+def noise_expert(config: ConfigDict, spec: EnvSpec) -> Expert | None:
+    """It has as many images as ten demonstrations."""
+    if not get_method(config.method).needs.demos:
+        return None
+    steps, like = spec.episode_steps, spec.observation
+    action = np.random.default_rng(0).uniform(-1, 1, (10, steps, spec.action_dim))
+    images = noise(jax.ShapeDtypeStruct(like.shape[1:], like.dtype), 10 * (steps + 1))
+    return as_expert(images, Demos("", config.action_repeat, np.full(10, steps), action=action), config)
+
+
+def learner_of(config: ConfigDict, seeds: Sequence[int] = ()) -> Learner:
+    environment = make_environment(config)
+    return make_learner(with_backend(config, environment), environment, seeds)
+
+
+def update(config: ConfigDict, seconds: float) -> Rows:
+    """Times an update from a batch that is already on the device."""
+    spec, rows, n = learner_of(config).spec, config.batch_size, config.n_step
+    agent, seen = get_method(config.method).agent(Setup(config, spec)), noise(spec.observation, n + 1, rows)
+    ones, action = jnp.ones((n, rows)), np.zeros((rows, spec.action_dim), np.float32)
+    steps = tuple(Steps(seen[j], action, seen[j + 1], np.full(rows, j)) for j in range(n))
+    goals = None if spec.goal is None else Goals(*map(jnp.asarray, noise(spec.goal, 3, rows)))
+    states = np.random.default_rng(0).random((2, rows, spec.state_dim), np.float32)
+    batch = Batch(steps, ones, ones, ones[0] / 2, ones[0] < 0, goals, states)
+    args = jax.device_put((KEY, batch, noise_expert(config, spec), Clock(*map(jnp.asarray, (0, 0, 0.0)))))
+    state, function = jax.jit(agent.init)(KEY), jax.jit(agent.update, donate_argnums=0)
+    program, compiling = built(lambda: compile_for(function, state, *args))
+    flops = count_flops(function, state, *args)
+    row = time_steps(
+        lambda state: program(state, *args)[0],
+        state,
+        seconds,
+        config.action_repeat / config.updates_per_agent_step,
+    )
+    return {"update": row | compiling | ({"gflop_per_s": 1e-6 * flops / row["ms"]} if flops else {})}
+
+
+def count_flops(function: Any, *args: PyTree) -> float | None:
+    """Counts plain convolutions. Only the CPU's client can count, and `JAX_PLATFORMS` may leave that out."""
+    if "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
+        return None
+    on_cpu = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_cpu, weak_type=x.weak_type), args
+    )
+    return (function.trace(*shapes).lower(lowering_platforms=("cuda",)).cost_analysis() or {}).get("flops")
+
+
+def loop(config: ConfigDict, seconds: float, trace: Path | None = None) -> Rows:
+    """Times the whole iteration, on every device."""
+    learner = learner_of(changed(config, warmup_frames=0))
+    check_room(learner)
+    state, expert = learner.start(), learner.devices.replicate(noise_expert(config, learner.spec))
+    iterate, compiling = built(lambda: learner.compile(state, expert))
+    while learner.agent.scores_episodes and not state.updates.any():
+        state, _ = iterate(state, expert)
+    if trace:
+        with jax.profiler.trace(trace):
+            for _ in range(2):
+                state = jax.block_until_ready(iterate(state, expert)[0])
+    return {
+        "loop": time_steps(lambda state: iterate(state, expert)[0], state, seconds, learner.iteration_frames)
+        | compiling
+    }

@@ -1,0 +1,147 @@
+"""Plans the benchmark's jobs, runs each in a process of its own, and writes the results."""
+
+import argparse
+import importlib.metadata
+import json
+import math
+import multiprocessing
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import cpuinfo
+import jax
+from ml_collections import ConfigDict
+
+from cail_jax.bench import parts, table
+from cail_jax.bench.timing import Timing
+from cail_jax.envs.catalog import locate, short_name
+from cail_jax.envs.tasks import GOAL_TASKS
+from cail_jax.errors import UserError
+from cail_jax.files import OwnFiles
+from cail_jax.machine import usable_cores
+from cail_jax.methods.configs import run_config, shown_name
+from cail_jax.methods.registry import get_method
+
+_BUSY_SHARE = 0.3
+Call = tuple[Any, ...]
+"""A function that returns `parts.Rows`, and its arguments."""
+
+
+class Job(NamedTuple):
+    name: str
+    ours: Call
+    baseline: Call | None = None
+
+
+def alone(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls it in a process that has the device, the threads and the peak of memory to itself."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "cail_jax.envs.mjx"])
+    with ProcessPoolExecutor(1, context, initializer=_compile_cold) as pool:
+        return pool.submit(function, *args).result()
+
+
+def _compile_cold() -> None:
+    jax.config.update("jax_enable_compilation_cache", False)
+
+
+def plan(args: argparse.Namespace) -> list[Job]:
+    """Updates are timed on the first task, and the loop with `args.loop_method` on each."""
+    tasks, seconds, jobs = [locate(task) for task in args.tasks], args.seconds, []
+    if args.trace and not args.out:
+        raise UserError("--trace writes into --out; give it a folder")
+    if not 0 < seconds < 3600:
+        raise UserError(f"--seconds must be above 0 and below 3,600, not {seconds}")
+
+    def config(method: str, task: str, **changes: Any) -> ConfigDict:
+        return run_config(method, task, args.preset, args.settings, changes)
+
+    first = config(args.loop_method, tasks[0])
+    if "environments" in args.only:
+        configs = [config(args.loop_method, task) for task in tasks]
+        configs += [config(args.loop_method, tasks[0], num_envs=count) for count in args.envs]
+        jobs += [
+            Job(f"{short_name(each.task)} x {each.num_envs}", (parts.environments, each, seconds))
+            for each in configs
+        ]
+    if "losses" in args.only:
+        jobs.append(Job("value and gradient", (parts.loss_gradients, first, seconds)))
+    if "updates" in args.only:
+        jobs.append(Job(first.compute_dtype, (parts.matmul, first, seconds)))
+        for method in args.methods:
+            if get_method(method).needs.goals:
+                each = config(
+                    method,
+                    tasks[0] if get_method(args.loop_method).needs.goals else next(iter(GOAL_TASKS)),
+                    backend="mjx",
+                )
+            else:
+                each = config(method, tasks[0])
+            jobs.append(Job(shown_name(each), (parts.update, each, seconds)))
+    if "loop" in args.only:
+        for task in args.loop_tasks or tasks:
+            each, name = config(args.loop_method, locate(task)), short_name(task)
+            trace = args.out / "trace" / name if args.trace else None
+            jobs.append(
+                Job(f"{shown_name(each)} on {name} x {each.num_envs}", (parts.loop, each, seconds, trace))
+            )
+    return jobs
+
+
+def measure(jobs: Iterable[Job], run: Callable[..., parts.Rows]) -> Iterator[Timing]:
+    """Yields rows as they are measured. A baseline is timed once, just before the first job that it serves.
+    """
+    baselines: dict[Call | None, parts.Rows] = {None: {}}
+    matmul_rate = math.nan
+    for name, ours, theirs in jobs:
+        if theirs and theirs not in baselines:
+            baselines[theirs] = run(*theirs)
+            for stage, row in baselines[theirs].items():
+                yield {"stage": stage, "of": f"{name.partition(' x ')[0]}, baseline"} | row
+        for stage, row in run(*ours).items():
+            if stage == "matmul":
+                matmul_rate = row["gflop_per_s"]
+            elif "gflop_per_s" in row:
+                row["matmul_share"] = row["gflop_per_s"] / matmul_rate
+            if baseline := baselines[theirs].get(stage):
+                row["ratio"] = row["frames_per_s"] / baseline["frames_per_s"]
+            yield {"stage": stage, "of": name} | row
+
+
+def run(jobs: Sequence[Job], args: argparse.Namespace, packages: Sequence[str] = ()) -> dict[str, Any]:
+    """Prints each row as it comes, and keeps `args.out` up to date. Returns what results.json holds."""
+    own = args.out and OwnFiles(args.out, "bench", ["results.json", "results.md", "results.png"])
+    facts, rows = _facts(args, packages), []
+    lines = [*(f"- {name}: {text}" for name, text in facts.items()), "", *table.header()]
+    print(*lines, sep="\n", flush=True)
+    for row in measure(jobs, alone):
+        rows.append(row)
+        lines.append(table.line(row))
+        print(lines[-1], flush=True)
+        if own:
+            text = json.dumps(facts | {"rows": rows}, indent=2)
+            own.write({"results.json": text + "\n", "results.md": "\n".join(lines) + "\n"})
+    if own:
+        own.write(table.plot("\n".join(facts.values()), rows), outdated=["results.png"])
+    return facts | {"rows": rows}
+
+
+def _facts(args: argparse.Namespace, packages: Sequence[str]) -> dict[str, Any]:
+    load, device = os.getloadavg()[0], alone(parts.platform)
+    cpu = cpuinfo.get_cpu_info().get("brand_raw", platform.machine())
+    versions = (
+        f"{name} {importlib.metadata.version(name)}" for name in ("jax", "mujoco", "dm_control", *packages)
+    )
+    facts = {
+        "hardware": f"{device['count']} x {device['device']}; {usable_cores()} usable cores of {cpu}",
+        "software": ", ".join([f"Python {platform.python_version()}", *versions]),
+        "settings": " ".join([args.preset, *(f"{name}={value}" for name, value in args.settings.items())]),
+    }
+    if load > _BUSY_SHARE * (os.cpu_count() or 1):
+        facts["warning"] = f"the machine was busy, with a load of {load:.1f}, so the times may be too long"
+        print(f"cail-jax: warning: {facts['warning']}", file=sys.stderr)
+    return facts
