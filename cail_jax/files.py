@@ -54,17 +54,23 @@ class OwnFiles:
     def __init__(
         self, folder: Path, command: str, names: Iterable[str], unlisted: Collection[str] = ()
     ) -> None:
-        """Refuses a folder in which one of `names` is taken. `unlisted` are ours if there is no list yet."""
-        self._folder, self._list = folder, folder / f".cail-jax-{command}"
+        """Refuses a folder in which one of `names` is taken.
+
+        If there is no list yet, `unlisted` are taken to be ours, but are kept under the ending `.old`.
+        """
+        self._folder, self._list, self._lines = folder, folder / f".cail-jax-{command}", set[str]()
+        self._unlisted = [name for name in unlisted if not os.path.lexists(folder / f"{name}.old")]
         if self._list.is_file():
             self._lines = set(self._list.read_text(encoding="utf-8", errors="replace").splitlines())
-        else:
-            self._lines = {self._line(name) for name in unlisted if (folder / name).is_file()}
+            self._unlisted = []
         self._check(names)
 
     def write(self, files: Mapping[str, str | bytes], outdated: Iterable[str] = ()) -> None:
         """Also removes those of `outdated` that are ours."""
         self._check(files)
+        while self._unlisted:
+            if (path := self._folder / self._unlisted.pop()).exists():
+                path.rename(f"{path}.old")
         contents = {name: x.encode() if isinstance(x, str) else x for name, x in files.items()}
         new = {f"{hashlib.sha256(content).hexdigest()}  {name}" for name, content in contents.items()}
         # Listed first, beside the old ones, so that a stop at any point leaves only files that are ours.
@@ -78,7 +84,7 @@ class OwnFiles:
 
     def _check(self, names: Iterable[str]) -> None:
         for name in names:
-            if os.path.lexists(self._folder / name) and not self._is_ours(name):
+            if os.path.lexists(self._folder / name) and not (name in self._unlisted or self._is_ours(name)):
                 raise UserError(
                     f"{self._folder / name} was not written by this command, or has been edited since; "
                     "move it, or give another --out"

@@ -64,7 +64,9 @@ class Imitation(ActorCriticAgent):
         ddpg = self.actor_critic.init(ddpg_key)
         example = Steps(spec.blank(), jnp.zeros((1, spec.action_dim)), spec.blank(), jnp.zeros(1, jnp.int32))
         metrics = dict.fromkeys(self.reward_model.metric_names, jnp.float32(0))
-        model = jax.tree.map(_strongly_typed, self.reward_model.init(reward_key, ddpg, example))
+        model = self.reward_model.init(reward_key, ddpg, example)
+        with _held_to(self.reward_model, "init", "a pytree of numbers, as a checkpoint can hold"):
+            model = jax.tree.map(_storable, model)
         return ImitationState(ddpg, model, metrics)
 
     def reward_to_store(self, state: ImitationState, steps: Steps, task_reward: Array) -> Array:
@@ -172,9 +174,12 @@ class Imitation(ActorCriticAgent):
         return RewardUpdate(model, {name: jnp.float32(metrics[name]) for name in names}, encoder)
 
 
-def _strongly_typed(value: Any) -> Array:
+def _storable(value: Any) -> Array:
     """A Python number would change its type in the first update, and so the compiled program's."""
-    return jnp.asarray(value, jnp.result_type(value))
+    array = jnp.asarray(value)
+    if not array.size or jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        raise ValueError("it holds an empty array or a key; update is given a new key each time")
+    return jnp.asarray(array, array.dtype)
 
 
 @contextlib.contextmanager

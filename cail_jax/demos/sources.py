@@ -1,7 +1,9 @@
 """Tells which format a file or folder of demonstrations has, and puts its episodes and frames in order."""
 
+import collections
 import itertools
 import re
+from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
@@ -121,24 +123,40 @@ def _check_none_deeper(folders: list[Path], kind: Format) -> None:
 
 
 def _by_decimals(files: list[Path]) -> list[Path] | None:
-    """Returns frames that are named by their times in order. In `t_0.05` the 05 is no counter."""
+    """Returns frames that are named by their times in order, or None if what follows the point counts them.
+
+    In `t_0.25` the 25 is a decimal, and in `take1.25` a count. The reading with the more even steps wins.
+    """
     matches = [re.fullmatch(r"(.*?)([0-9]+)[.,]([0-9]+)([^0-9]*)", file.stem.casefold()) for file in files]
     parts = [match.groups() for match in matches if match]
-    if len(parts) < len(files) or len({(before, after) for before, _, _, after in parts}) != 1:
+    if len(parts) < max(len(files), 2) or len({(before, after) for before, _, _, after in parts}) > 1:
         return None
-    fractions, times = [part[2] for part in parts], [float(f"{part[1]}.{part[2]}") for part in parts]
-    if len(set(map(len, fractions))) == 1 or (times == sorted(times) and len(set(times)) == len(times)):
+    times, digits = [Fraction(f"{part[1]}.{part[2]}") for part in parts], [part[2] for part in parts]
+    if len(set(times)) < len(times):
         return None
-    if any(len(digits) > 1 and digits.startswith("0") for digits in fractions) and len(set(times)) == len(
-        times
-    ):
-        return [file for _, file in sorted(zip(times, files, strict=True))]
-    if all(int(later) == int(earlier) + 1 for earlier, later in itertools.pairwise(fractions)):
+    in_time, width = [file for _, file in sorted(zip(times, files, strict=True))], min(map(len, digits))
+    is_padded = all(text == text.lstrip("0").zfill(width) for text in digits)
+    counts, has_one_whole = [Fraction(text) for text in digits], len({part[1] for part in parts}) == 1
+    if not is_padded or (has_one_whole and in_time == files):
+        return in_time
+    if not has_one_whole:
+        # Steps of 1 in the last digit may as well count episodes and their frames.
+        is_time = _evenness(times) == 1 and sorted(times)[1] - min(times) != Fraction(1, 10**width)
+        return in_time if is_time else None
+    if _evenness(times) > _evenness(counts):
+        return in_time
+    if _evenness(times) < _evenness(counts) or counts[-1] - counts[0] == len(counts) - 1:
         return None
     raise UserError(
         f"{files[0].parent}: cannot tell whether names such as {files[-1].name} end in a decimal or a count; "
         "number the frames 1, 2, 3"
     )
+
+
+def _evenness(values: list[Fraction]) -> float:
+    """Returns the share of the steps between them that have the commonest size."""
+    steps = collections.Counter(later - earlier for earlier, later in itertools.pairwise(sorted(values)))
+    return max(steps.values()) / steps.total()
 
 
 def _others(entries: list[Path], suffixes: tuple[str, ...], read: list[Path]) -> list[Path]:

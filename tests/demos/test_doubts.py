@@ -57,8 +57,18 @@ def test_frames_are_read_in_the_order_of_their_numbers_or_refused(tmp_path_facto
         np.testing.assert_array_equal(frames, IMAGES[:count])
 
 
-def test_times_with_uneven_decimals_are_read_as_times(tmp_path):
-    names = [f"t_{round(0.05 * i, 2)}.png" for i in range(25)]
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda i: round(0.05 * i, 2),
+        lambda i: f"{0.05 * i:.2f}",
+        lambda i: i / 4,
+        lambda i: f"1.{5 * i + 1:02}",
+        lambda i: f"1.{2 * i}",
+    ],
+)
+def test_even_steps_tell_times_from_counts(tmp_path, name):
+    names = [f"t_{name(i)}.png" for i in range(25)]
     np.testing.assert_array_equal(load_demos(write_frames(tmp_path, names)).frames[0], IMAGES)
 
 

@@ -75,6 +75,7 @@ def test_the_example_goes_through_a_sweep_a_stop_and_every_command(
         ("bandwidth, axis=1)", "bandwidth, axis=0)", 32, "reward must return one number for each step"),
         ('{"expert_spread": ', '{"spread": ', 28, "update must return a scalar for each of its metric_names"),
         ("return bank, ", "return bank[1:], ", 28, "update must return a state shaped like that of init"),
+        ("return jnp.zeros(", "return key[:0], jnp.zeros(", 25, "init must return a pytree of numbers"),
         ("method = ", "mine = ", None, "must set `method`"),
         ("batch_size: int", "batch_size: int = 8", None, "Config.batch_size is already a config field"),
         ("= positive(0.1)", "= None", None, "Config.bandwidth must default to a number"),

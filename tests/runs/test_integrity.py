@@ -1,6 +1,7 @@
 """A run knows its inputs and its saves by their contents, and loses no file."""
 
 import dataclasses
+import importlib
 import json
 import logging
 import resource
@@ -109,11 +110,15 @@ def test_a_run_without_digests_knows_its_file_by_another_spelling(here):
 
 def test_a_task_files_digest_follows_its_model_and_its_modules(tmp_path):
     files = {
-        "task.py": "import params\nTask('a.xml')",
-        "params.py": "from more import deep",
-        "more/deep.py": "",
+        "task.py": "import params\nHERE / 'more' / 'a.xml', HERE.with_suffix('.xml')",
+        "params.py": "import more",
     }
-    files |= {"a.xml": '<mujoco><include file="b.xml"/></mujoco>', "b.xml": "<mujoco/>", "unused.py": ""}
+    files |= {"more/__init__.py": "from .deep import K", "more/deep.py": "", "task.xml": "<mujoco/>"}
+    files |= {
+        "more/a.xml": '<mujoco><include file="b.xml"/></mujoco>',
+        "more/b.xml": "<mujoco/>",
+        "unused.py": "",
+    }
     (tmp_path / "more").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
@@ -124,7 +129,8 @@ def test_a_task_files_digest_follows_its_model_and_its_modules(tmp_path):
     assert len(set(digests)) == len(files) and digests[-1] == digests[-2]
 
 
-def test_each_task_file_imports_the_module_beside_itself(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_the_callers", [False, True])
+def test_each_task_file_imports_the_module_beside_itself(tmp_path, monkeypatch, is_the_callers):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for frames in (10, 20):
         (folder := tmp_path / str(frames)).mkdir()
@@ -133,6 +139,11 @@ def test_each_task_file_imports_the_module_beside_itself(tmp_path, monkeypatch):
             "import params\n" + task.read_text().replace("=reset", "=reset, episode_frames=params.FRAMES")
         )
         (folder / "params.py").write_text(f"FRAMES = {frames}")
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    if is_the_callers:
+        sys.path.insert(0, str(tmp_path / "10"))
+        monkeypatch.delitem(sys.modules, "params", raising=False)
+        monkeypatch.setitem(sys.modules, "params", importlib.import_module("params"))
     opened = (open_environment(f"{tmp_path}/{frames}/puck.py", None, "raycast") for frames in (10, 20, 10))
     assert [each.episode_frames for each in opened] == [10, 20, 10]
 
@@ -162,7 +173,9 @@ def test_a_report_touches_no_file_that_it_did_not_write(tmp_path, capsys):
     (paper / "gradcam.png").write_text("mine")
     assert main(report) == 0
     (paper / ".cail-jax-report").unlink()  # As an earlier release left it.
+    (paper / "report.tex").write_text("edited")
     assert main(report) == 0 and (paper / "gradcam.png").read_text() == "mine"
+    assert (paper / "report.tex.old").read_text() == "edited"
     (paper / "report.md").write_text("edited")
     assert main(report) == 2 and (paper / "report.md").read_text() == "edited"
 
