@@ -22,7 +22,7 @@ class Stopped(Exception):
 
 
 def lookup(kind: str, name: str, table: Mapping[str, _T]) -> _T:
-    """`table[name]` for a name that a user typed."""
+    """Returns `table[name]`, for a name that a user typed."""
     if name not in table:
         likeness = {known: difflib.SequenceMatcher(None, known, name).ratio() for known in table}
         closest = max(likeness, key=likeness.__getitem__)  # The first, of equally close ones.

@@ -45,12 +45,12 @@ def is_leader() -> bool:
 
 
 def own(tree: PyTree) -> PyTree:
-    """This host's share of the rows of each array."""
+    """Returns this host's share of the rows of each array."""
     return jax.tree.map(lambda x: np.split(x, jax.process_count())[jax.process_index()], tree)
 
 
 def gather(tree: PyTree) -> PyTree:
-    """Every host's rows: the reverse of `own`."""
+    """Returns every host's rows, and so reverses `own`."""
     if (count := jax.process_count()) == 1:
         return tree
     return jax.tree.map(lambda x: _of_first(count, x).reshape(count * len(x), *x.shape[1:]), tree)

@@ -58,7 +58,7 @@ def warn_of_an_idle_accelerator() -> None:
 
 
 def peak_bytes() -> int:
-    """Of the fullest accelerator, or on a CPU of the process."""
+    """Returns the peak memory of the fullest accelerator, or on a CPU of the process."""
     if jax.default_backend() != "cpu":
         return max(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -85,7 +85,7 @@ class Devices:
         return self.runs * self.count // jax.process_count()
 
     def memory_bytes(self) -> int:
-        """What all the devices have between them; on a CPU, what one host has."""
+        """Returns what all the devices have between them, or on a CPU what one host has."""
         if jax.default_backend() == "cpu":
             return host_memory_bytes()
         return self.count * jax.local_devices()[0].memory_stats()["bytes_limit"]
@@ -97,7 +97,7 @@ class Devices:
         return jax.pmap(function, self.axis, devices=self._all(), donate_argnums=donate)
 
     def compile(self, mapped: Any, *args: PyTree) -> Callable[..., PyTree]:
-        """`compile_for` a result of `map`."""
+        """Compiles a result of `map` ahead of time."""
         program = compile_for(mapped, *args)
         if jax.process_count() == 1:
             return program
@@ -129,7 +129,7 @@ class Devices:
         return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), *trees)
 
     def join(self, tree: PyTree) -> list[PyTree]:
-        """The reverse of `split`. On a CPU these are views, and while one lives its array is not donated."""
+        """Reverses `split`. On a CPU these are views, and while one lives its array is not donated."""
 
         def rows(x: Array) -> np.ndarray:
             return np.asarray(x).reshape(self.runs, len(x) // self.runs * x.shape[1], *x.shape[2:])
@@ -144,7 +144,10 @@ class Devices:
         return self.each(tree)[0]
 
     def least(self, value: Array) -> Array:
-        """One value for all runs. A loop or branch on it stays one, where `vmap` would compute all ways."""
+        """Returns one value for all runs.
+
+        A loop or branch on it stays one, where `vmap` would compute all ways.
+        """
         return lax.pmin(value, _RUNS) if self.runs > 1 else value
 
     def in_turn(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -161,11 +164,11 @@ class Devices:
         return lax.pmean(tree, self.axis) if self.count > 1 else tree
 
     def gather(self, rows: PyTree) -> PyTree:
-        """The global batch, from each device's rows."""
+        """Returns the global batch, from each device's rows."""
         return lax.all_gather(rows, self.axis, tiled=True) if self.count > 1 else rows
 
     def draw(self, sampler: Callable[..., Array], key: Array, shape: Sequence[int], *args: Any) -> Array:
-        """This device's rows of a draw for the global batch, which no number of devices changes."""
+        """Returns this device's rows of a draw for the global batch, which no number of devices changes."""
         rows, *rest = shape
         drawn = sampler(key, (rows * self.count, *rest), *args)
         return lax.dynamic_slice_in_dim(drawn, self.index() * rows, rows)

@@ -99,10 +99,12 @@ class StandaloneAgent:
         )
         self._spec = dataclasses.replace(given, observation=observation, goal=goal)
         self._agent = self._on(ONE_DEVICE)
+        # Orthogonal weights take a QR each, and batched ones side by side deadlock a CPU's thread pool.
+        self._init = jax.jit(jax.custom_batching.sequential_vmap(self._agent.init))
         self.pretrain_updates = self._agent.pretrain_updates
 
     def init(self, key: Array) -> AgentState:
-        return AgentState(jax.jit(self._agent.init)(key), jnp.zeros((), jnp.int32))
+        return AgentState(self._init(key), jnp.zeros((), jnp.int32))
 
     def act(self, state: AgentState, observations: PyTree, goals: Any = None) -> Array:
         """Returns actions in [-1, 1], (B, action_dim), without noise."""

@@ -114,7 +114,7 @@ def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
 
 
 def test_the_manual_gives_grounded_its_recipe_on_every_task():
-    section = page("docs/config.md").split("### grounded")[1].split("\n## ")[0]
+    section = page("docs/config.md").split("### grounded")[1].split("\n##")[0]
     recipe = {name: SCHEMA.checked(name, value) for name, value in re.findall(r"`(\w+)=([\w.]+)`", section)}
     found = {}
     for tasks, *values in re.findall(r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|$", section, re.MULTILINE):

@@ -86,6 +86,11 @@ def test_every_method_keeps_its_states_type_under_jit_and_vmap(method):
     ).shape == (2, ROWS, 1)
 
 
+def test_no_weights_come_from_a_batched_qr_which_can_deadlock():
+    text = jax.jit(jax.vmap(make("bc").init)).lower(jax.random.split(jax.random.key(0), 3)).as_text()
+    assert set(re.findall(r'@lapack_\w+.*num_batch_dims = "(\d)"', text)) == {"0"}
+
+
 @pytest.mark.parametrize(("method", "counts"), [("cail", (2, 4)), ("rot", (2,)), ("td_infonce", (2,))])
 def test_the_number_of_devices_does_not_change_an_update(method, counts):
     """Adam would blow the rounding of a gradient of 0 up to a whole step."""

@@ -202,7 +202,7 @@ class GoalAgent(Agent):
     def _logits(
         self, critics: PyTree, features: Array, action: Array, goal: Array, *futures: Array
     ) -> list[Array]:
-        """(2, B, B) for each batch of futures."""
+        """Returns logits of (2, B, B) for each batch of futures."""
         gather = jax.vmap(self.devices.gather)
         phi, psi = self.critics.apply(critics, features, action, self._commanded(goal), jnp.vstack(futures))
         phi = gather(phi) / self.config.temperature

@@ -30,14 +30,14 @@ def renamed(demos: Demos, task: str) -> Demos:
 
 
 def drawn(demos: Demos, task: str | None, size: int | None, renderer: str | None) -> Demos:
-    """With the states drawn into `frames`."""
+    """Returns the demonstrations with their states drawn into `frames`."""
     if demos.qpos is None:
         raise UserError("these demonstrations have frames, and no states to draw; leave out --pixels")
     return with_frames(demos, environment_of(demos, task, size or EnvConfig.image_size, renderer))
 
 
 def reframed(demos: Demos, size: int | None, renderer: str | None) -> Demos:
-    """With the frames at `size`, and `renderer` as what drew them."""
+    """Returns the demonstrations with their frames at `size`, and `renderer` as what drew them."""
     if demos.qpos is not None or demos.frames is None:
         raise UserError("--size and --renderer say how to draw the states; add --pixels")
     if renderer and demos.renderer in ("raycast", "opengl") and renderer != demos.renderer:

@@ -41,7 +41,7 @@ def drawn_rows(
 
 
 def with_frames(demos: Demos, environment: AnyEnvironment) -> Demos:
-    """The same demonstrations with their states drawn too. Padding is black."""
+    """Returns the demonstrations with their states drawn too. Padding is black."""
     assert demos.qpos is not None and environment.rig and environment.renderer
     check_widths(demos, environment)
     check_size(demos, environment.renderer.camera.size)

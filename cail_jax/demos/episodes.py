@@ -14,11 +14,11 @@ class Episode(NamedTuple):
     place: str
     """Where it was read, for errors."""
     shape: tuple[int, ...]
-    """That of its images, (T+1, H, W, 3)."""
+    """The shape of its images, (T+1, H, W, 3)."""
     frames: Iterable[np.ndarray]
     """Its images as uint8, which may be decoded only as they are asked for."""
     action: np.ndarray | None = None
-    """(T, A). Action t leads from image t to image t+1."""
+    """The actions are (T, A). Action t leads from image t to image t+1."""
     reward: np.ndarray | None = None
 
 

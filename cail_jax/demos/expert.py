@@ -79,6 +79,6 @@ def arrange(
 
 
 def _favoured(rows: np.ndarray, is_early: np.ndarray, share: float) -> np.ndarray:
-    """`rows`, and then the early ones over again until they make up `share` of all."""
+    """Returns `rows`, and then the early ones over again until they make up `share` of all."""
     wanted = round(share / (1 - share) * np.sum(~is_early))
     return np.hstack([rows, np.resize(rows[is_early], max(0, wanted - np.sum(is_early)))])

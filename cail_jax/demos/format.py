@@ -15,7 +15,7 @@ from cail_jax.files import digest_files, local_path, whole
 
 VERSION = 1
 MAX_BYTES = 8 * 2**30
-"""Of the demonstrations once unpacked."""
+"""The most that demonstrations may take once unpacked."""
 UNKNOWN_RENDERER = "unknown"
 
 _USUAL_ACTION_REPEAT = 2
@@ -30,7 +30,7 @@ class Demos:
     """E episodes of at most T agent steps. Rows past an episode's `length` are padding."""
 
     task: str
-    """Empty where the source names none."""
+    """It is empty where the source names none."""
     action_repeat: int
     length: np.ndarray
     qpos: np.ndarray | None = None

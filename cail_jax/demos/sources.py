@@ -40,7 +40,10 @@ def identify(path: Path) -> tuple[Format, list[Path]]:
 
 
 def frame_files(folder: Path) -> list[Path]:
-    """One episode's images. Their names must differ in one number, or else their order would be a guess."""
+    """Returns one episode's images.
+
+    Their names must differ in one number, or else their order would be a guess.
+    """
     entries = _entries(folder)
     files = _with_suffix(entries, _IMAGES)
     for other in _others(entries, _OTHER_IMAGES, files):
@@ -175,7 +178,7 @@ def _only(files: list[Path], suffix: str) -> list[Path]:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """In natural order, without what is hidden or was left by an archiver."""
+    """Lists a folder in natural order, without what is hidden or was left by an archiver."""
     shown = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
     return sorted(shown, key=lambda path: (_natural(path.stem), path.name))
 

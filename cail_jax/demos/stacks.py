@@ -61,7 +61,10 @@ def read_episodes(paths: list[Path], limit: int) -> list[Episode]:
 
 
 def _episode(place: str, arrays: Mapping[str, np.ndarray], taken: slice) -> Episode:
-    """From observations, actions and rewards, under the file's keys. `taken` picks the real actions."""
+    """Makes an episode of observations, actions and rewards, under the file's keys.
+
+    `taken` picks the real actions.
+    """
     (pixel_key, stacks), (action_key, action), (reward_key, reward) = arrays.items()
     frames = _newest_images(pixel_key, stacks)
     action = _numbers(action_key, action, len(frames), taken)
@@ -99,7 +102,10 @@ def _newest_images(key: str, stacks: np.ndarray) -> np.ndarray:
 
 
 def _channels_of_an_image(key: str, stacks: np.ndarray) -> int:
-    """1, 3 or 4. A stack moves on by one image each step, which tells three grey ones from one in colour."""
+    """Returns 1, 3 or 4.
+
+    A stack moves on by one image each step, which tells three grey ones from one in colour.
+    """
     channels = stacks.shape[1]
     shifts = (depth for depth in (1, 3, 4) if channels > depth and channels % depth == 0)
     depth = next((n for n in shifts if np.array_equal(stacks[1:, :-n], stacks[:-1, n:])), None)

@@ -46,7 +46,7 @@ class DeviceEnv:
         return EnvSpec(observation, self.simulator.action_dim, self.episode_steps, goal, self._state_dim)
 
     def advance(self, state: EnvState, action: Array) -> tuple[EnvState, Array]:
-        """One agent step that ends no episode. The reward is the sum over its frames."""
+        """Takes one agent step that ends no episode. The reward is the sum over its frames."""
         physics, rewards = jax.lax.scan(
             lambda physics, _: jax.vmap(self.simulator.step)(physics, action),
             state.physics,
@@ -55,7 +55,7 @@ class DeviceEnv:
         return self._stacker.follow(state, physics), rewards.sum(axis=0)
 
     def step(self, state: EnvState, key: Array, action: Array) -> tuple[EnvState, Transition]:
-        """One agent step, after which the episodes that it ended start afresh from `key`."""
+        """Takes one agent step, after which the episodes that it ended start afresh from `key`."""
         after, reward = self.advance(state, action)
         states = self._stacker.states(state, after)
         terminated, diverged = jax.vmap(self.simulator.ending)(after.physics)

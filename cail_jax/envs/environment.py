@@ -49,7 +49,7 @@ class Environment:
         return Environment(task, self.renderer.camera if self.renderer else None, self.rig.kind)
 
     def controls(self, action: Any) -> Any:
-        """From [-1, 1] to the actuators' ranges."""
+        """Maps [-1, 1] to the actuators' ranges."""
         return self._middle + self._reach * action.clip(-1, 1)
 
     def reward(self, data: Snapshot) -> Array:
@@ -101,7 +101,7 @@ class Environment:
         return qpos
 
     def place(self, data: Snapshot) -> Array:
-        """Empty without a goal."""
+        """Returns what must come near the goal's, which is empty without a goal."""
         return self._vector(self.task.goal.place, data) if self.task.goal else jnp.zeros(0)
 
     def starts(self, key: Array) -> Iterator[mujoco.MjData]:

@@ -38,7 +38,7 @@ class Moment(NamedTuple):
     rows: np.ndarray
     """Packed snapshots."""
     images: np.ndarray | None
-    """Only from a renderer that runs on the host."""
+    """Only a renderer that runs on the host gives these."""
 
 
 class Feed(NamedTuple):
@@ -46,12 +46,12 @@ class Feed(NamedTuple):
 
     action: np.ndarray
     frames: np.ndarray
-    """(E, action_repeat, row): a packed snapshot after each frame."""
+    """A packed snapshot after each frame, (E, action_repeat, row)."""
     images: np.ndarray | None
     ended: np.ndarray
     diverged: np.ndarray
     start: Moment
-    """Where `ended`, the start of the next episode; elsewhere meaningless."""
+    """The start of the next episode, which means something only where `ended`."""
 
 
 class HostPhysics:
@@ -182,7 +182,7 @@ class HostEnv:
         return Feed(action, frames, images, flags, flags, Moment(frames[:, 0], images))
 
     def advance(self, state: EnvState, feed: Feed) -> tuple[EnvState, Array]:
-        """One agent step that ends no episode. The reward is the sum over its frames."""
+        """Takes one agent step that ends no episode. The reward is the sum over its frames."""
         rewards = jax.vmap(jax.vmap(self.environment.reward))(self.packer.unpack(feed.frames))
         return self._stacker.follow(state, Moment(feed.frames[:, -1], feed.images)), rewards.sum(axis=1)
 

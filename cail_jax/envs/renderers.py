@@ -23,10 +23,10 @@ class Renderer(Protocol):
     """Whether `draw` has to leave the device."""
 
     def draw(self, data: Snapshot) -> Array:
-        """One image, inside a JAX program."""
+        """Draws one image, inside a JAX program."""
 
     def draw_all(self, qpos: np.ndarray) -> np.ndarray:
-        """An image for each of (N, nq) positions, on the host."""
+        """Draws an image for each of (N, nq) positions, on the host."""
 
 
 def place(model: mujoco.MjModel, data: mujoco.MjData, qpos: np.ndarray) -> None:

@@ -9,7 +9,7 @@ class Ending(NamedTuple):
     """Why an episode stops before its time limit."""
 
     terminated: Array
-    """By the task's own rule, after which nothing more is earned."""
+    """Whether the task's own rule ended it, after which nothing more is earned."""
     diverged: Array
     """The physics blew up, so the step that led here is void."""
 

@@ -54,7 +54,10 @@ Dataset = Expert | ReplayState | None
 """What a run reads and never changes: demonstrations, or the transitions to learn from offline."""
 
 Iterate = Callable[[LearnerState, Dataset], tuple[LearnerState, Array]]
-"""One agent step of every environment and the updates that it earns. Also returns `Learner.total_names`."""
+"""Takes one agent step of every environment, and the updates that it earns.
+
+It also returns `Learner.total_names`.
+"""
 
 
 class Source(Protocol):

@@ -18,7 +18,7 @@ def check_room(learner: Learner, eval_episodes: int = 0) -> None:
     """Each size is the least that its part can take, so a run that passes may still fail later."""
     config, spec, devices = learner.config, learner.spec, learner.devices
     agent, seeds = jax.eval_shape(learner.init_agent, np.zeros(2, np.uint32)), len(learner.seeds)
-    widths = (x.shape[-1] for x in jax.tree.leaves(learner.agent.policy(agent)) if x.ndim)
+    widths = (x.shape[-1] for x in jax.tree.leaves(jax.eval_shape(learner.agent.policy, agent)) if x.ndim)
     floats = sum(math.prod(x.shape) for x in jax.tree.leaves(spec.observation))
     sizes = {
         "the networks": (

@@ -23,7 +23,7 @@ def discriminator_loss(expert_logits: ArrayLike, agent_logits: ArrayLike) -> Arr
 def gradient_penalty(
     logits_of: Callable[[Array], Array], expert: ArrayLike, agent: ArrayLike, mix: ArrayLike
 ) -> Array:
-    """mean (|gradient of the logit at x| - 1)^2, at x = mix * expert + (1 - mix) * agent.
+    """Returns mean (|gradient of the logit at x| - 1)^2, at x = mix * expert + (1 - mix) * agent.
 
     `logits_of` maps inputs (N, ...) to logits (N,), each row on its own. `mix` is (N,), usually uniform in
     [0, 1]. The mixtures are constants: the gradient reaches only what `logits_of` closes over.

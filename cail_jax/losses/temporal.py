@@ -36,7 +36,8 @@ def _checked_backup(
 
 
 def mc_info_nce(logits: ArrayLike, *, logsumexp_weight: ArrayLike = 0.0) -> Array:
-    """CE(logits, identity), where column i of the (B, B) logits is a later state of row i's trajectory.
+    """Returns CE(logits, identity), where column i of the (B, B) logits is a later state of row i's
+    trajectory.
 
     `logsumexp_weight` times each row's squared logsumexp pins the row's free constant.
 
@@ -51,7 +52,8 @@ def mc_info_nce(logits: ArrayLike, *, logsumexp_weight: ArrayLike = 0.0) -> Arra
 def td_info_nce(
     next_logits: ArrayLike, future_logits: ArrayLike, target_logits: ArrayLike, *, discount: ArrayLike = 0.99
 ) -> Array:
-    """(1 - discount) CE(next_logits, identity) + discount CE(future_logits, softmax of target_logits' rows).
+    """Returns (1 - discount) CE(next_logits, identity) + discount CE(future_logits, softmax of target_logits'
+    rows).
 
     `next_logits[i, j]` is f(s_i, a_i, s'_j), (B, B). `future_logits[i, j]` is f(s_i, a_i, x_j) for N states
     drawn from the buffer, (B, N). `target_logits` is the target critic at (s'_i, a'_i, x_j), with a' from the
@@ -105,7 +107,8 @@ def c_learning(
 
 
 def goal_actor_loss(logits: ArrayLike) -> Array:
-    """CE(the smallest critic's logits, identity): each action should make its own goal the likeliest future.
+    """Returns CE(the smallest critic's logits, identity): each action should make its own goal the likeliest
+    future.
 
     `logits[c, i, j]` is critic c's f(s_i, a_i, g_j), where the actor chose a_i for the goal g_i.
 

@@ -113,7 +113,7 @@ class Method:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The config fields that it sets over every preset."""
     presets: Callable[[str, str, Mapping[str, Any]], Mapping[str, Any]] = usual_presets
-    """From a preset's name, the task and the fields that the user chose, to the preset's fields."""
+    """Returns a preset's fields, given its name, the task and the fields that the user chose."""
     has_attention: bool = False
     """Whether reports draw the Grad-CAM of its reward."""
 

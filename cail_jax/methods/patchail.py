@@ -134,7 +134,7 @@ def _pairs(steps: Steps) -> Array:
 
 
 def _similarity(maps: Array, expert_map: Array) -> Array:
-    """exp(-KL) of each map's softmax from the expert's."""
+    """Returns exp(-KL) of each map's softmax from the expert's."""
     own = jax.nn.log_softmax(maps)
     return jnp.exp(-jnp.sum(jnp.exp(own) * (own - jax.nn.log_softmax(expert_map)), axis=1))
 

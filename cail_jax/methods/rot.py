@@ -27,14 +27,10 @@ from cail_jax.methods import (
     Setup,
     non_negative,
     ot,
-    usual_presets,
 )
 
-# In small images the trunk tells little more than where things are, unless cloning has had to ignore that.
-_QUICK = {
-    **{"pretrain_updates": 2_500, "pretrain_shift_pad": 10, "transport_refresh_agent_steps": 10**9},
-    **{"regulariser_weight": 0.003, "noise_start": 0.6, "pessimism": 0.3, "target_ema": 0.02},
-}
+# Cloning under wide shifts leaves a trunk that cares little where things are, so the costs keep to that one.
+_QUICK = {"pretrain_updates": 2_500, "transport_refresh_agent_steps": 10**9}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,7 +89,7 @@ class Rot(Imitation):
 
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
     own = {"noise_start": 0.1} if preset == "paper" else _QUICK
-    return usual_presets(preset, task, chosen) | own | {"random_agent_steps": 0}
+    return {**ot.method.presets(preset, task, chosen), **own} | {"random_agent_steps": 0}
 
 
 method: Method = Method(

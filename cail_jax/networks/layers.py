@@ -23,7 +23,7 @@ _CHUNK = 16
 
 
 def apply_layers(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
-    """Unpadded layers over (B, H, W, C)."""
+    """Applies unpadded layers to (B, H, W, C)."""
     size, unfolded = x.shape[1], []
     for (kernel, _), stride in zip(weights, strides, strict=True):
         size = (size - len(kernel)) // stride + 1
@@ -44,14 +44,17 @@ def convolved(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
 
 
 def chunked(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
-    """The same a few images at a time, in both directions."""
+    """Applies the layers a few images at a time, in both directions."""
     chunks = x.reshape(-1, math.gcd(len(x), _CHUNK), *x.shape[1:])
     outputs = _over_chunks(chunks, list(weights), tuple(strides))
     return outputs.reshape(-1, *outputs.shape[2:])
 
 
 def multiplied(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
-    """The same as products with unfolded patches. The batch goes last, so unfolding copies whole rows."""
+    """Applies the layers as products with unfolded patches.
+
+    The batch goes last, so unfolding copies whole rows.
+    """
     # Fused into the unfolding, all that makes the input would be repeated for every patch that reads it.
     x = unfused(lambda x: x.transpose(3, 1, 2, 0), x)
     for (kernel, bias), stride in zip(weights, strides, strict=True):

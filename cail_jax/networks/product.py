@@ -15,7 +15,7 @@ _pinned = lax.optimization_barrier
 
 @jax.custom_vjp
 def product(x: Array, w: Array) -> Array:
-    """(B, I) times (I, O)."""
+    """Multiplies (B, I) by (I, O)."""
     return x @ w
 
 

@@ -19,6 +19,6 @@ def check_discount(discount: float) -> None:
 
 
 def solve_occupancy(dynamics: np.ndarray, policy: np.ndarray, discount: float) -> np.ndarray:
-    """(1 - discount) P (I - discount P_policy)^-1, for P = `dynamics`, (S, A, S)."""
+    """Returns (1 - discount) P (I - discount P_policy)^-1, for P = `dynamics`, (S, A, S)."""
     under_policy = np.einsum("sa,sax->sx", policy, dynamics)
     return (1 - discount) * dynamics @ np.linalg.inv(np.eye(len(policy)) - discount * under_policy)

@@ -31,7 +31,7 @@ def estimate_occupancy(
     updates: int = 3000,
     seed: int = 0,
 ) -> np.ndarray:
-    """p(s+ | s, a), (S, A, S), under `policy`, which is p(a | s), (S, A).
+    """Estimates p(s+ | s, a), (S, A, S), under `policy`, which is p(a | s), (S, A).
 
     `actions[t]` leads from `states[t]` to `states[t + 1]`. Any policy may have chosen them, except for
     `mc_infonce`, which can only estimate the occupancy of the one that did.

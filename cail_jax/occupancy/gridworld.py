@@ -10,7 +10,7 @@ _LARGEST_SIDE = 32
 
 
 class Gridworld:
-    """`side` x `side` states, row by row. The five actions stay, or go up, down, left or right.
+    """It has `side` x `side` states, row by row. The five actions stay, or go up, down, left or right.
 
     The edge stops a move. With chance `slip`, an action drawn at random is taken in place of the one chosen.
     """
@@ -23,10 +23,10 @@ class Gridworld:
         cells = np.stack(np.divmod(np.arange(side**2), side), axis=1)
         moved = np.eye(side**2)[np.clip(cells[:, None] + _MOVES, 0, side - 1) @ [side, 1]]
         self.dynamics: np.ndarray = (1 - slip) * moved + slip * moved.mean(axis=1, keepdims=True)
-        """p(s' | s, a), (S, A, S)."""
+        """Returns p(s' | s, a), (S, A, S)."""
 
     def occupancy(self, policy: ArrayLike, *, discount: float = 0.9) -> np.ndarray:
-        """p(s+ | s, a), (S, A, S), of a policy given as p(a | s), (S, A)."""
+        """Returns p(s+ | s, a), (S, A, S), of a policy given as p(a | s), (S, A)."""
         check_discount(discount)
         return solve_occupancy(
             self.dynamics, checked_policy(policy, self.dynamics.shape[:2]), float(discount)

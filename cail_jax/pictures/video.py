@@ -29,7 +29,7 @@ def check_video_path(path: Path) -> None:
 
 
 class VideoWriter:
-    """Is made before a run, so that a scene which cannot be drawn is refused early."""
+    """It is made before a run, so that a scene which cannot be drawn is refused early."""
 
     def __init__(self, rig: CameraRig) -> None:
         self._renderer, self._frame_seconds = rig.renderer(Camera(_SIZE)), rig.frame_seconds

@@ -29,7 +29,7 @@ def light_up(scene: Scene, pose: Pose, surface: Surface, ray: Vec) -> Array:
 
 
 def light_up_plane(scene: Scene, pose: Pose, index: int, plane: Placed, at: Vec) -> Array:
-    """The same for points in a plane's own frame. OpenGL lights its grid's corners and blends between."""
+    """Lights points in a plane's own frame. OpenGL lights its grid's corners and blends between."""
 
     def sides(position: Array, half: float, cell: float) -> tuple[Array, Array, Array]:
         low, edge = jnp.floor(position / cell) * cell, half or MISS
@@ -84,5 +84,5 @@ def _incoming(
 
 
 def _power(cosine: Array, exponent: Array | float) -> Array:
-    """max(cosine, 0) ** exponent through exp and log, which a CPU vectorises and `pow` not."""
+    """Computes max(cosine, 0) ** exponent through exp and log, which a CPU vectorises and `pow` not."""
     return jnp.exp(exponent * jnp.log(jnp.maximum(cosine, 1e-6)))

@@ -78,7 +78,9 @@ def _sample_offsets(side: int) -> np.ndarray:
 
 
 def _footprint(plane: Placed, eye: Vec, ray: Vec, across: Vec, down: Vec) -> tuple[Vec, Vec, Vec]:
-    """Where rays meet a plane, in its frame, and how far that moves when they turn by `across` and `down`."""
+    """Finds where rays meet a plane, in its frame, and how far that moves when they turn by `across` and
+    `down`.
+    """
     origin, ray = plane.turn(eye - plane.position), plane.turn(ray)
     slope = ray * (1 / jnp.minimum(ray.z, -1e-6))
     depth = -origin.z / jnp.minimum(ray.z, -1e-6)

@@ -72,14 +72,14 @@ def _check_drawable(model: mujoco.MjModel, camera: int, solids: list[Any]) -> No
             faults.append(f"the {_shape(solid).replace('hfield', 'height field')} {name}")
         elif texture >= 0 and model.tex_pathadr[texture] >= 0:
             faults.append(f"the image texture {model.texture(texture).name!r} on {name}")
-    faults += ["a flex"] * bool(model.nflex) + ["a skin"] * bool(model.nskin)
+    faults += [name for name, count in [("a flex", model.nflex), ("a skin", model.nskin)] if count]
     drawn = np.isin(model.tendon_group, _VISIBLE_GROUPS) & (model.tendon_rgba[:, 3] > 0)
     spatial = model.wrap_type[model.tendon_adr] != mujoco.mjtWrap.mjWRAP_JOINT
     faults += [f"the tendon {model.tendon(index).name!r}" for index in np.flatnonzero(drawn & spatial)]
     if camera != FREE_CAMERA and model.cam_projection[camera] != mujoco.mjtProjection.mjPROJ_PERSPECTIVE:
         faults.append(f"the orthographic camera {model.camera(camera).name!r}")
     if faults:
-        listed = ", ".join(faults[:5]) + f" and {len(faults) - 5} more" * (len(faults) > 5)
+        listed = ", ".join(faults[:5]) + (f" and {len(faults) - 5} more" if len(faults) > 5 else "")
         raise UserError(
             f"the ray caster cannot draw {listed}; use --config.renderer=opengl, "
             "or on `eval` and `demos convert`, --renderer opengl"

@@ -21,7 +21,7 @@ class Shape(NamedTuple):
 
 
 def _ball(radius: Array, origin: Vec, direction: Vec) -> tuple[Array, Array, Array]:
-    """Where a line enters and leaves a ball at the origin, and whether it does."""
+    """Finds where a line enters and leaves a ball at the origin, and whether it does."""
     inverse = 1 / (direction.dot(direction) + 1e-12)
     middle = -origin.dot(direction) * inverse
     # Measured from the closest point, which keeps float32 accurate for a thin shape far away.
@@ -32,12 +32,12 @@ def _ball(radius: Array, origin: Vec, direction: Vec) -> tuple[Array, Array, Arr
 
 
 def _tube(radius: Array, origin: Vec, direction: Vec) -> tuple[Array, Array, Array]:
-    """The same for an endless cylinder around z."""
+    """Finds where a line enters and leaves an endless cylinder around z."""
     return _ball(radius, Vec(origin.x, origin.y, 0), Vec(direction.x, direction.y, 0))
 
 
 def _slab(half: Array, origin: Array, direction: Array) -> tuple[Array, Array]:
-    """Where a line enters and leaves the space between two parallel planes."""
+    """Finds where a line enters and leaves the space between two parallel planes."""
     inverse = 1 / jnp.where(jnp.abs(direction) < 1e-9, 1e-9, direction)
     return -origin * inverse - half * jnp.abs(inverse), -origin * inverse + half * jnp.abs(inverse)
 

@@ -25,7 +25,7 @@ class Placed(NamedTuple):
     axes: tuple[Vec, ...]
 
     def turn(self, direction: Vec) -> Vec:
-        """From the world's frame to the solid's."""
+        """Turns from the world's frame to the solid's."""
         return Vec(*(direction.dot(axis) for axis in self.axes))
 
     def turn_back(self, direction: Vec) -> Vec:
@@ -38,7 +38,7 @@ class Surface(NamedTuple):
     point: Vec
     normal: Vec
     material: Array
-    """(5, R): red, green, blue, specular strength and specular exponent."""
+    """Its (5, R) rows are red, green, blue, specular strength and specular exponent."""
 
 
 class Solids:
@@ -79,7 +79,7 @@ class Solids:
         return hit & self._mask
 
     def surface(self, index: Array, point: Vec) -> Surface:
-        """Of solid `index` at or near `point`, for each of R rays."""
+        """Describes the surface of solid `index` at or near `point`, for each of R rays."""
         table = jnp.vstack([self._table, self._scene.materials.T, self._kinds])
         # A product with one-hot columns is a gather that is fast on every platform.
         rows = table @ jnp.float32(jnp.arange(len(self._kinds))[:, None] == index)

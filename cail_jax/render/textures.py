@@ -16,7 +16,7 @@ _MIPMAP_BLUR = 1.25
 
 
 def texels(model: mujoco.MjModel, index: int) -> np.ndarray:
-    """(rows, columns, 3) in [0, 1]."""
+    """Returns (rows, columns, 3) colours in [0, 1]."""
     shape = model.tex_height[index], model.tex_width[index], model.tex_nchannel[index]
     stored = model.tex_data[model.tex_adr[index] :][: math.prod(shape)].reshape(shape)
     return np.broadcast_to(stored[..., :3], (*shape[:2], 3)) / np.float32(255)
@@ -63,7 +63,10 @@ class Sky:
         self._faces = np.broadcast_to(image.reshape(-1, width, width, 3), (6, width, width, 3))
 
     def colour(self, ray: Vec, spacing: float, xp: Any = jnp) -> Array:
-        """(3, R), for rays that are `spacing` radians apart. `xp` is the array module to compute with."""
+        """Returns (3, R) colours, for rays that are `spacing` radians apart.
+
+        `xp` is the array module to compute with.
+        """
         width = self._faces.shape[1]
         shrink = min(width, 2 ** round(math.log2(max(1, width * spacing / 2))))
         width //= shrink

@@ -33,28 +33,29 @@ class ReplayConfig:
 
 class ReplayState(NamedTuple):
     images: PyTree
-    """(E, rows, image size), for each array of an image."""
+    """Each array of an image is held flat, as (E, rows, size)."""
     step_of_image: Array
-    """(E, rows): the first step taken from this image or a later one."""
+    """The first step taken from each image or a later one, (E, rows)."""
     newest: Array
-    """(E,): the position of the newest image."""
+    """The position of the newest image, (E,)."""
     episode_start: Array
-    """(E,): the position of the current episode's first image."""
+    """The position of the current episode's first image, (E,)."""
     steps: Array
-    """(E,): how many steps each environment has added."""
+    """How many steps each environment has added, (E,)."""
     position: Array
-    """(E, rows), by step like the fields below: the position of the image that the step started from."""
+    """The position of the image that each step started from. It and the fields below are (E, rows), by step.
+    """
     start: Array
     """The position of the first image of the step's episode."""
     action: Array
     reward: Array
     terminated: Array
     states: Any = None
-    """(E, rows, 2, S), if the critics read states."""
+    """The states before and after each step, (E, rows, 2, S), if the critics read them."""
 
 
 def from_episodes(images: np.ndarray, length: np.ndarray, action: np.ndarray) -> ReplayState:
-    """One environment that has played episodes of `length` steps, with a row for each image."""
+    """Returns one environment that has played episodes of `length` steps, with a row for each image."""
     first_image = np.cumsum(length + 1) - length - 1
     episode = np.repeat(np.arange(len(length)), length)
     position = np.arange(len(episode)) + episode
@@ -108,7 +109,8 @@ class Replay:
     """Whether a step can be drawn only once its episode has ended."""
 
     def row_bytes(self, image_bytes: int, action_dim: int) -> int:
-        """Of one environment: an image, an action, two states, a reward, three counts and a flag."""
+        """Counts one environment's row: an image, an action, two states, a reward, three counts and a flag.
+        """
         return image_bytes + 4 * (action_dim + 2 * self.state_dim + 4) + 1
 
     def init(self, first_image: PyTree, action_dim: int) -> ReplayState:
@@ -169,7 +171,8 @@ class Replay:
         )
 
     def oldest_step(self, state: ReplayState) -> Array:
-        """For each environment, the step from which on no image of any stack has been overwritten."""
+        """Returns, for each environment, the step from which on no image of any stack has been overwritten.
+        """
         overwritten = state.newest + 1 - self.rows
         safe = jnp.where(overwritten > 0, overwritten + self.frame_stack - 1, 0)
         return state.step_of_image[jnp.arange(len(safe)), safe % self.rows]
@@ -194,7 +197,7 @@ class Replay:
         return batch._replace(goals=Goals(led_to(env, step), future, random))
 
     def read(self, state: ReplayState, env: Array, step: Array) -> Batch:
-        """The n steps from each given one, cut short at the episode's end and at the newest step."""
+        """Returns the n steps from each given one, cut short at the episode's end and at the newest step."""
         ahead = jnp.arange(self.n_step)[:, None]
         rows = (step + ahead) % self.rows
         position, start = state.position[env, rows[0]], state.start[env, rows[0]]
@@ -214,7 +217,7 @@ class Replay:
         )
 
     def episode_first_step(self, state: ReplayState) -> Array:
-        """For each environment, the step with which its unfinished episode began."""
+        """Returns, for each environment, the step with which its unfinished episode began."""
         return state.steps - (state.newest - state.episode_start)
 
     def episode(self, state: ReplayState, env: Array, first: Array, length: Array, most: int) -> Steps:
@@ -237,7 +240,7 @@ class Replay:
         return Steps(observation(position), action, observation(position + 1), position - start)
 
     def _drawable(self, state: ReplayState) -> Array:
-        """For each environment, the step before which all may be drawn."""
+        """Returns, for each environment, the step before which all may be drawn."""
         if not self.whole_episodes:
             return state.steps
         return jnp.maximum(self.episode_first_step(state), self.oldest_step(state))
@@ -249,7 +252,9 @@ class Replay:
         return env, self._drawable(state)[env] - ends[env] + drawn
 
     def _later_step(self, state: ReplayState, key: Array, env: Array, step: Array) -> Array:
-        """k steps on, with a chance in proportion to discount^k among those of the episode that are held."""
+        """Draws the step k steps on, with a chance in proportion to discount^k among those of the episode
+        that are held.
+        """
         start, bits = state.start[env, step % self.rows], self.rows.bit_length()
 
         def search(bit: Array, last: Array) -> Array:

@@ -73,7 +73,7 @@ def markdown_table(table: Table) -> str:
 
 
 def as_html(document: Document) -> str:
-    """One page that loads nothing."""
+    """Returns one page that loads nothing."""
 
     def element(tag: str, text: str, attributes: str = "") -> str:
         return f"<{tag}{attributes}>{html.escape(printable(text))}</{tag}>"
@@ -105,7 +105,7 @@ def as_html(document: Document) -> str:
 
 
 def as_latex(document: Document) -> str:
-    """A document of the tables. Cells wrap to fit the page, and a long table goes on to the next."""
+    """Returns a document of the tables. Cells wrap to fit the page, and a long table goes on to the next."""
     parts = [
         r"\documentclass{article}",
         r"\usepackage[T1]{fontenc}",

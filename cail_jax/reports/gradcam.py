@@ -32,9 +32,9 @@ _SHARES_OF_AN_EPISODE = np.array([0.03, 0.05, 0.16, 0.2, 0.8])
 
 class Attention(NamedTuple):
     images: np.ndarray
-    """(N, H, W, C) uint8: the newest image of each observation."""
+    """The newest image of each observation, (N, H, W, C) uint8."""
     maps: np.ndarray
-    """(N, H, W), each scaled to a peak of 1."""
+    """The maps, (N, H, W), are each scaled to a peak of 1."""
     seed: int
 
 
@@ -69,7 +69,7 @@ class Inspector:
         self._environments: dict[tuple[object, ...], AnyEnvironment] = {}
 
     def attention(self, runs: list[Run]) -> Attention:
-        """Of the first of a group's runs that has kept its checkpoint."""
+        """Inspects the first of a group's runs that has kept its checkpoint."""
         run = next((run for run in runs if latest(run.folder / "checkpoints")), None)
         if not run:
             raise UserError("no checkpoint")

@@ -66,7 +66,7 @@ class Sample(NamedTuple):
     absent: collections.Counter[str]
     """Why the others have none."""
     runs: list[Run]
-    """Those that have."""
+    """The runs that have a value."""
 
 
 @dataclasses.dataclass
@@ -109,7 +109,7 @@ class Group:
         return self._sample([run.summary.get(name) for run in self.finished], "not recorded")
 
     def returns(self, frames: int | None) -> Sample:
-        """At `frames`, or of the final policies. Cloning takes no frames, so it always gives those."""
+        """Samples the returns at `frames`, or the final ones. A method that takes no frames gives those."""
         if frames is None or not self.takes_frames:
             return self.of_summaries("eval_return")
 

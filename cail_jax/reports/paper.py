@@ -48,6 +48,6 @@ def printed() -> list[Printed]:
 
 
 def find(task: str, method: str, augmentation: str, frames: int, table: int | None = None) -> Printed | None:
-    """By default from the first table that has it."""
+    """Returns the paper's figure, by default from the first table that has it."""
     wanted = task, method, augmentation, frames
     return next((row for row in printed() if row[1:5] == wanted and table in (None, row.table)), None)

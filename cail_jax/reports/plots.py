@@ -22,7 +22,7 @@ _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 
 
 def curves(groups: list[Group]) -> list[Picture]:
-    """Against frames and against time, if any run has returns."""
+    """Plots the returns against frames and against time, if any run has returns."""
     groups = [group for group in groups if group.returns(None).values]
     if not groups:
         return []

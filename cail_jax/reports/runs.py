@@ -39,9 +39,12 @@ _NUMBERS += ("success_rate", "goal_distance")
 class Run:
     folder: Path
     state: str
-    """`finished`, `unfinished`, `missing`, `damaged` or `duplicate`. Only the first counts in any figure."""
+    """It is `finished`, `unfinished`, `missing`, `damaged` or `duplicate`.
+
+    Only the first counts in any figure.
+    """
     config: ConfigDict
-    """Empty if it cannot be read."""
+    """It is empty if it cannot be read."""
     reason: str = ""
     evaluations: list[Row] = dataclasses.field(default_factory=list)
     summary: Row = dataclasses.field(default_factory=dict)
@@ -50,7 +53,10 @@ class Run:
 
 
 def find_runs(root: Path) -> list[Run]:
-    """In the order of their paths. A run is missing if a sweep planned it and it has not started."""
+    """Returns the runs in the order of their paths.
+
+    One is missing if a sweep planned it and it has not started.
+    """
     if not root.is_dir():
         raise UserError(f"{root} is not a folder; give the --out of a run or of an experiment")
     runs = sorted((_read(folder, config) for folder, config in _walk(root)), key=lambda run: run.folder)
@@ -67,7 +73,7 @@ def find_runs(root: Path) -> list[Run]:
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, Path]]:
-    """Each run's folder, and the file with its config. Links are followed, once."""
+    """Yields each run's folder, and the file with its config. Links are followed, once."""
     visited = set()
     for place, folders, files in os.walk(root, followlinks=True):
         folder = Path(place)

@@ -75,7 +75,7 @@ def records(groups: list[Group]) -> list[dict[str, Any]]:
 
 
 def as_in_the_paper(groups: list[Group]) -> list[Table]:
-    """Each of the paper's tables that has a run, of any state, for every column."""
+    """Returns each of the paper's tables that has a run, of any state, for every column."""
     tables = []
     for number, frames in dict.fromkeys((row.table, row.frames) for row in paper.printed()):
         printed = [row for row in paper.printed() if (row.table, row.frames) == (number, frames)]

@@ -146,7 +146,7 @@ class LargeCheckpoints(Checkpoints):
 
 
 def load(path: Path, like: PyTree) -> PyTree:
-    """One item of a checkpoint, which must be shaped `like` the given tree."""
+    """Loads one item of a checkpoint, which must be shaped `like` the given tree."""
     target = _as_dicts(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like))
     with (
         _reading(path, "restore it from a copy"),
@@ -173,7 +173,7 @@ def _names(keys: Any) -> tuple[str, ...]:
 
 
 def load_part(path: Path, name: str, like: np.ndarray, rows: slice | None, cure: str) -> np.ndarray:
-    """One array of a `LargeCheckpoints` item, or only `rows` of its second axis, zero past its end."""
+    """Loads one array of a `LargeCheckpoints` item, or only `rows` of its second axis, zero past its end."""
     files = {"driver": "file", "path": str(path / name)}
     with _reading(path, cure):
         # Orbax writes every chunk, so one that is missing was lost.
@@ -214,7 +214,7 @@ def _cause(error: Exception) -> str:
 
 
 def load_weights(run: Path, item: str, like: PyTree) -> tuple[PyTree, int]:
-    """The `policy` or the `agent` of a run's latest evaluation, and its `env_frames`."""
+    """Returns the `policy` or the `agent` of a run's latest evaluation, and its `env_frames`."""
     path = latest(run / "checkpoints")
     if not path:
         raise UserError(f"{run} has no checkpoint; one is written at each evaluation of a run")

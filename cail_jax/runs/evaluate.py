@@ -19,7 +19,7 @@ _EVALUATION = 1 << 20
 
 
 Act = Callable[[PyTree, PyTree], Array]
-"""From a policy's weights and observations to actions."""
+"""Maps a policy's weights and observations to actions."""
 
 
 class Outcome(NamedTuple):
@@ -34,7 +34,7 @@ class Episodes(NamedTuple):
     """E episodes. Rows past an episode's `length` are padding."""
 
     states: dict[str, Any]
-    """Those of `qpos`, `qvel` and `act` that the physics has, each (E, T+1, n)."""
+    """It holds whichever of `qpos`, `qvel` and `act` the physics has, each (E, T+1, n)."""
     action: np.ndarray
     reward: np.ndarray
     length: np.ndarray
@@ -47,7 +47,7 @@ class Episodes(NamedTuple):
 
     @property
     def goal_scores(self) -> dict[str, float]:
-        """Empty unless the task has goals."""
+        """It is empty unless the task has goals."""
         if not self.outcome:
             return {}
         _, distance, success = self.outcome

@@ -90,7 +90,7 @@ def _or_random(act: Act, choice: tuple[PyTree, Array], observation: Array) -> Ar
 
 
 class _ExpertLoop(Loop):
-    """Is evaluated in `judge`, which has no hint. The best agent so far is part of its snapshots."""
+    """It is evaluated in `judge`, which has no hint. The best agent so far is part of its snapshots."""
 
     def __init__(
         self, learner: Learner, config: RunConfig, judge: DeviceEnv | HostEnv, started: float

@@ -42,7 +42,7 @@ def is_started(folder: Path) -> bool:
 
 
 def edition_in(folders: Iterable[Path]) -> int:
-    """Of the shipped demonstrations that any runs there began with, which the same command keeps."""
+    """Returns the edition that any runs there began with, which the same command keeps."""
     return min((read_config(folder).edition for folder in folders if is_started(folder)), default=EDITION)
 
 

@@ -135,7 +135,10 @@ class Loop:
         return not self._queued
 
     def snapshots(self) -> list[dict[str, PyTree]]:
-        """Each seed's host arrays, from which `restore` continues. Once one has diverged there are none."""
+        """Returns each seed's host arrays, from which `restore` continues.
+
+        Once one has diverged there are none.
+        """
         self._wait(0)
         for seed in self._unlogged:
             self._checked_sums(seed)

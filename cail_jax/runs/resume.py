@@ -41,7 +41,7 @@ class Position(NamedTuple):
 
 
 def position(run: Path) -> Position:
-    """As the leader finds it."""
+    """Returns how far the run has come, as the leader finds it."""
     found = Position()
     with hosts.together():
         if hosts.is_leader():

@@ -47,7 +47,7 @@ def train(config: ConfigDict, out: Path) -> dict[str, Any] | None:
 
 
 def train_seeds(config: ConfigDict, folders: Mapping[int, Path]) -> dict[int, dict[str, Any]]:
-    """`train` for each seed and its folder, in one program on one device."""
+    """Does `train` for each seed and its folder, in one program on one device."""
     if jax.process_count() > 1 or config.num_devices > 1:
         raise UserError("several seeds share one device; leave out --config.num_devices and the other hosts")
     return _train_all(config, folders, one_device=True)

@@ -44,7 +44,7 @@ def find_slots(at_once: int | None) -> list[Slot]:
 
 
 def slots_for(platform: str, chips: int, at_once: int | None) -> list[Slot]:
-    """By default one for each chip, or one for the whole CPU."""
+    """Returns by default a slot for each chip, or one for the whole CPU."""
     if platform == "cpu":
         if at_once in (None, 1):
             return [Slot({}, [])]

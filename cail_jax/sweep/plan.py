@@ -48,7 +48,7 @@ class Job:
         return self.folder.with_name(f"{self.folder.name}.log")
 
     def state(self) -> str:
-        """`new`, `unfinished` or `finished`. A folder that holds anything else is an error."""
+        """Returns `new`, `unfinished` or `finished`. A folder that holds anything else is an error."""
         check_usable(self.folder, self.config)
         return "finished" if is_finished(self.folder) else "unfinished" if is_started(self.folder) else "new"
 
@@ -70,7 +70,7 @@ def plan(
     demos: str,
     out: Path,
 ) -> list[Job]:
-    """Seed by seed, so that a sweep that is cut short covers every cell.
+    """Orders the jobs seed by seed, so that a sweep that is cut short covers every cell.
 
     A folder is named by task, arm and seed alone, so experiments with one `out` share their common runs.
     """

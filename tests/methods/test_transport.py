@@ -34,7 +34,7 @@ def test_the_plan_is_pots(rows, columns, epsilon, seed):
 
 
 def test_an_episode_scores_its_matches_in_the_nearest_demonstration():
-    agent, expert, length = probe_agent(probe_config("ot", **SMALL)), probe_expert("ot"), 6
+    agent, expert, length = probe_agent(probe_config("ot", "paper", **SMALL)), probe_expert("ot"), 6
     state, (episode,) = jax.jit(agent.init)(KEY), stretches(SEEN, np.zeros((ROWS, 1)))
     embed = jax.jit(lambda seen: agent.actor_critic.embed(agent.policy(state), seen))
     own, each = embed(SEEN[1, :length]), []

@@ -23,6 +23,7 @@ from cail_jax.agents.imitation import Imitation
 from cail_jax.cli import main
 from cail_jax.envs.catalog import open_environment
 from cail_jax.render.camera import Camera
+from cail_jax.reports.runs import find_runs
 from cail_jax.runs import resume, watch
 from cail_jax.runs import train as runs
 from cail_jax.runs.playback import play
@@ -178,6 +179,16 @@ def test_a_stored_run_is_evaluated_without_a_write_and_acts_as_its_stored_export
     actions = jax.vmap(cail_jax.load_policy(stopped))(seen)
     np.testing.assert_allclose(actions, [exported.call(each) for each in seen], atol=1e-5)
     assert np.ptp(actions) > 0.01 and files() == before
+
+
+def test_a_complete_run_of_the_first_release_is_left_alone_reported_and_acts_as_its_export(tmp_path, capsys):
+    shutil.unpack_archive(TESTS / "fixtures/complete_v1.zip", tmp_path)
+    assert main(toy.words(tmp_path / "run")) == 0 and "already complete" in capsys.readouterr().err
+    (run,) = find_runs(tmp_path)
+    assert (run.state, run.summary["env_frames"], len(run.evaluations)) == ("finished", 20_000, 10)
+    exported = jax.export.deserialize(bytearray((tmp_path / "policy.jax").read_bytes()))
+    seen = np.random.default_rng(0).integers(0, 256, (3, 12, 12, 3), np.uint8)
+    np.testing.assert_allclose(cail_jax.load_policy(tmp_path / "run")(seen), exported.call(seen), atol=1e-5)
 
 
 def test_a_later_checkpoint_format_is_refused(unbroken, tmp_path):

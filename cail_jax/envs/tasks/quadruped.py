@@ -15,7 +15,7 @@ _LEGS = ("front_left", "front_right", "back_right", "back_left")
 
 
 def _edit(spec: MjSpec) -> None:
-    """As dm_control does for this task: removes what its other tasks use, and widens the floor."""
+    """Removes what dm_control's other tasks use, and widens the floor, as dm_control does."""
     geoms = map(spec.geom, ("wall_px", "wall_py", "wall_nx", "wall_ny", "terrain"))
     rangefinders = [sensor for sensor in spec.sensors if sensor.type == mjtSensor.mjSENS_RANGEFINDER]
     for part in [*rangefinders, *geoms, spec.site("target"), spec.body("ball")]:

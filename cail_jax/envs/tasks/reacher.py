@@ -19,7 +19,7 @@ def _edit(spec: MjSpec) -> None:
 
 
 def _pose(model: MjModel, key: Array, start: Array) -> Array:
-    """With the fingertip at a uniform bearing and reach, and the wrist bent either way."""
+    """Draws a pose with the fingertip at a uniform bearing and reach, and the wrist bent either way."""
     bearing, reach, side = jax.random.uniform(key, (3,))
     near, far = _GOAL_REACH
     bend = jnp.arccos((near + (far - near) * reach) / (2 * _LINK)) * jnp.where(side < 0.5, -1, 1)

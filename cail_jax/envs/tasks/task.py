@@ -47,9 +47,12 @@ class Task:
     """The MJCF file. In a task file, a relative path starts from that file's folder."""
     _: dataclasses.KW_ONLY
     reward: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
-    """Of one frame. Evaluation and experts read it; imitation never does."""
+    """Scores one frame. Evaluation and experts read it; imitation never does."""
     hint: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
-    """Added to a sparse reward while an expert trains. Nothing else reads it, and no evaluation counts it."""
+    """It is added to a sparse reward while an expert trains.
+
+    Nothing else reads it, and no evaluation counts it.
+    """
     reset: Callable[[mujoco.MjModel, Array], tuple[Array, Array]] = _at_rest
     """Draws (qpos, qvel) from a key."""
     state: Callable[[mujoco.MjModel, Snapshot], Array] = _joint_state
@@ -59,7 +62,7 @@ class Task:
     goal: Goal | None = None
     """Makes it a task for the goal-conditioned methods, whose state is the goal's `place`, then `state`."""
     camera: int | str | None = None
-    """By default the model's first, or else MuJoCo's default view."""
+    """The default is the model's first, or else MuJoCo's default view."""
     substeps: int = 1
     """Physics steps in a frame."""
     episode_frames: int = 1000

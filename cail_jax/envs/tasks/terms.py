@@ -16,7 +16,7 @@ def sensors(model: mujoco.MjModel, data: Snapshot, *names: str) -> Array:
 
 
 def forward_speed(model: mujoco.MjModel, data: Snapshot) -> Array:
-    """Of a planar body's centre of mass."""
+    """Returns the speed of a planar body's centre of mass."""
     return sensors(model, data, "torso_subtreelinvel")[0]
 
 
@@ -31,7 +31,10 @@ def ramp(x: Array, full: float) -> Array:
 
 
 def random_joints(model: mujoco.MjModel, key: Array, *, turn: float = np.pi) -> tuple[Array, Array]:
-    """At rest, with limited joints anywhere in range and other hinges within `turn`. For 1-DOF joints."""
+    """Draws a state at rest, with limited joints anywhere in range and other hinges within `turn`.
+
+    Each joint has one degree of freedom.
+    """
     free = turn * (model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE)
     low, high = np.where(model.jnt_limited, model.jnt_range.T, [-free, free])
     return jax.random.uniform(key, (model.nq,), minval=low, maxval=high), jnp.zeros(model.nv)
