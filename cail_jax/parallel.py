@@ -1,5 +1,6 @@
 """Data parallelism. This is the only file that knows `pmap`."""
 
+import ctypes
 import dataclasses
 import gc
 import operator
@@ -41,6 +42,8 @@ def release_compiled_programs() -> None:
     """JAX's caches would hold every run's programs until the process ran out of memory, or of memory maps."""
     jax.clear_caches()
     gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what threads have freed.
+        trim(0)
 
 
 def warn_of_an_idle_accelerator() -> None:

@@ -18,21 +18,17 @@ def _on_the_diagonal(logits: Array) -> Array:
     return jnp.mean(jax.nn.logsumexp(logits, axis=1) - jnp.diagonal(logits))
 
 
-def _unless_weightless(values: Array, weights: Array) -> Array:
-    """A masked logit has weight 0, and 0 times infinity would be NaN."""
-    return jnp.where((weights == 0) & jnp.isneginf(values), 0, values)
-
-
 def _checked_backup(
     next_logits: ArrayLike, future_logits: ArrayLike, target_logits: ArrayLike, discount: ArrayLike
 ) -> list[Array]:
-    arrays = checked(
+    following, future, target = checked(
         next_logits=(next_logits, "B B"),
         future_logits=(future_logits, "B N"),
         target_logits=(target_logits, "B N"),
     )
     check_scalar("discount", discount, "from 0 to 1", lambda share: 0 <= share <= 1)
-    return arrays
+    # A masked pair has weight 0, and 0 times infinity would be NaN.
+    return [following, jnp.where(jnp.isneginf(future) & jnp.isneginf(target), -1e30, future), target]
 
 
 def mc_info_nce(logits: ArrayLike, *, logsumexp_weight: ArrayLike = 0.0) -> Array:
@@ -65,7 +61,7 @@ def td_info_nce(
     """
     following, future, target = _checked_backup(next_logits, future_logits, target_logits, discount)
     weights = jax.nn.softmax(jax.lax.stop_gradient(target))
-    later = -jnp.sum(weights * _unless_weightless(jax.nn.log_softmax(future), weights), axis=1).mean()
+    later = -jnp.sum(weights * jax.nn.log_softmax(future), axis=1).mean()
     return (1 - discount) * _on_the_diagonal(following) + discount * later
 
 
@@ -100,9 +96,7 @@ def c_learning(
     following, future, target = _checked_backup(next_logits, future_logits, target_logits, discount)
     check_scalar("max_weight", max_weight, "positive", lambda weight: weight > 0)
     weights = jnp.minimum(jnp.exp(jax.lax.stop_gradient(target)), max_weight)
-    later = jnp.mean(
-        discount * weights * jax.nn.softplus(-_unless_weightless(future, weights)) + jax.nn.softplus(future)
-    )
+    later = jnp.mean(discount * weights * jax.nn.softplus(-future) + jax.nn.softplus(future))
     return (1 - discount) * jax.nn.softplus(-jnp.diagonal(following)).mean() + later
 
 

@@ -5,7 +5,6 @@ its matches in the nearest demonstration. The cost is the cosine distance in a s
 """
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,15 +12,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from cail_jax.methods import Clock, Expert, Method, Needs, RewardModel, Setup, Steps, positive, usual_presets
+from cail_jax.methods import Clock, Expert, Method, Needs, RewardModel, Setup, Steps, positive
 
 _FIRST_RETURN = -10
 """Rewards are scaled so that an episode like the first ones returns this."""
-# Under a sharp plan, a step's score depends too much on the rest of its episode for so short a run.
-_QUICK = {
-    **{"transport_epsilon": 0.3, "transport_iterations": 10},
-    **{"n_step": 2, "noise_start": 0.6, "noise_end": 0.2, "pessimism": 0.3, "target_ema": 0.02},
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -104,15 +98,10 @@ class Transport(RewardModel):
         return state.scale * steps.score
 
 
-def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    return usual_presets(preset, task, chosen) | ({} if preset == "paper" else _QUICK)
-
-
 method: Method = Method(
     "the cost of optimal transport from each whole episode to the nearest demonstration",
     lambda setup: setup.imitation(Transport(setup)),
     needs=Needs(whole_steps=True),
     config=TransportConfig,
     settings={"disc_every_updates": 1, "reward_steps": "all"},
-    presets=_presets,
 )

@@ -28,9 +28,15 @@ from cail_jax.methods import (
     non_negative,
     ot,
 )
+from cail_jax.methods.method import usual_presets
 
-# Cloning under wide shifts leaves a trunk that cares little where things are, so the costs keep to that one.
-_QUICK = {"pretrain_updates": 2_500, "transport_refresh_agent_steps": 10**9}
+_QUICK = {
+    # Cloning under wide shifts leaves a trunk that cares little where things are, so the costs keep to it.
+    **{"pretrain_updates": 2_500, "transport_refresh_agent_steps": 10**9},
+    # Under a sharp plan, a step's score depends too much on the rest of its episode for so short a run.
+    **{"transport_epsilon": 0.3, "transport_iterations": 10},
+    **{"n_step": 2, "noise_start": 0.6, "noise_end": 0.2, "pessimism": 0.3, "target_ema": 0.02},
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -89,7 +95,7 @@ class Rot(Imitation):
 
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
     own = {"noise_start": 0.1} if preset == "paper" else _QUICK
-    return {**ot.method.presets(preset, task, chosen), **own} | {"random_agent_steps": 0}
+    return usual_presets(preset, task, chosen) | own | {"random_agent_steps": 0}
 
 
 method: Method = Method(
