@@ -8,6 +8,7 @@ from typing import Any
 from cail_jax.errors import Stopped, UserError, root_logger_kept
 from cail_jax.files import local_path
 from cail_jax.parallel import keep_compiled_programs, release_compiled_programs
+from cail_jax.runs.actor import Actor
 from cail_jax.runs.policy import policy_of
 from cail_jax.types import Array
 
@@ -24,9 +25,13 @@ def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dic
     from cail_jax.runs.configure import configure
 
     settings = {name: value for name, value in config.items() if value is not None}
-    if missing := [name for name in ("method", "task", "out") if name not in settings]:
+    needed = ("method", "out") if "demos" in settings else ("method", "task", "out")
+    if missing := [name for name in needed if name not in settings]:
         raise UserError(f"the config has no {' or '.join(missing)}; add {'them' if missing[1:] else 'it'}")
-    out, task = local_path(settings.pop("out")), locate(os.fspath(settings.pop("task")))
+    out, task = (
+        local_path(settings.pop("out")),
+        locate(os.fspath(settings.pop("task"))) if "task" in settings else "",
+    )
     method, preset = os.fspath(settings.pop("method")), settings.pop("preset", "quick")
     made = configure(method, task, preset, settings, [out], allow_renderer_gap)
     keep_compiled_programs()
@@ -47,3 +52,12 @@ def load_policy(run: str | os.PathLike[str]) -> Callable[..., Array]:
     On a goal task it also takes a goal. It works under `jit` and `vmap`.
     """
     return policy_of(local_path(run))[0]
+
+
+@root_logger_kept()
+def load_actor(run: str | os.PathLike[str], action_space: Any) -> Actor:
+    """Returns the same policy for your own loop, given Gymnasium's `Box` or dm_control's `action_spec()`.
+
+    Call its `reset()` as an episode begins, and `actor(observation)` at every step.
+    """
+    return Actor(local_path(run), action_space)

@@ -42,8 +42,7 @@ def gathered_shift(observation: Array, offsets: Array) -> Array:
 
 
 def multiplied_shift(observation: Array, offsets: Array) -> Array:
-    """A TPU gathers pixels slowly. Products with rows of the identity are exact, since a byte fits bfloat16.
-    """
+    """A TPU gathers pixels slowly. Products with rows of the identity are exact, as a byte fits bfloat16."""
     dtype = jnp.bfloat16 if observation.dtype == jnp.uint8 else observation.dtype
     rows, columns = (
         jax.nn.one_hot(_moved(size, offsets[:, axis, None]), size, dtype=dtype)
@@ -108,8 +107,7 @@ def random_choice(key: Array, observation: Array, pad: int, devices: Devices = O
 
 
 def augment(key: Array, observation: PyTree, kind: str, pad: int, devices: Devices = ONE_DEVICE) -> PyTree:
-    """Changes each camera's images on their own, by a `kind` of `disc_augmentation`. States stay as they are.
-    """
+    """Changes each camera's images on their own, by a `kind` of `disc_augmentation`. States are kept."""
     changes: dict[str, Callable[[Array, Array], Array]] = {
         "none": lambda key, images: images,
         "shift": lambda key, images: random_shift(key, images, pad, devices),

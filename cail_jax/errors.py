@@ -2,9 +2,10 @@
 
 import contextlib
 import difflib
+import importlib
 import logging
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
@@ -29,6 +30,14 @@ def lookup(kind: str, name: str, table: Mapping[str, _T]) -> _T:
         guess = f" Did you mean {closest}?" if likeness[closest] >= 0.6 else ""
         raise UserError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(table)}")
     return table[name]
+
+
+def from_extra(module: str, extra: str, purpose: str) -> Any:
+    """Imports a library that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(f'{purpose} needs {error.name}; pip install "cail-jax[{extra}]"') from None
 
 
 def one_line(error: Exception) -> str:

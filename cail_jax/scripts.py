@@ -50,8 +50,7 @@ class _Beside(importlib.abc.MetaPathFinder):
 
 @contextlib.contextmanager
 def _own_helpers(path: Path) -> Iterator[None]:
-    """A script imports the modules beside it afresh, in place of any of the same name that is not installed.
-    """
+    """A script imports the modules beside it afresh, in place of any of that name that is not installed."""
     folder = path.parent
     for name, module in _imported.items():
         if sys.modules.get(name) is module:

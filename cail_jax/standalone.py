@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from cail_jax.agents.agent import Agent
 from cail_jax.agents.goal import GoalAgent
+from cail_jax.agents.goal_cloning import GoalCloning
 from cail_jax.demos.expert import Expert
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
@@ -133,8 +134,7 @@ class StandaloneAgent:
         return AgentState(weights, state.updates + 1), devices.mean(metrics)
 
     def pretrain(self, state: AgentState, key: Array, expert: Mapping[str, Any]) -> AgentState:
-        """Learns from the demonstrations alone. Call it `pretrain_updates` times before the first `update`.
-        """
+        """Learns from demonstrations alone. Call it `pretrain_updates` times before the first `update`."""
         devices = self._devices()
         return state._replace(
             weights=self._on(devices).pretrain(state.weights, key, self._expert(expert, devices))
@@ -226,6 +226,9 @@ class StandaloneAgent:
         steps = devices.gather(self._steps(rows, "expert", keys))
         order = jnp.arange(len(jax.tree.leaves(steps)[0]))
         expert = Expert(steps.observation, order, actions=steps.action, times=steps.time)
+        if rows and "discount" in rows:
+            ends = devices.gather(self._get(rows, "expert", "discount")) == 0
+            expert = expert._replace(terminal_share=ends.mean() / self.config.n_step)
         if not needs.whole_steps:
             return expert
         both = jax.tree.map(lambda *each: jnp.concatenate(each), steps.observation, steps.next_observation)
@@ -256,6 +259,7 @@ class StandaloneAgent:
             discount,
             discount == 0,
         )
+        batch = batch._replace(terminal_share=batch.terminated.mean() / config.n_step)
         if config.critic_input == "state":
             return batch._replace(
                 states=jnp.stack([self._get(rows, "batch", key) for key in ("state", "next_state")])
@@ -264,7 +268,7 @@ class StandaloneAgent:
 
     def _goals(self, rows: Mapping[str, Any], steps: Steps, devices: Devices) -> Goals:
         """Without a `goal` of its own, each row takes where the row before it led."""
-        assert self._spec.goal is not None and isinstance(self._agent, GoalAgent)
+        assert self._spec.goal is not None and isinstance(self._agent, GoalAgent | GoalCloning)
         count, like = len(steps.action), self._spec.goal
         following = (
             steps.next_observation[:, -1].reshape(count, -1)[:, : like.size].reshape(count, *like.shape)
@@ -274,9 +278,7 @@ class StandaloneAgent:
             "goal": jax.lax.dynamic_slice_in_dim(rolled, devices.index() * count, count),
             "future_goal": following,
         }
-        if "future_goal" not in rows and (
-            self.config.future_goal_share or not self._agent.objective.bootstraps
-        ):
+        if "future_goal" not in rows and self._agent.reads_futures:
             raise ValueError(
                 f"{self.config.method} needs batch['future_goal'], a later moment of each episode"
             )

@@ -87,6 +87,8 @@ class Batch(NamedTuple):
     goals: Goals | None = None
     states: Any = None
     """The task's state vector at the stretch's start and at its end, (2, B, S), if replay holds it."""
+    terminal_share: Any = None
+    """The share of all the agent's steps that terminate, on a task where any can."""
 
     @property
     def observation(self) -> PyTree:

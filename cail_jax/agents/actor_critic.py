@@ -37,6 +37,7 @@ class ActorCriticConfig:
     hidden_dim: int
     compute_dtype: str
     shift_pad: int
+    discount: float
 
 
 class ActorCriticState(NamedTuple):

@@ -87,6 +87,7 @@ class GoalAgent(Agent):
         self.objective, self.config, self.spec, self.devices = objective, config, spec, devices
         self.encoder, self._exploration = encoder, exploration
         self._critic_optimiser, self._actor_optimiser = optimisers
+        self.reads_futures = bool(config.future_goal_share) or not objective.bootstraps
         hidden = (config.hidden_dim,) * config.goal_hidden_layers
         trunk_dim = None if isinstance(encoder, StateEncoder) else config.trunk_dim
         self.actor = GoalActor(trunk_dim, hidden, spec.action_dim)

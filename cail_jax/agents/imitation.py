@@ -9,6 +9,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from cail_jax.agents.absorbing import absorbed
 from cail_jax.agents.actor_critic import ActorCritic, ActorCriticAgent, ActorCriticState, ActorPenalty
 from cail_jax.config.fields import choice, positive
 from cail_jax.demos.expert import Expert
@@ -47,7 +48,7 @@ def scaled(rewards: Array, config: ImitationConfig, devices: Devices) -> Array:
 
 
 class Imitation(ActorCriticAgent):
-    """Never reads the task's reward, nor its terminations, which would teach survival by themselves."""
+    """Never reads the task's reward."""
 
     batch_multiple = 2
 
@@ -97,6 +98,7 @@ class Imitation(ActorCriticAgent):
             state = jax.lax.cond(is_due, update_reward_model, lambda: state)
         next_features = self.actor_critic.encode_view(state.ddpg, view_key, batch.last_observation)
         rewards = self.rewards(state, batch, next_features)
+        batch, rewards = absorbed(batch, rewards, expert, self.actor_critic)
         penalty = self.actor_penalty(state, penalty_key, batch, expert)
         ddpg, metrics = self.actor_critic.update(
             state.ddpg, ddpg_key, batch, rewards, clock, next_features, penalty

@@ -1,5 +1,6 @@
 """Times the parts. Each function returns rows by the name of their stage."""
 
+import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from cail_jax.bench.timing import Timing, built, timed
 from cail_jax.config.fields import changed
 from cail_jax.demos.expert import Expert
 from cail_jax.demos.format import Demos
+from cail_jax.envs.absent import NoEnvironment
 from cail_jax.envs.device import DeviceEnv
 from cail_jax.envs.episodes import head_starts, newest_image
 from cail_jax.envs.host import HostEnv
@@ -103,6 +105,7 @@ def environments(config: ConfigDict, seconds: float) -> Rows:
         make_env(with_backend(config, environment), environment),
         config.num_envs * config.action_repeat,
     )
+    assert not isinstance(env, NoEnvironment)
     elapsed = head_starts(config.num_envs, env.episode_steps)
 
     def action() -> np.ndarray:
@@ -128,8 +131,10 @@ def environments(config: ConfigDict, seconds: float) -> Rows:
         state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(env.begin, physics.first))
         draw, drawn = lambda moment: newest_image(env.begin(moment).observation), physics.first
         feed = lambda: (physics.step(action()),)  # noqa: E731
-    # OpenGL has drawn before the host feeds a step, and so counts as physics.
-    if environment.renderer and not (environment.renderer.on_host and isinstance(env, HostEnv)):
+    # What is drawn before the host feeds a step counts as physics.
+    if environment.renderer and (
+        isinstance(env, DeviceEnv) or (isinstance(env, HostEnv) and not environment.renderer.on_host)
+    ):
         rows["camera"] = time_function(draw, (drawn,), seconds, frames)
     step, compiling = built(lambda: compile_for(jax.jit(env.step), state, *feed()))
     rows["environment"] = (
@@ -138,8 +143,9 @@ def environments(config: ConfigDict, seconds: float) -> Rows:
     return rows
 
 
-def noise(like: jax.ShapeDtypeStruct, *rows: int) -> np.ndarray:
-    return np.random.default_rng(rows).integers(0, 256, (*rows, *like.shape), np.uint8).astype(like.dtype)
+def noise(like: PyTree, *rows: int) -> PyTree:
+    rng = np.random.default_rng(rows)
+    return jax.tree.map(lambda x: rng.integers(0, 256, (*rows, *x.shape), np.uint8).astype(x.dtype), like)
 
 
 def noise_expert(config: ConfigDict, spec: EnvSpec) -> Expert | None:
@@ -148,7 +154,7 @@ def noise_expert(config: ConfigDict, spec: EnvSpec) -> Expert | None:
         return None
     steps, like = spec.episode_steps, spec.observation
     action = np.random.default_rng(0).uniform(-1, 1, (10, steps, spec.action_dim))
-    images = noise(jax.ShapeDtypeStruct(like.shape[1:], like.dtype), 10 * (steps + 1))
+    images = noise(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), like), 10 * (steps + 1))
     return as_expert(images, Demos("", config.action_repeat, np.full(10, steps), action=action), config)
 
 
@@ -162,6 +168,7 @@ def update(config: ConfigDict, seconds: float) -> Rows:
     spec, rows, n = learner_of(config).spec, config.batch_size, config.n_step
     agent, seen = get_method(config.method).agent(Setup(config, spec)), noise(spec.observation, n + 1, rows)
     ones, action = jnp.ones((n, rows)), np.zeros((rows, spec.action_dim), np.float32)
+    seen = [jax.tree.map(operator.itemgetter(j), seen) for j in range(n + 1)]
     steps = tuple(Steps(seen[j], action, seen[j + 1], np.full(rows, j)) for j in range(n))
     goals = None if spec.goal is None else Goals(*map(jnp.asarray, noise(spec.goal, 3, rows)))
     states = np.random.default_rng(0).random((2, rows, spec.state_dim), np.float32)

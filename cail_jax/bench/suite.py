@@ -74,10 +74,11 @@ def plan(args: argparse.Namespace) -> list[Job]:
         jobs.append(Job(first.compute_dtype, (parts.matmul, first, seconds)))
         for method in args.methods:
             if get_method(method).needs.goals:
-                each = config(
-                    method,
-                    tasks[0] if get_method(args.loop_method).needs.goals else next(iter(GOAL_TASKS)),
-                    backend="mjx",
+                has_goals = get_method(args.loop_method).needs.goals
+                each = (
+                    config(method, tasks[0])
+                    if has_goals
+                    else config(method, next(iter(GOAL_TASKS)), backend="mjx")
                 )
             else:
                 each = config(method, tasks[0])
@@ -93,8 +94,7 @@ def plan(args: argparse.Namespace) -> list[Job]:
 
 
 def measure(jobs: Iterable[Job], run: Callable[..., parts.Rows]) -> Iterator[Timing]:
-    """Yields rows as they are measured. A baseline is timed once, just before the first job that it serves.
-    """
+    """Yields rows as they are measured. A baseline is timed once, just before the first job it serves."""
     baselines: dict[Call | None, parts.Rows] = {None: {}}
     matmul_rate = math.nan
     for name, ours, theirs in jobs:

@@ -2,15 +2,20 @@
 
 import argparse
 import dataclasses
+import math
 from typing import Any
 
 from cail_jax.cli.flags import SOURCE_HELP, add_command, add_renderer_and_json
 from cail_jax.cli.printing import demos_facts, show
-from cail_jax.demos.format import load_demos, save_demos
-from cail_jax.envs.catalog import locate
+from cail_jax.config.presets import own_pace
+from cail_jax.demos.format import OWN_RENDERER, read_demos, save_demos
+from cail_jax.demos.reading import Wanted
+from cail_jax.envs.catalog import locate, open_environment
 from cail_jax.errors import UserError
 from cail_jax.files import check_new, local_path
 from cail_jax.methods.configs import DEFAULTS, SCHEMA
+
+_MOST_VIDEO_BYTES = 2**29
 
 
 def add_to(commands: Any) -> None:
@@ -24,6 +29,21 @@ def add_to(commands: Any) -> None:
         command.add_argument(
             "--task", help="the task to draw and to name, if not the one that the file names"
         )
+        command.add_argument("--camera", default="", metavar="NAME", help="of a dataset that has several")
+        command.add_argument("--num-demos", default="0", metavar="N", help="take only the first N episodes")
+    convert.add_argument(
+        "--fps",
+        type=float,
+        metavar="F",
+        help="images to take from each second of a video (default: the task's steps)",
+    )
+    convert.add_argument(
+        "--crop",
+        type=int,
+        nargs=4,
+        metavar=("X", "Y", "W", "H"),
+        help="the box to keep, in pixels from the top left",
+    )
     info.add_argument(
         "--sheet", type=local_path, metavar="FILE", help="draw a contact sheet to a new .png or .jpg"
     )
@@ -37,22 +57,27 @@ def add_to(commands: Any) -> None:
     )
     convert.add_argument(
         "--renderer",
-        choices=SCHEMA.choices("renderer"),
-        help="what draws the states, or what drew the frames",
+        choices=(*SCHEMA.choices("renderer"), OWN_RENDERER),
+        help="what draws the states, or what drew the frames: `own` is a gym: task itself",
     )
     add_renderer_and_json(info)
+
+
+def _chosen(args: argparse.Namespace) -> dict[str, Any]:
+    count = SCHEMA.checked("num_demos", args.num_demos, "--num-demos")
+    return {"count": count, "camera": args.camera, "most_video_bytes": _MOST_VIDEO_BYTES}
 
 
 def _demos_info(args: argparse.Namespace) -> None:
     if not args.sheet:
         if args.task or args.renderer:
             raise UserError("--task and --renderer say how to draw a contact sheet; add --sheet FILE.png")
-        show(demos_facts(load_demos(args.source)), args.json)
+        show(demos_facts(read_demos(args.source, None, Wanted(**_chosen(args)))), args.json)
         return
     from cail_jax.pictures.sheet import check_sheet_path, write_sheet
 
     check_sheet_path(args.sheet)
-    demos = load_demos(args.source)
+    demos = read_demos(args.source, None, Wanted(**_chosen(args)))
     write_sheet(args.sheet, demos, args.task and locate(args.task), args.renderer)
     show(demos_facts(demos) | {"sheet": str(args.sheet)}, args.json)
 
@@ -64,13 +89,29 @@ def _demos_convert(args: argparse.Namespace) -> None:
     size = args.size and SCHEMA.checked("image_size", args.size, "--size")
     repeat = args.action_repeat and SCHEMA.checked("action_repeat", args.action_repeat, "--action-repeat")
     task = args.task and locate(args.task)
-    demos = load_demos(args.source)
+    if args.fps is not None and not 0 < args.fps < math.inf:
+        raise UserError(f"--fps must be a number above 0, not {args.fps}")
+    if args.pixels and args.renderer == OWN_RENDERER:
+        raise UserError("an environment cannot draw stored states; choose the renderer raycast or opengl")
+    if args.crop and args.pixels:
+        raise UserError("--crop cuts stored images, but --pixels draws new ones; leave out one of them")
     from cail_jax.demos import conversion
 
+    chosen: dict[str, Any] = _chosen(args) | {"size": size or 0, "crop": args.crop, "fps": args.fps or 0}
+    # A repeat that is given says how far apart the source's rows are, whatever their rate.
+    chosen |= {"frame_seconds": 0} if repeat else {}
+    if task:
+        environment = open_environment(task, None, DEFAULTS["renderer"])
+        chosen["video_repeat"] = own_pace(task).get("action_repeat", Wanted.video_repeat)
+    demos = read_demos(
+        args.source, None, conversion.wanted_by(environment, **chosen) if task else Wanted(**chosen)
+    )
+    if args.crop and demos.frames is None:
+        raise UserError("these demonstrations have no images; leave out --crop")
     if repeat:
         demos = dataclasses.replace(demos, action_repeat=repeat)
     if task:
-        demos = conversion.renamed(demos, task)
+        demos = conversion.renamed(demos, task, environment)
     if args.pixels:
         demos = conversion.drawn(demos, task, size, args.renderer)
     elif size or args.renderer:

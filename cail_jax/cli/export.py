@@ -17,6 +17,7 @@ def add_to(commands: Any) -> None:
 
 def _export(args: argparse.Namespace) -> None:
     from cail_jax.runs.export import export
+    from cail_jax.runs.policy import described
 
-    takes = " and ".join(f"{spec.dtype}{list(spec.shape)}" for spec in export(args.run, args.file))
+    takes = described(export(args.run, args.file))
     print(f"wrote {args.file}, a policy that takes {takes}")

@@ -3,13 +3,15 @@
 import argparse
 from typing import Any
 
+from cail_jax.envs.catalog import TASK_FORMS
 from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.files import local_path
 from cail_jax.methods.configs import DEFAULTS, SCHEMA
 
 SOURCE_HELP = (
-    "a .npz file, ROT's .pkl, an MP4, MOV or GIF; a folder with one of those, or of DrQ-v2 episodes, videos "
-    "or PNG or JPEG frames; or a task's name for its shipped demonstrations"
+    "a .npz file of ours or OGBench's, ROT's .pkl, robomimic's .hdf5, an MP4, MOV or GIF; a folder with "
+    "one of those, or of DrQ-v2 episodes, videos or PNG or JPEG frames; a Minari or LeRobot folder, or "
+    "minari:ID; or a task's name for its shipped demonstrations"
 )
 
 
@@ -21,10 +23,10 @@ def add_command(
     return command
 
 
-def add_run_flags(command: argparse.ArgumentParser, purpose: str) -> Any:
+def add_run_flags(command: argparse.ArgumentParser, purpose: str, *, needs_task: bool = True) -> Any:
     """Returns the group of flags that exclude `--seed`."""
-    tasks = f"{', '.join(TASKS | GOAL_TASKS)}; or MODEL.xml, TASK.py or brax:NAME"
-    command.add_argument("--task", required=True, help=tasks)
+    tasks = f"{', '.join(TASKS | GOAL_TASKS)}; or {TASK_FORMS}"
+    command.add_argument("--task", required=needs_task, default="", help=tasks)
     folder = f"a new or empty folder, or that of this run, to {purpose} it"
     command.add_argument("--out", required=True, type=local_path, metavar="DIR", help=folder)
     seeds = command.add_mutually_exclusive_group()

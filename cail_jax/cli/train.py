@@ -21,7 +21,7 @@ from cail_jax.methods.registry import METHODS, get_method
 def add_to(commands: Any) -> None:
     train = add_command(commands, "train", _train, "train a policy", SETTINGS_HELP)
     train.add_argument("--method", required=True, help=f"{', '.join(METHODS)}; or METHOD.py")
-    add_run_flags(train, "continue or extend").add_argument(
+    add_run_flags(train, "continue or extend", needs_task=False).add_argument(
         "--seeds", nargs="+", metavar="N", help="at once on one device, into DIR/seed-N"
     )
     train.add_argument("--preset", default="quick", help=f"{', '.join(PRESETS)} (default: quick)")
@@ -31,6 +31,9 @@ def add_to(commands: Any) -> None:
         metavar="SRC",
         help=f"{SOURCE_HELP} (default: the task's). On a goal task, transitions to learn from offline",
     )
+    train.add_argument("--num-demos", metavar="N", help="take only the first N episodes")
+    train.add_argument("--camera", metavar="NAME", help="of a dataset that has several")
+    train.add_argument("--wandb", metavar="PROJECT", help="also log to Weights & Biases")
     train.add_argument(
         "--allow-renderer-gap",
         action="store_true",
@@ -45,11 +48,13 @@ def add_to(commands: Any) -> None:
 
 def _train(args: argparse.Namespace) -> None:
     flags = {"seed": args.seed, "demos": args.demos}
+    optional = {"num_demos": args.num_demos, "demo_camera": args.camera, "wandb": args.wandb}
+    flags |= {name: value for name, value in optional.items() if value is not None}
     meeting = args.coordinator, args.hosts, args.host_index
     if args.distributed or any(part is not None for part in meeting):
         hosts.connect(*meeting)
     with hosts.together():
-        asked = args.method, locate(args.task), args.preset, args.settings | flags
+        asked = args.method, args.task and locate(args.task), args.preset, args.settings | flags
         run_config(*asked)  # Names a mistake before the slow imports.
     folders = _seed_folders(args.seeds, args.out) if args.seeds else None
     from cail_jax.runs.configure import configure
@@ -93,9 +98,13 @@ def _show_run(summary: dict[str, Any], config: ConfigDict, out: Path) -> None:
     for title, name in [("learning curve", "learning_curve.png"), ("video", "video.mp4")]:
         if (out / name).exists():
             print(f"{title}: {out / name}")
-    if summary.get("reads_own_state"):
+    if summary.get("reads_own_state") and not get_method(config.method).needs.goals:
         print("trained on the agent's own state from the simulator")
-    if "success_rate" in summary:
-        print("success {success_rate:.0%}, final distance to the goal {goal_distance:.3f}".format(**summary))
+    if not config.task:
+        print("the policy was not evaluated, since no task was given; `cail-jax export` writes it out")
+    elif "success_rate" in summary:
+        distance = ", final distance to the goal {goal_distance:.3f}" if "goal_distance" in summary else ""
+        random = " ({random_success_rate:.0%} at random)" if "random_success_rate" in summary else ""
+        print(("success {success_rate:.0%}" + random + distance).format(**summary))
     else:
         print(f"return {in_words(summary['eval_return'])}, expert {in_words(summary.get('expert_return'))}")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from cail_jax.config.presets import DMC, own_pace
+
 EXPERT: dict[str, Any] = {
     "total_frames": 480_000,
     "num_envs": 32,
@@ -52,4 +54,4 @@ _EXPERT_BY_TASK: dict[str, dict[str, Any]] = {
 
 
 def expert_settings(task: str) -> dict[str, Any]:
-    return EXPERT | _EXPERT_BY_TASK.get(task, {})
+    return EXPERT | _EXPERT_BY_TASK.get(task.removeprefix(DMC), {}) | own_pace(task)

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+DMC, GYM = "dmc:", "gym:"
+"""These begin the names of other libraries' tasks."""
+
 _QUICK: dict[str, Any] = {
     "total_frames": 768_000,
     "eval_every_frames": 64_000,
@@ -51,8 +54,14 @@ _QUICK_BEYOND_CARTPOLE: dict[str, Any] = {
 }
 
 
+def own_pace(task: str) -> dict[str, Any]:
+    """A step of Gymnasium, or of a dataset without a task, is already many of the physics."""
+    return {"action_repeat": 1} if task.startswith(GYM) or not task else {}
+
+
 def preset_settings(preset: str, task: str) -> dict[str, Any]:
     """Returns a preset, under what the task changes in it."""
+    name = task.removeprefix(DMC)
     if preset == "paper":
-        return {"batch_size": 512, "n_step": 1} if task.startswith("walker_") else {}
-    return PRESETS[preset] | ({} if task == "cartpole_swingup" else _QUICK_BEYOND_CARTPOLE)
+        return ({"batch_size": 512, "n_step": 1} if name.startswith("walker_") else {}) | own_pace(task)
+    return PRESETS[preset] | ({} if name == "cartpole_swingup" else _QUICK_BEYOND_CARTPOLE) | own_pace(task)

@@ -4,8 +4,10 @@ import dataclasses
 
 from cail_jax.config.fields import non_negative, positive
 
-EDITION = 2
-"""The edition of the presets and the shipped demonstrations. A run keeps the one that it began with."""
+EDITION = 3
+"""The edition of the presets, the shipped demonstrations and how videos are read. A run keeps its first."""
+TIMED_VIDEOS = 3
+"""The first edition to match a video's rate to the task's. Earlier ones take every frame."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -15,8 +17,11 @@ class RunConfig:
     preset: str = "paper"
     seed: int = non_negative(0)
     demos: str = ""
+    num_demos: int = non_negative(0)
+    demo_camera: str = ""
     edition: int = positive(EDITION, most=EDITION)
     eval_every_frames: int = positive(20_000)
     eval_episodes: int = positive(10, most=1000)
     log_every_frames: int = positive(4_000)
     save_every_s: float = positive(600.0)
+    wandb: str = ""

@@ -20,8 +20,10 @@ _LEAST_IMAGES = 1000
 _PACKAGE = Path(__file__).parent.parent
 
 
-def draw_cached(rig: CameraRig, renderer: Renderer, qpos: np.ndarray) -> np.ndarray:
-    """Returns `renderer.draw_all(qpos)`. An entry that is damaged or cannot be written is only a miss."""
+def draw_cached(
+    rig: CameraRig, renderer: Renderer, qpos: np.ndarray, scenes: np.ndarray | None = None
+) -> np.ndarray:
+    """Returns `renderer.draw_all`'s images. An entry that is damaged or cannot be written is only a miss."""
     folder = jax.config.values["jax_compilation_cache_dir"]
     if (
         len(qpos) < _LEAST_IMAGES
@@ -29,11 +31,14 @@ def draw_cached(rig: CameraRig, renderer: Renderer, qpos: np.ndarray) -> np.ndar
         or "://" in folder
         or not jax.config.values["jax_enable_compilation_cache"]
     ):
-        return renderer.draw_all(qpos)
-    path = Path(folder) / f"drawn-{_key(rig, renderer, qpos)}.npz"
+        return renderer.draw_all(qpos, scenes)
+    path = (
+        Path(folder)
+        / f"drawn-{_key(rig, renderer, qpos if scenes is None else np.hstack([qpos, scenes]))}.npz"
+    )
     with contextlib.suppress(UserError):
         return read_arrays(path, ["images"])["images"]
-    images = renderer.draw_all(qpos)
+    images = renderer.draw_all(qpos, scenes)
     with contextlib.suppress(OSError), whole(path) as partial, partial.open("wb") as file:
         np.savez(file, images=images)
     return images
@@ -48,5 +53,5 @@ def _key(rig: CameraRig, renderer: Renderer, qpos: np.ndarray) -> str:
     )
     tools = jax.__version__, mujoco.__version__, jax.local_devices()[0].device_kind, platform.machine()
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "MUJOCO_GL")]
-    facts = repr((rig.kind, rig.camera_id, renderer.camera, qpos.shape, qpos.dtype, code, tools, flags))
+    facts = repr((rig.kind, renderer.lens, renderer.camera, qpos.shape, qpos.dtype, code, tools, flags))
     return hashlib.sha256(facts.encode() + model.tobytes() + qpos.tobytes()).hexdigest()

@@ -2,23 +2,38 @@
 
 import dataclasses
 import sys
+from typing import Any
 
 import numpy as np
 
 from cail_jax.demos.drawing import with_frames
-from cail_jax.demos.fit import check_widths
+from cail_jax.demos.fit import check_widths, warn_of_a_lost_scene
 from cail_jax.demos.format import MAX_BYTES, Demos
-from cail_jax.demos.reading import Budget
-from cail_jax.demos.resize import resized
-from cail_jax.envs.catalog import AnyEnvironment, is_file, open_environment, short_name
+from cail_jax.demos.reading import Budget, Wanted
+from cail_jax.envs.catalog import AnyEnvironment, is_file, is_foreign, open_environment, runs_code, short_name
 from cail_jax.envs.config import EnvConfig
+from cail_jax.envs.foreign.environment import ForeignEnvironment
 from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.errors import UserError
 from cail_jax.render.camera import Camera
+from cail_jax.render.resize import resized
 
 
-def renamed(demos: Demos, task: str) -> Demos:
-    name, environment = short_name(task), open_environment(task, None, EnvConfig.renderer)
+def wanted_by(environment: AnyEnvironment, **more: Any) -> Wanted:
+    """Returns what a reader should know of the task."""
+    rig = environment.rig
+    seconds = (
+        environment.frame_seconds
+        if isinstance(environment, ForeignEnvironment)
+        else rig and rig.frame_seconds
+    )
+    joints = (rig.model.nq, rig.model.nv, rig.model.na) if rig else None
+    known = Wanted(frame_seconds=seconds or 0, action_range=environment.action_range, joints=joints)
+    return dataclasses.replace(known, **more)
+
+
+def renamed(demos: Demos, task: str, environment: AnyEnvironment) -> Demos:
+    name = short_name(task)
     check_widths(dataclasses.replace(demos, task=demos.task and name), environment)
     if demos.task in TASKS | GOAL_TASKS and demos.task != name:
         print(
@@ -32,7 +47,9 @@ def renamed(demos: Demos, task: str) -> Demos:
 def drawn(demos: Demos, task: str | None, size: int | None, renderer: str | None) -> Demos:
     """Returns the demonstrations with their states drawn into `frames`."""
     if demos.qpos is None:
-        raise UserError("these demonstrations have frames, and no states to draw; leave out --pixels")
+        raise UserError(
+            "these demonstrations have no states to draw, which takes MuJoCo's qpos; leave out --pixels"
+        )
     return with_frames(demos, environment_of(demos, task, size or EnvConfig.image_size, renderer))
 
 
@@ -48,7 +65,7 @@ def reframed(demos: Demos, size: int | None, renderer: str | None) -> Demos:
     if renderer and renderer != demos.renderer:
         print(f"nothing is drawn: the frames are stored as coming from {renderer}", file=sys.stderr)
     frames = demos.frames
-    if size:
+    if size and frames.shape[2:4] != (size, size):
         Budget(MAX_BYTES).spend(frames.shape[0] * frames.shape[1] * size * size * 3)
         frames = np.stack([resized(episode, size, size) for episode in frames])
     return dataclasses.replace(demos, frames=frames, renderer=renderer or demos.renderer)
@@ -56,8 +73,11 @@ def reframed(demos: Demos, size: int | None, renderer: str | None) -> Demos:
 
 def environment_of(demos: Demos, task: str | None, size: int, renderer: str | None) -> AnyEnvironment:
     # A name inside a file is never followed to a path: a task file is code.
-    if not task and (
-        is_file(demos.task) or not (demos.task in TASKS | GOAL_TASKS or demos.task.startswith("brax:"))
-    ):
+    is_known = demos.task in TASKS | GOAL_TASKS or demos.task.startswith("brax:") or is_foreign(demos.task)
+    if not task and (is_file(demos.task) or runs_code(demos.task) or not is_known):
         raise UserError(f"{demos.task!r} is not a built-in task; say what to draw with --task")
-    return open_environment(task or demos.task, Camera(size), renderer or EnvConfig.renderer)
+    environment = open_environment(task or demos.task, Camera(size), renderer or EnvConfig.renderer)
+    if not environment.renderer:
+        raise UserError(f"{task or demos.task} draws its own images, so stored states cannot be drawn")
+    warn_of_a_lost_scene(demos, environment)
+    return environment

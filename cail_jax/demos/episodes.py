@@ -1,25 +1,35 @@
 """Episodes as other programs store them, one by one, and how they become padded arrays."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cail_jax.demos.reading import Budget, naming
-from cail_jax.demos.resize import resized
+from cail_jax.demos.reading import AS_STORED, Budget, Wanted, naming
 from cail_jax.errors import UserError
+from cail_jax.render.resize import resized
 
 
 class Episode(NamedTuple):
     place: str
     """Where it was read, for errors."""
     shape: tuple[int, ...]
-    """The shape of its images, (T+1, H, W, 3)."""
+    """The shape of its images, (T+1, H, W, 3), or without any (T+1,)."""
     frames: Iterable[np.ndarray]
     """Its images as uint8, which may be decoded only as they are asked for."""
     action: np.ndarray | None = None
     """The actions are (T, A). Action t leads from image t to image t+1."""
     reward: np.ndarray | None = None
+    states: Mapping[str, np.ndarray] = {}
+    """It has any of `state`, `qpos`, `qvel` and `act`, each (T+1, n)."""
+    terminated: bool | None = None
+
+
+class Imported(NamedTuple):
+    """A source's episodes, and the fields of `Demos` that it gives for them all."""
+
+    episodes: list[Episode]
+    facts: Mapping[str, Any]
 
 
 def check_length(images: int) -> None:
@@ -27,31 +37,74 @@ def check_length(images: int) -> None:
         raise UserError(f"an episode needs at least 2 images, but this has {images}; remove it")
 
 
-def padded(episodes: list[Episode], limit: int) -> dict[str, np.ndarray]:
+def cropped(images: np.ndarray, crop: tuple[int, ...] | None) -> np.ndarray:
+    """Cuts a box out of (..., H, W, 3) images."""
+    if not crop:
+        return images
+    (left, top, width, height), (rows, columns) = crop, images.shape[-3:-1]
+    if min(left, top, width - 1, height - 1) < 0 or left + width > columns or top + height > rows:
+        raise UserError(f"--crop {left} {top} {width} {height} is no box inside images of {columns}x{rows}")
+    return images[..., top : top + height, left : left + width, :]
+
+
+def padded(episodes: list[Episode], limit: int, wanted: Wanted = AS_STORED) -> dict[str, Any]:
     """Returns the arrays of `Demos`, and empties the list so that no image is held twice.
 
     Where episodes differ in their images' size, all take the smallest.
     """
-    length = np.array([episode.shape[0] - 1 for episode in episodes])
-    height, width = min((episode.shape[1:3] for episode in episodes), key=min)
-    first, steps = episodes[0]._replace(frames=()), int(length.max())
+    length, first = np.array([episode.shape[0] - 1 for episode in episodes]), episodes[0]._replace(frames=())
+    steps = int(length.max())
+    shapes = {name: (steps + (name in first.states), *x.shape[1:]) for name, x in _numbers(first).items()}
+    sizes = {name: 4 * np.prod(shape, dtype=float) for name, shape in shapes.items()}
+    if len(first.shape) > 1:
+        height, width = image_size(episodes, wanted)
+        shapes["frames"], sizes["frames"] = (steps + 1, height, width, 3), (steps + 1) * height * width * 3
     with naming(episodes[int(length.argmax())].place):
-        Budget(limit).spend(len(episodes) * (steps + 1) * height * width * 3)
-    arrays = {"length": length, "frames": np.zeros((len(episodes), steps + 1, height, width, 3), np.uint8)}
-    for name in ("action", "reward"):
-        if (rows := getattr(first, name)) is not None:
-            arrays[name] = np.zeros((len(episodes), steps, *rows.shape[1:]), np.float32)
+        Budget(limit).spend(len(episodes) * sum(sizes.values()))
+    arrays = {
+        name: np.zeros((len(length), *shape), "u1" if name == "frames" else "f4")
+        for name, shape in shapes.items()
+    }
+    endings = [episode.terminated for episode in episodes]
     for index in range(len(episodes)):
-        episode = episodes.pop(0)
+        episode = episodes[index]
+        episodes[index] = first
         for row, image in enumerate(episode.frames):
-            arrays["frames"][index, row] = resized([image], height, width)[0]
-        if episode.action is None:
-            continue
-        if episode.action.shape[1] != arrays["action"].shape[2]:
+            arrays["frames"][index, row] = resized([cropped(image, wanted.crop)], height, width)[0]
+        _check_alike(episode, first)
+        for name, rows in _numbers(episode).items():
+            arrays[name][index, : len(rows)] = rows
+    episodes.clear()
+    return arrays | {"length": length, "terminated": None if None in endings else np.array(endings)}
+
+
+def image_size(episodes: list[Episode], wanted: Wanted) -> tuple[int, ...]:
+    """Returns the height and the width that images are stored at."""
+    sizes = []
+    for episode in episodes:
+        with naming(episode.place):
+            sizes.append(cropped(np.broadcast_to(0, episode.shape[1:]), wanted.crop).shape[:2])
+    return (wanted.size, wanted.size) if wanted.size else min(sizes, key=min)
+
+
+def _numbers(episode: Episode) -> dict[str, np.ndarray]:
+    every = {"action": episode.action, "reward": episode.reward, **episode.states}
+    return {name: rows for name, rows in every.items() if rows is not None}
+
+
+def _check_alike(episode: Episode, first: Episode) -> None:
+    own, usual = _numbers(episode), _numbers(first)
+    if odd := sorted(own.keys() ^ usual.keys()):
+        raise UserError(
+            f"only one of {first.place} and {episode.place} has {odd[0]!r}; keep episodes of one kind"
+        )
+    for name, rows in own.items():
+        if len(rows) != (count := episode.shape[0] - (name not in episode.states)):
             raise UserError(
-                f"{episode.place}: 'action' has {episode.action.shape[1]} columns, but "
-                f"{arrays['action'].shape[2]} in {first.place}; keep the episodes of one task"
+                f"{episode.place}: {name!r} has {len(rows)} rows, not {count}; remove the episode"
             )
-        arrays["action"][index, : length[index]] = episode.action
-        arrays["reward"][index, : length[index]] = episode.reward
-    return arrays
+        if rows.shape[1:] != usual[name].shape[1:]:
+            raise UserError(
+                f"{episode.place}: {name!r} has {rows[0].size} columns, but {usual[name][0].size} in "
+                f"{first.place}; keep the episodes of one task"
+            )

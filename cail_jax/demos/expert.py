@@ -35,6 +35,8 @@ class Expert(NamedTuple):
     """The steps of each of D demonstrations in order, (D, T). A short one repeats its last."""
     lengths: Any = None
     """How many of those are its own, (D,)."""
+    terminal_share: Any = None
+    """The share of its steps that terminate, if that is known."""
 
     def take(self, rows: Any) -> Steps:
         def observations(stacks: Any) -> PyTree:
@@ -64,6 +66,10 @@ def arrange(
     kept = np.flatnonzero(elapsed + (stride if whole_steps or actions else 0) <= length)
     starts = _favoured(kept, elapsed[kept] <= _EARLY * length[kept], config.early_expert_share)
     expert = Expert(images, stacks[starts], times=np.int32(elapsed[starts] // stride))
+    if demos.terminated is not None:
+        expert = expert._replace(
+            terminal_share=np.float32(demos.terminated.sum() * stride / demos.length.sum())
+        )
     if whole_steps:
         lengths = demos.length // stride
         firsts, lengths = np.searchsorted(kept, np.unique(first))[lengths > 0], lengths[lengths > 0]

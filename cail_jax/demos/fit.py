@@ -1,5 +1,7 @@
 """Checks that demonstrations are of an environment."""
 
+import sys
+
 from cail_jax.demos.format import MAX_BYTES, Demos
 from cail_jax.envs.catalog import AnyEnvironment
 from cail_jax.envs.environment import Environment
@@ -10,7 +12,7 @@ _FRAMES_A_RETURN_MAY_LACK = 0.002
 
 
 def check_task(demos: Demos, task: str) -> None:
-    if demos.task and demos.task != task:
+    if task and demos.task and demos.task != task:
         raise UserError(
             f"the demonstrations are of {demos.task!r}, not {task!r}; change the task or --demos, "
             "or if only the name is wrong, run `cail-jax demos convert SRC DST.npz --task TASK`"
@@ -32,6 +34,11 @@ def check_widths(demos: Demos, environment: AnyEnvironment) -> None:
             f"'qpos' has {demos.qpos.shape[-1]} columns but {demos.task or 'the task'} has "
             f"{environment.rig.model.nq}; check the task, and store MuJoCo's qpos, not the task's observation"
         )
+    if demos.scene is not None and environment.rig and demos.scene.shape[-1] != environment.rig.stage.width:
+        raise UserError(
+            f"'scene' has {demos.scene.shape[-1]} columns but {demos.task or 'the task'} has "
+            f"{environment.rig.stage.width}; check the task, and the release of the library that it is from"
+        )
     if not demos.task:
         check_action_width(demos, environment)
 
@@ -43,8 +50,32 @@ def check_size(demos: Demos, size: int) -> None:
         )
 
 
-def check_states(demos: Demos, environment: Environment, method: str) -> None:
-    """Refuses demonstrations that lack any of MuJoCo's state."""
+def warn_of_a_lost_scene(demos: Demos, environment: AnyEnvironment) -> None:
+    if demos.qpos is not None and demos.scene is None and environment.changes_scene():
+        print(
+            "cail-jax: warning: the task moves parts of its scene at each reset, but the demonstrations "
+            "have no 'scene', so those parts are shown in one place; record new ones with `cail-jax expert`",
+            file=sys.stderr,
+        )
+
+
+def is_derived(demos: Demos, environment: AnyEnvironment) -> bool:
+    """Returns whether state observations are computed from MuJoCo's state, and not read from `state`."""
+    return isinstance(environment, Environment) and (demos.qpos is not None or demos.state is None)
+
+
+def observed_width(environment: AnyEnvironment) -> int:
+    return environment.observed_dim if isinstance(environment, Environment) else environment.state_dim
+
+
+def check_states(demos: Demos, environment: AnyEnvironment, method: str) -> None:
+    """Refuses demonstrations that lack any of the state."""
+    if not is_derived(demos, environment):
+        if demos.state is None and demos.frames is not None:
+            raise UserError("the demonstrations have images but no states; set --config.observation=pixels")
+        desired = (demos.goal_size or 0) if environment.has_goals else 0
+        return check_array(demos, "state", observed_width(environment) + desired, method)
+    assert isinstance(environment, Environment)
     for name, width in environment.state_widths.items():
         check_array(demos, name, width, method)
 
@@ -54,7 +85,8 @@ def check_array(demos: Demos, name: str, width: int, method: str) -> None:
         raise UserError(f"{method} needs {name!r} of each transition, but the file has none; store it")
     if array.shape[-1] != width:
         raise UserError(
-            f"{name!r} has {array.shape[-1]} columns but {demos.task} has {width}; check the task"
+            f"{name!r} has {array.shape[-1]} columns but {demos.task or 'the task'} has {width}; "
+            "check the task"
         )
 
 

@@ -2,26 +2,32 @@
 
 import dataclasses
 import hashlib
+import importlib
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cail_jax.demos.reading import Budget, naming, read_arrays, weigh_arrays
-from cail_jax.demos.sources import Format, frame_files, identify
+from cail_jax.demos.episodes import Imported, cropped, padded
+from cail_jax.demos.reading import AS_STORED, Budget, Wanted, naming, read_arrays, weigh_arrays
+from cail_jax.demos.sources import DATASETS, Format, frame_files, identify
 from cail_jax.errors import UserError
 from cail_jax.files import digest_files, local_path, whole
 
-VERSION = 1
+VERSION = 2
+"""A file is written as version 1 unless it has one of `_SINCE_2`."""
 MAX_BYTES = 8 * 2**30
 """The most that demonstrations may take once unpacked."""
 UNKNOWN_RENDERER = "unknown"
+OWN_RENDERER = "own"
+"""Frames that an environment showed or rendered itself."""
 
-_USUAL_ACTION_REPEAT = 2
+_MINARI = "minari:"
+_SINCE_2 = ("scene", "state", "terminated", "goal_size")
 _SHIPPED = Path(__file__).parent / "shipped"
-_PER_STATE = ("qpos", "qvel", "act", "frames")
-_AXES = {"qpos": "E, T+1, n", "qvel": "E, T+1, n", "act": "E, T+1, n", "frames": "E, T+1, H, W, 3"}
+_PER_STATE = ("qpos", "qvel", "act", "scene", "state", "frames")
+_AXES = dict.fromkeys(_PER_STATE, "E, T+1, n") | {"frames": "E, T+1, H, W, 3"}
 _AXES |= {"action": "E, T, A", "reward": "E, T"}
 
 
@@ -40,6 +46,10 @@ class Demos:
     renderer: str | None = None
     action: np.ndarray | None = None
     reward: np.ndarray | None = None
+    scene: np.ndarray | None = None
+    state: np.ndarray | None = None
+    terminated: np.ndarray | None = None
+    goal_size: int | None = None
 
     def stored(self) -> dict[str, Any]:
         """The fields that are there."""
@@ -52,6 +62,10 @@ class Demos:
     def rows(self, name: str) -> np.ndarray:
         """The rows of an array without the padding, episode after episode."""
         return getattr(self, name)[self.is_real(name)]
+
+    def moments(self, rows: slice | np.ndarray = slice(None)) -> dict[str, np.ndarray]:
+        """Returns some of the rows of whichever of `qpos`, `qvel`, `act` and `scene` it has."""
+        return {name: self.rows(name)[rows] for name in _PER_STATE[:4] if getattr(self, name) is not None}
 
     def returns(self) -> np.ndarray | None:
         if self.reward is None:
@@ -73,7 +87,8 @@ def is_replaced(source: str, edition: int) -> bool:
 def save_demos(demos: Demos, path: Path) -> None:
     """Writes a new file, whole or not at all."""
     with whole(path) as partial, partial.open("wb") as file:
-        np.savez_compressed(file, version=VERSION, **demos.stored())
+        stored = demos.stored()
+        np.savez_compressed(file, version=VERSION if stored.keys() & _SINCE_2 else 1, **stored)
 
 
 def load_demos(source: str, edition: int | None = None) -> Demos:
@@ -81,19 +96,52 @@ def load_demos(source: str, edition: int | None = None) -> Demos:
 
     Shipped ones are those of `edition`, by default the latest.
     """
+    return read_demos(source, edition, AS_STORED)
+
+
+def read_demos(source: str, edition: int | None, wanted: Wanted) -> Demos:
+    """Does `load_demos` for a purpose. Only what is decoded image by image takes its `size` and `crop`."""
     kind, paths = identify(_locate(source, edition))
+    if wanted.camera and kind not in DATASETS[1:]:
+        raise UserError(f"{source} has no cameras to choose from; leave out --camera")
+    if wanted.fps and kind != "videos":
+        raise UserError(f"{source} is no video; leave out --fps")
     if kind != "own":
-        return _imported(kind, paths)
-    known = ["version", *(field.name for field in dataclasses.fields(Demos))]
-    arrays = read_arrays(paths[0], weigh_arrays(paths[0], known, Budget(MAX_BYTES)))
+        return _imported(source, kind, paths, wanted)
+    budget, known = Budget(MAX_BYTES), [field.name for field in dataclasses.fields(Demos)]
+    arrays = read_arrays(paths[0], weigh_arrays(paths[0], ["version"], budget))
+    # In version 1 these names were free for the user's own arrays.
+    known = [name for name in known if name not in _SINCE_2 or np.any(arrays.get("version") == VERSION)]
+    arrays |= read_arrays(paths[0], weigh_arrays(paths[0], known, budget))
     with naming(paths[0]):
-        return _parse(arrays)
+        return _first(_parse(arrays), wanted)
+
+
+def source_format(source: str) -> Format | None:
+    """Returns None for a source that is not there, or cannot be told."""
+    try:
+        return identify(_locate(source, None))[0]
+    except (OSError, UserError):
+        return None
+
+
+def _first(demos: Demos, wanted: Wanted) -> Demos:
+    count = len(wanted.first(range(len(demos.length))))
+    arrays: dict[str, Any] = {
+        name: x[:count] for name, x in demos.stored().items() if isinstance(x, np.ndarray)
+    }
+    if wanted.crop and "frames" in arrays:
+        arrays["frames"] = cropped(arrays["frames"], wanted.crop)
+    return dataclasses.replace(demos, **arrays)
 
 
 def digest_demos(source: str, edition: int | None = None) -> str:
     """Returns the digest of the files that `load_demos` reads."""
     kind, paths = identify(_locate(source, edition))
     episodes = [frame_files(path) if kind == "frames" else [path] for path in paths]
+    if kind in ("minari", "lerobot"):
+        parts = [paths[0] / name for name in (("meta", "data", "videos") if kind == "lerobot" else [""])]
+        episodes = [sorted(file for file in part.rglob("[!.]*") if file.is_file()) for part in parts]
     if not all(path.is_file() for files in episodes for path in files):
         raise UserError(f"{source} holds something other than regular files")
     return hashlib.sha256("".join(map(digest_files, episodes)).encode()).hexdigest()
@@ -103,6 +151,11 @@ def _locate(source: str, edition: int | None) -> Path:
     if source in shipped_tasks():
         replaced = _SHIPPED / f"edition{edition}" / f"{source}.npz"
         return replaced if replaced.exists() else _SHIPPED / f"{source}.npz"
+    if source.startswith(_MINARI):
+        home = os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari/datasets"
+        if not (path := Path(home, name := source.removeprefix(_MINARI))).is_dir():
+            raise UserError(f"there is no Minari dataset at {path}; fetch it with `minari download {name}`")
+        return path
     path = local_path(source) if "://" in source else Path(os.path.expanduser(source))
     if not path.exists():
         raise UserError(
@@ -111,18 +164,28 @@ def _locate(source: str, edition: int | None) -> Path:
     return path
 
 
-def _imported(kind: Format, paths: list[Path]) -> Demos:
-    # The decoders are slow to import.
-    from cail_jax.demos import episodes, images, stacks, videos
+def _imported(source: str, kind: Format, paths: list[Path], wanted: Wanted) -> Demos:
+    from cail_jax.demos import images, stacks, videos  # The decoders are slow to import.
 
-    read, renderer = {
-        "pickle": (stacks.read_pickle, "opengl"),
-        "episodes": (stacks.read_episodes, "opengl"),
-        "videos": (videos.read_videos, UNKNOWN_RENDERER),
-        "frames": (images.read_frames, UNKNOWN_RENDERER),
-    }[kind]
-    arrays = episodes.padded(read(paths, MAX_BYTES), MAX_BYTES)
-    return Demos(task="", action_repeat=_USUAL_ACTION_REPEAT, renderer=renderer, **arrays)
+    if kind in DATASETS:
+        found = importlib.import_module(f"cail_jax.demos.datasets.{kind}").read(paths, MAX_BYTES, wanted)
+    elif kind == "pickle":
+        found = Imported(list(wanted.first(stacks.read_pickle(paths, MAX_BYTES))), {"renderer": "opengl"})
+    elif kind == "episodes":
+        found = Imported(stacks.read_episodes(list(wanted.first(paths)), MAX_BYTES), {"renderer": "opengl"})
+    elif kind == "frames":
+        found = Imported(images.read_frames(list(wanted.first(paths))), {})
+    else:
+        found = Imported(
+            videos.read_videos(list(wanted.first(paths)), wanted), {"action_repeat": wanted.video_repeat}
+        )
+    if kind in ("videos", "lerobot") and len(found.episodes[0].shape) > 1:
+        wanted = videos.fitting(found.episodes, wanted)
+    facts = {"task": "", "action_repeat": AS_STORED.video_repeat, "renderer": UNKNOWN_RENDERER, **found.facts}
+    demos = Demos(**facts, **padded(found.episodes, MAX_BYTES, wanted))
+    with naming(source):
+        _check_arrays(demos)
+    return demos if demos.frames is not None else dataclasses.replace(demos, renderer=None)
 
 
 def _scalar(arrays: dict[str, np.ndarray], name: str, kinds: str, wanted: str) -> np.ndarray:
@@ -147,21 +210,22 @@ def _parse(arrays: dict[str, np.ndarray]) -> Demos:
         value = _scalar(arrays, name, "US", "one string").item()
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    if count("version") != VERSION:
+    if count("version") > VERSION:
         raise UserError(
             f"format version {count('version')} is newer than this release's {VERSION}; upgrade cail-jax"
         )
     length = arrays.get("length")
     if length is None or length.ndim != 1 or not length.size or length.dtype.kind not in "iuf":
         raise UserError("'length' must list the agent steps of each episode, with shape (E,) and E >= 1")
-    if "qpos" not in arrays and "frames" not in arrays:
+    if not arrays.keys() & {"qpos", "frames", "state"}:
         raise UserError("there is nothing to imitate; add 'qpos' or 'frames'")
     demos = Demos(
         task=text("task"),
         action_repeat=count("action_repeat"),
         length=_counts("length", length),
         renderer=text("renderer") if "frames" in arrays else None,
-        **{name: arrays[name] for name in _AXES if name in arrays},
+        goal_size=count("goal_size") if "goal_size" in arrays else None,
+        **{name: arrays[name] for name in (*_AXES, "terminated") if name in arrays},
     )
     _check_arrays(demos)
     return demos
@@ -195,5 +259,13 @@ def _check_arrays(demos: Demos) -> None:
             raise UserError(
                 f"{name!r} must hold finite numbers; drop or shorten the episodes where it does not"
             )
+    if (ends := demos.terminated) is not None and (
+        ends.shape != (episodes,) or not np.isin(ends, (0, 1)).all()
+    ):
+        raise UserError(f"'terminated' must be true or false for each of the {episodes} episodes")
+    if demos.goal_size and (demos.state is None or demos.state.shape[-1] < 2 * demos.goal_size):
+        raise UserError(
+            "'goal_size' needs a 'state' that begins with the achieved goal and ends with the desired"
+        )
     if demos.action is not None and np.any(np.abs(demos.rows("action")) > 1 + 1e-6):
         raise UserError("'action' leaves [-1, 1]; rescale it from the actuators' range")

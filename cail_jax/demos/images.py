@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from cail_jax.demos.episodes import Episode, check_length
-from cail_jax.demos.reading import Budget, naming, reading
+from cail_jax.demos.reading import naming, reading
 from cail_jax.demos.sources import frame_files
 from cail_jax.errors import UserError
 
@@ -17,8 +17,7 @@ _DIMMEST_PEAK = 2**14
 """Below this, 16-bit images may as well be from a camera of 10, 12 or 14 bits."""
 
 
-def read_frames(folders: list[Path], limit: int) -> list[Episode]:
-    budget = Budget(limit)
+def read_frames(folders: list[Path]) -> list[Episode]:
     files = {folder: frame_files(folder) for folder in folders}
     for folder, paths in files.items():
         with naming(folder):
@@ -26,7 +25,6 @@ def read_frames(folders: list[Path], limit: int) -> list[Episode]:
     for paths in files.values():
         for path in paths:
             with _image(path) as image:
-                budget.spend(image.height * image.width * 3)
                 image.verify()
     return [_episode(folder, paths) for folder, paths in files.items()]
 

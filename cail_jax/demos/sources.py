@@ -10,20 +10,29 @@ from typing import Literal
 from cail_jax.demos.reading import array_sizes
 from cail_jax.errors import UserError
 
-Format = Literal["own", "pickle", "episodes", "videos", "frames"]
+Format = Literal["own", "pickle", "episodes", "videos", "frames", "arrays", "minari", "robomimic", "lerobot"]
+DATASETS = ("arrays", "minari", "robomimic", "lerobot")
 
 _PICKLES, _VIDEOS, _IMAGES = (".pkl", ".pickle"), (".mp4", ".gif", ".mov"), (".png", ".jpg", ".jpeg")
+_HDF5 = (".hdf5", ".h5")
 _OTHER_VIDEOS = (".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv")
 _OTHER_IMAGES = (".avif", ".bmp", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 
 
 def identify(path: Path) -> tuple[Format, list[Path]]:
     """The format, and the file that holds all episodes or else the file or folder of each."""
+    if (path / "meta/info.json").exists():
+        return "lerobot", [path]
+    for data in (path / "data", path):
+        if (data / "metadata.json").exists() and _is_minari(data):
+            return "minari", [data]
     if path.is_dir():
         return _identify_folder(path)
     suffix = path.suffix.lower()
     if suffix in _IMAGES:
         raise UserError(f"{path} is one image; give the folder that holds an episode's frames")
+    if suffix in _HDF5:
+        return "robomimic", [path]
     if suffix in _PICKLES:
         return "pickle", [path]
     if suffix in _VIDEOS:
@@ -34,8 +43,11 @@ def identify(path: Path) -> tuple[Format, list[Path]]:
         if suffix == ".npz":
             raise
         raise UserError(
-            f"{path} is not a .npz, .pkl, .mp4, .mov or .gif file; rename it if it is one, or convert it"
+            f"{path} is not a .npz, .pkl, .hdf5, .mp4, .mov or .gif file; rename it if it is one, "
+            "or convert it"
         ) from None
+    if "observations" in keys and "version" not in keys:
+        return "arrays", [path]
     return "episodes" if "observation" in keys and "version" not in keys else "own", [path]
 
 
@@ -64,11 +76,17 @@ def frame_files(folder: Path) -> list[Path]:
     return files
 
 
+def _is_minari(folder: Path) -> bool:
+    return (folder / "main_data.hdf5").exists() or b'"minari_version"' in (
+        folder / "metadata.json"
+    ).read_bytes()
+
+
 def _identify_folder(folder: Path) -> tuple[Format, list[Path]]:
     entries = _entries(folder)
     archives, pickles, images = (_with_suffix(entries, kind) for kind in ((".npz",), _PICKLES, _IMAGES))
     if archives and not any(identify(path)[0] == "episodes" for path in archives):
-        return "own", _only(archives, ".npz")
+        return identify(_only(archives, ".npz")[0])
     inside = {path: _entries(path) for path in entries if path.is_dir()}
     clips = [path for path, files in inside.items() if _with_suffix(files, _IMAGES)]
     candidates: list[tuple[Format, list[Path]]] = [
@@ -83,6 +101,8 @@ def _identify_folder(folder: Path) -> tuple[Format, list[Path]]:
     # A MOV beside other demonstrations is their preview, or what a video of the same name was made from.
     if (movies := _others(entries, _VIDEOS[2:], videos)) and not found:
         found = [("videos", videos)]
+    if not found and (tables := _with_suffix(entries, _HDF5)):
+        return "robomimic", _only(tables, ".hdf5")
     if not found:
         raise UserError(
             f"{folder} holds no demonstrations; give a folder with .npz, .pkl, .mp4, .mov or .gif files, "

@@ -1,7 +1,9 @@
 """Reads MP4, MOV and GIF files, one an episode."""
 
 import contextlib
+import dataclasses
 import itertools
+import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,17 +11,44 @@ from typing import Any
 import av
 import numpy as np
 
-from cail_jax.demos.episodes import Episode, check_length
-from cail_jax.demos.reading import Budget, reading
+from cail_jax.demos.episodes import Episode, check_length, image_size
+from cail_jax.demos.reading import Wanted, reading
 from cail_jax.errors import UserError
 
 _GIF_END = b"\0;"
+_MOST_ROWS = 10**7
+_SAME_RATE = 0.01
+_USUAL_SIZE = 84
 
 
-def read_videos(paths: list[Path], limit: int) -> list[Episode]:
-    budget = Budget(limit)
-    repeats = [_survey(path, budget) for path in paths]
-    return list(map(_episode, paths, repeats))
+def read_videos(paths: list[Path], wanted: Wanted) -> list[Episode]:
+    return [_episode(path, _survey(path, wanted)) for path in paths]
+
+
+def fitting(episodes: list[Episode], wanted: Wanted) -> Wanted:
+    """Returns `wanted` with a size, if the videos would be too large without one."""
+    height, width = image_size(episodes, wanted)
+    size = len(episodes) * max(episode.shape[0] for episode in episodes) * height * width * 3
+    if wanted.size or not 0 < wanted.most_video_bytes < size or min(height, width) <= _USUAL_SIZE:
+        return wanted
+    print(
+        f"at {width}x{height} the images would take {size / 1e9:.1f} GB, so their middle is shrunk to "
+        f"{_USUAL_SIZE}x{_USUAL_SIZE}; `demos convert --size` sets another side",
+        file=sys.stderr,
+    )
+    return dataclasses.replace(wanted, size=_USUAL_SIZE)
+
+
+def clip(path: Path, start: float, count: int, fps: float) -> Iterator[np.ndarray]:
+    """Yields `count` frames from the time `start` on, of a video that may hold several episodes."""
+    with _video(path) as stream:
+        stream.container.seek(int(start / stream.time_base), stream=stream)
+        frames = (frame for frame in stream.container.decode(stream) if frame.time > start - 0.5 / fps)
+        for number in range(count):
+            frame = next(frames, None)
+            if frame is None or frame.is_corrupt or abs(frame.time - start - number / fps) > 0.5 / fps:
+                raise ValueError(f"the frame at {start + number / fps:.2f} s is missing or damaged")
+            yield frame.to_ndarray(format="rgb24")
 
 
 @contextlib.contextmanager
@@ -36,20 +65,43 @@ def _video(path: Path) -> Iterator[Any]:
         yield container.streams.video[0]
 
 
-def _survey(path: Path, budget: Budget) -> list[int]:
+def _survey(path: Path, wanted: Wanted) -> list[int]:
     """Counts the rows that each stored picture fills, before any is decoded."""
     with _video(path) as stream:
-        packets = [(p.duration, p.is_discard) for p in stream.container.demux(stream) if p.size]
+        packets = [(p.pts, p.duration, p.is_discard) for p in stream.container.demux(stream) if p.size]
         if len(packets) < stream.frames:
             raise ValueError(f"it has {len(packets)} of its {stream.frames} frames")
-        repeats = [1 for _, is_trimmed in packets if not is_trimmed]
+        times = np.sort([pts for pts, _, is_trimmed in packets if not is_trimmed]) * float(stream.time_base)
+        repeats = [1] * len(times)
         if path.suffix.lower() == ".gif":
             if not path.read_bytes().rstrip(b"\0\r\n").endswith(_GIF_END):
                 raise ValueError("its end is missing")
-            repeats = _merged_frames([delay for delay, _ in packets])
+            repeats = _merged_frames(delays := [delay for _, delay, _ in packets])
+            times = np.linspace(0, float(sum(delays) * stream.time_base), sum(repeats), endpoint=False)
         check_length(sum(repeats))
-        budget.spend(sum(repeats) * stream.height * stream.width * 3)
+        rate = wanted.fps or (wanted.frame_seconds and 1 / (wanted.frame_seconds * wanted.video_repeat))
+        return _at_rate(path, times - times[0], repeats, rate) if rate else repeats
+
+
+def _at_rate(path: Path, times: np.ndarray, repeats: list[int], rate: float) -> list[int]:
+    """Takes the picture that is nearest to each tick, by its own time, since a phone's rate wanders."""
+    if not times[-1]:
+        raise UserError(
+            "its frames have no times; convert it with --action-repeat N, which takes each of them"
+        )
+    own = (len(times) - 1) / times[-1]
+    if abs(own / rate - 1) < _SAME_RATE and np.diff(times).max() < 1.5 / rate:
         return repeats
+    if (count := int(times[-1] * rate + 1e-3) + 1) > _MOST_ROWS:
+        raise UserError(f"{rate:g} images a second would be more than {_MOST_ROWS:,}; lower --fps")
+    check_length(count)
+    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, np.arange(count) / rate - 1e-6)
+    note = ", so some repeat, by which a discriminator can tell them; a higher action_repeat avoids that"
+    print(
+        f"{path.name}: taking {rate:.4g} images a second of its {own:.4g}{note if rate > own else ''}",
+        file=sys.stderr,
+    )
+    return np.bincount(np.repeat(np.arange(len(repeats)), repeats)[nearest], minlength=len(repeats)).tolist()
 
 
 def _episode(path: Path, repeats: list[int]) -> Episode:
@@ -77,8 +129,9 @@ def _decode(path: Path, repeats: list[int]) -> Generator[np.ndarray, None, None]
         for frame in stream.container.decode(stream):
             if frame.is_corrupt or (frame.height, frame.width) != size or count == len(repeats):
                 raise ValueError(f"frame {count} is damaged or of another size")
-            image = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-            yield from itertools.repeat(image, repeats[count])
+            if repeats[count]:
+                image = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                yield from itertools.repeat(image, repeats[count])
             count += 1
         if count != len(repeats):
             raise ValueError(f"{count} of its {len(repeats)} frames can be decoded")

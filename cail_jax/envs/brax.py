@@ -9,9 +9,12 @@ import mujoco
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from cail_jax.envs.config import USUAL_SENSES, Senses
 from cail_jax.envs.rig import CameraRig
+from cail_jax.envs.sensors import Sensors
 from cail_jax.envs.simulator import Ending
 from cail_jax.envs.snapshot import is_unstable
+from cail_jax.envs.spaces import ActionRange
 from cail_jax.errors import UserError, one_line
 from cail_jax.render.camera import Camera
 from cail_jax.types import Array
@@ -40,9 +43,13 @@ class BraxSimulator:
 
     episode_frames, has_reward, terminates, has_goals = _EPISODE_FRAMES, True, True, False
 
-    def __init__(self, env: Any, camera: Camera | None, renderer: str) -> None:
+    def __init__(self, env: Any, camera: Camera | None, renderer: str, senses: Senses = USUAL_SENSES) -> None:
         from cail_jax.envs import mjx  # Slow to load, and every run loads this file.
 
+        if senses.is_dict:
+            raise UserError(
+                "a Brax environment shows one camera alone; leave out the others and proprioception"
+            )
         if jax.process_count() > 1:
             raise UserError("Brax puts its model on one host's device; train this task on one host")
         # Brax's pipelines check that this field is uniform. MuJoCo 4 has dropped it, so it always is.
@@ -56,8 +63,13 @@ class BraxSimulator:
                 "this Brax environment has no MuJoCo model to draw; learn from its reward, with "
                 "--config.observation=state"
             )
-        self.renderer = self.rig.renderer(camera) if self.rig and camera else None
+        self.camera, self.sensors = camera, Sensors(self.rig, camera, senses) if self.rig and camera else None
+        self.renderer = self.sensors.first if self.sensors else None
+        self.action_range = ActionRange.between(-np.ones(self.action_dim), np.ones(self.action_dim))
         self._kinematics = mjx.Kinematics(model) if model and camera else None
+
+    def changes_scene(self) -> bool:
+        return False
 
     def reset(self, key: Array) -> BraxPhysics:
         return self._physics(self._reset(key))

@@ -1,20 +1,28 @@
-"""From what a user gives as `--task` to a environment that can be simulated."""
+"""From what a user gives as `--task` to an environment that can be simulated."""
 
 import contextlib
 import dataclasses
+import functools
 import io
 from pathlib import Path
 from typing import Any
 
+from cail_jax.config.presets import DMC, GYM
+from cail_jax.envs.absent import NoEnvironment
 from cail_jax.envs.brax import BraxSimulator
+from cail_jax.envs.config import USUAL_SENSES, Senses
 from cail_jax.envs.environment import Environment
+from cail_jax.envs.foreign.dmc import SuiteInstance
+from cail_jax.envs.foreign.environment import ForeignEnvironment
+from cail_jax.envs.foreign.gym import GymInstance
 from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.envs.tasks.task import Task
 from cail_jax.errors import UserError, lookup
 from cail_jax.render.camera import Camera
 from cail_jax.scripts import run_script
 
-AnyEnvironment = Environment | BraxSimulator
+AnyEnvironment = Environment | BraxSimulator | ForeignEnvironment | NoEnvironment
+TASK_FORMS = "MODEL.xml, TASK.py, dmc:DOMAIN_TASK, gym:ID or brax:NAME"
 
 _BRAX = "brax:"
 _SUFFIXES = (".xml", ".py")
@@ -24,6 +32,15 @@ def is_file(task: str) -> bool:
     return task.lower().endswith(_SUFFIXES)
 
 
+def is_foreign(task: str) -> bool:
+    return task.startswith((DMC, GYM))
+
+
+def runs_code(task: str) -> bool:
+    """Returns whether opening the task runs a file or imports a module that its name gives."""
+    return task.lower().endswith(".py") or (task.startswith(GYM) and task.count(":") > 1)
+
+
 def locate(task: str) -> str:
     """Checks that a task exists. A file's path is made absolute, so that a run finds it from anywhere."""
     if is_file(task):
@@ -31,26 +48,32 @@ def locate(task: str) -> str:
         if not path.is_file():
             raise UserError(f"no task file at {task}; check the path")
         return str(path)
-    if not task.startswith(_BRAX):
+    if not task.startswith((_BRAX, DMC, GYM)):
         try:
             lookup("task", task, TASKS | GOAL_TASKS)
         except UserError as error:
-            raise UserError(f"{error}; or give MODEL.xml, TASK.py or brax:NAME") from None
+            raise UserError(f"{error}; or give {TASK_FORMS}") from None
     return task
 
 
 def short_name(task: str) -> str:
     """What demonstrations call the task: for a file, its name without folder or suffix."""
+    if task.startswith(GYM):
+        return GYM + task.rpartition(":")[2]
     return Path(task).stem if is_file(task) else task
 
 
-def open_environment(task: str, camera: Camera | None, renderer: str) -> AnyEnvironment:
+def open_environment(
+    task: str, camera: Camera | None, renderer: str, senses: Senses = USUAL_SENSES, *, goals: bool = False
+) -> Environment | BraxSimulator | ForeignEnvironment:
+    """A Gymnasium environment with goals is a goal task if `goals` are asked for, and else a plain one."""
+    if is_foreign(task):
+        make = functools.partial(
+            SuiteInstance if task.startswith(DMC) else GymInstance, task.partition(":")[2]
+        )
+        return ForeignEnvironment(short_name(task), make, camera, renderer, senses, goals=goals)
     found = _find(locate(task))
-    return (
-        Environment(found, camera, renderer)
-        if isinstance(found, Task)
-        else BraxSimulator(found, camera, renderer)
-    )
+    return (Environment if isinstance(found, Task) else BraxSimulator)(found, camera, renderer, senses)
 
 
 def _find(task: str) -> Any:

@@ -1,15 +1,31 @@
 """The fields that choose the physics and what the agent sees of it."""
 
 import dataclasses
+from typing import NamedTuple
 
 from cail_jax.config.fields import choice, positive
+from cail_jax.errors import UserError
 from cail_jax.render.camera import Camera
+
+
+class Senses(NamedTuple):
+    """What an agent has other than the task's one camera."""
+
+    cameras: tuple[str, ...] = ()
+    proprioception: bool = False
+
+    @property
+    def is_dict(self) -> bool:
+        return len(self.cameras) > 1 or self.proprioception
+
+
+USUAL_SENSES = Senses()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvConfig:
     num_envs: int = positive(16)
-    backend: str = choice("auto", "mjx", "dm_control", "brax")
+    backend: str = choice("auto", "mjx", "dm_control", "brax", "own")
     renderer: str = choice("raycast", "opengl")
     observation: str = choice("pixels", "state")
     action_repeat: int = positive(2)
@@ -19,6 +35,18 @@ class EnvConfig:
     shadows: bool = Camera(0).shadows
     reflections: bool = Camera(0).reflections
     grey: bool = Camera(0).grey
+    cameras: str = ""
+    proprioception: bool = False
+
+    def __post_init__(self) -> None:
+        if self.observation == "state" and self.senses != USUAL_SENSES:
+            raise UserError("a run from states takes neither cameras nor proprioception; leave them out")
+
+    @property
+    def senses(self) -> Senses:
+        return Senses(
+            tuple(name.strip() for name in self.cameras.split(",") if name.strip()), self.proprioception
+        )
 
     @property
     def camera(self) -> Camera | None:

@@ -10,35 +10,41 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from cail_jax.envs.config import USUAL_SENSES, Senses
 from cail_jax.envs.rig import CameraRig
+from cail_jax.envs.sensors import Sensors
 from cail_jax.envs.snapshot import Packer, Snapshot
+from cail_jax.envs.spaces import ActionRange
 from cail_jax.envs.tasks.task import Task
 from cail_jax.errors import UserError, one_line
 from cail_jax.render.camera import Camera
-from cail_jax.types import Array
+from cail_jax.types import Array, PyTree
 
 _DRAWN_AT_ONCE = 64
 _MOST_REFUSALS = 1000
+_GOALS = 1 << 20
+"""This keeps the keys of goals apart from those of starts, which are split from the same one."""
 
 
 class Environment:
     """Shows pixels through `camera`, or the task's state vector if there is none."""
 
-    terminates = False
-
-    def __init__(self, task: Task, camera: Camera | None, renderer: str = "raycast") -> None:
+    def __init__(
+        self, task: Task, camera: Camera | None, renderer: str = "raycast", senses: Senses = USUAL_SENSES
+    ) -> None:
+        self.camera, self._senses, self.terminates = camera, senses, task.terminate is not None
         self.task, self.model, self.has_goals = task, task.load_model(), task.goal is not None
         self.has_reward = self.has_goals or task.reward is not None
         self.action_dim, self.episode_frames = self.model.nu, task.episode_frames
         if not self.action_dim:
             raise UserError(f"{task.xml} has no actuator, so there is nothing to control; add one")
         self.rig = CameraRig(self.model, task.camera, renderer, self.model.opt.timestep * task.substeps)
-        self.renderer = self.rig.renderer(camera) if camera else None
-        limits = np.where(self.model.actuator_ctrllimited, self.model.actuator_ctrlrange.T, [[-1], [1]])
-        self._middle, self._reach = (limits[1] + limits[0]) / 2, (limits[1] - limits[0]) / 2
+        self.sensors = Sensors(self.rig, camera, senses) if camera else None
+        self.renderer = self.sensors.first if self.sensors else None
+        self.action_range = ActionRange.between(*self.model.actuator_ctrlrange.T)
         widths = {"qpos": self.model.nq, "qvel": self.model.nv, "act": self.model.na}
         self.state_widths = {name: width for name, width in widths.items() if width}
-        self._draw_starts = jax.jit(self._drawn_starts)
+        self._draw_starts, self.nth_goal = jax.jit(self._drawn_starts), jax.jit(self._nth_goal)
         self._check_functions()
 
     def with_hint(self) -> "Environment":
@@ -46,17 +52,38 @@ class Environment:
         if not self.task.hint:
             return self
         task = dataclasses.replace(self.task, reward=lambda _, data: self.reward(data) + self._hint(data))
-        return Environment(task, self.renderer.camera if self.renderer else None, self.rig.kind)
+        return Environment(task, self.camera, self.rig.kind, self._senses)
 
     def controls(self, action: Any) -> Any:
         """Maps [-1, 1] to the actuators' ranges."""
-        return self._middle + self._reach * action.clip(-1, 1)
+        return self.action_range.controls(action)
 
     def reward(self, data: Snapshot) -> Array:
         return self._score(self.task.reward, data)
 
-    def show(self, data: Snapshot) -> Array:
-        return self.renderer.draw(data) if self.renderer else self._state(data)
+    def is_over(self, data: Snapshot) -> Array:
+        return self._score(self.task.terminate, data) != 0 if self.terminates else jnp.bool_(False)
+
+    def are_over(self, rows: np.ndarray) -> np.ndarray:
+        """Does `is_over` for the host, on packed snapshots."""
+        return np.asarray(self._are_over(rows)) if self.terminates else np.zeros(len(rows), bool)
+
+    @functools.cached_property
+    def _are_over(self) -> Callable[[np.ndarray], Array]:
+        return jax.jit(lambda rows: jax.vmap(self.is_over)(Packer(self.model).unpack(rows)))
+
+    def show(self, data: Snapshot) -> PyTree:
+        return self.sensors.read(data) if self.sensors else self._state(data)
+
+    def changes_scene(self) -> bool:
+        """Returns whether one of a few starts has other mocap poses than the model."""
+        if not (self.model.nmocap and self.task.settle):
+            return False
+        usual, starts = (
+            self.rig.stage.scene_of(self.model, mujoco.MjData(self.model)),
+            self.starts(jax.random.PRNGKey(0)),
+        )
+        return any((self.rig.stage.scene_of(self.model, next(starts)) != usual).any() for _ in range(4))
 
     def state(self, data: Snapshot) -> Array:
         """What critics may read beside the image."""
@@ -66,6 +93,11 @@ class Environment:
     def state_dim(self) -> int:
         return jax.eval_shape(self.state, self._blank()).size
 
+    @functools.cached_property
+    def observed_dim(self) -> int:
+        """The length of the observation of a run from states."""
+        return jax.eval_shape(self._state, self._blank()).size
+
     def states_at(self, stored: Mapping[str, np.ndarray]) -> np.ndarray:
         """Returns the state observation at each row of `qpos`, `qvel` and `act`. `unshown` ones are NaN."""
         data, packer = mujoco.MjData(self.model), Packer(self.model)
@@ -74,8 +106,12 @@ class Environment:
             self.model.sensor_needstage == mujoco.mjtStage.mjSTAGE_ACC, self.model.sensor_dim
         )
         for index, row in enumerate(rows):
-            for name, values in stored.items():
-                setattr(data, name, values[index])
+            for name in self.state_widths.keys() & stored.keys():
+                setattr(data, name, stored[name][index])
+            if "scene" in stored:
+                data.mocap_pos.flat, data.mocap_quat.flat = np.split(
+                    stored["scene"][index], [3 * self.model.nmocap]
+                )
             mujoco.mj_step1(self.model, data)
             data.sensordata[is_force], data.ctrl = np.nan, np.nan
             np.concatenate(views, out=row)
@@ -152,6 +188,7 @@ class Environment:
             "reset": (self.start, jax.random.PRNGKey(0)),
             "reward": (self.reward, data),
             "hint": (self._hint, data),
+            "terminate": (self.is_over, data),
             "goal's place": (self.place, data),
             "state": (self._state, data),
             "visible_state": (self.state, data),
@@ -168,6 +205,9 @@ class Environment:
                 raise UserError(
                     f"the task's {name} fails under JAX ({one_line(error)}); see docs/tasks.md"
                 ) from None
+
+    def _nth_goal(self, key: Array, episode: Array, start: Array) -> Array:
+        return self.goal_pose(jax.random.fold_in(jax.random.fold_in(key, _GOALS), episode), start)
 
     def _drawn_starts(self, key: Array) -> tuple[Array, tuple[Array, Array]]:
         keys = jax.random.split(key, 1 + _DRAWN_AT_ONCE)

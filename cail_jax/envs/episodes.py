@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cail_jax.types import Array, PyTree
+from cail_jax.types import Array, PyTree, Transition
 
 # The ray caster's intermediate arrays for this many pixels stay in a CPU's cache.
 _PIXELS_AT_ONCE = 4 * 84**2
@@ -52,6 +52,17 @@ class Stacker:
 
         # Most steps end no episode, and skip the reset and its drawing.
         return jax.lax.cond(self.any_of(ended), choose, lambda: state)
+
+    def fed(
+        self, before: EnvState, after: EnvState, reward: Array, feed: Any, starts: Callable[[], PyTree]
+    ) -> tuple[EnvState, Transition]:
+        """Completes a step that the host has taken, whose `feed` says how it ended."""
+        action, ended, *why = map(jnp.asarray, (feed.action, feed.ended, feed.terminated, feed.diverged))
+        states, state = self.states(before, after), self.restart(after, ended, starts)
+        first_image, (terminated, diverged) = newest_image(state.observation), why
+        return state, Transition(
+            action, reward, after.observation, ended, first_image, terminated, diverged, states
+        )
 
     def states(self, before: EnvState, after: EnvState) -> Array | None:
         if self.state_of is None:

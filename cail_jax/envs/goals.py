@@ -21,6 +21,10 @@ class GoalPhysics(NamedTuple):
     def qpos(self) -> Array:
         return self.body.qpos
 
+    @property
+    def scene(self) -> Array | None:
+        return self.body.scene
+
 
 class GoalSimulator:
     """A frame that ends within the goal's radius earns 1."""

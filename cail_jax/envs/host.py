@@ -6,7 +6,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,13 @@ import mujoco
 import numpy as np
 
 from cail_jax.envs.environment import Environment
-from cail_jax.envs.episodes import EnvState, Stacker, newest_image
-from cail_jax.envs.snapshot import Packer
+from cail_jax.envs.episodes import EnvState, Stacker
+from cail_jax.envs.snapshot import UNSTABLE, Packer
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
 from cail_jax.machine import host_memory_bytes, usable_cores
-from cail_jax.types import Array, Transition
+from cail_jax.types import Array, GoalObservation, PyTree, Transition
 
-_UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
 _DATA_BYTES = 160_000
 """What an `MjData` takes beside its buffer, before its arena is touched."""
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
@@ -37,8 +36,18 @@ class Moment(NamedTuple):
 
     rows: np.ndarray
     """Packed snapshots."""
-    images: np.ndarray | None
+    images: PyTree
     """Only a renderer that runs on the host gives these."""
+    goal: Any = None
+    """On a goal task, a start has the `Moment` of its goal's pose, which the device turns into an `Aim`."""
+
+
+class Aim(NamedTuple):
+    """An episode's goal."""
+
+    qpos: Array
+    place: Array
+    image: Array
 
 
 class Feed(NamedTuple):
@@ -47,8 +56,9 @@ class Feed(NamedTuple):
     action: np.ndarray
     frames: np.ndarray
     """A packed snapshot after each frame, (E, action_repeat, row)."""
-    images: np.ndarray | None
+    images: PyTree
     ended: np.ndarray
+    terminated: np.ndarray
     diverged: np.ndarray
     start: Moment
     """The start of the next episode, which means something only where `ended`."""
@@ -70,6 +80,7 @@ class HostPhysics:
         self._pool = ThreadPoolExecutor(len(self._shares))
         self._size, self._elapsed = Packer(environment.model).size, np.zeros(len(elapsed), int)
         self._key, self._episodes = key, 0
+        self._posed = [mujoco.MjData(environment.model) for _ in elapsed] if environment.has_goals else []
         self.first = self._restart(np.ones(len(elapsed), bool))
         self._elapsed += elapsed
 
@@ -79,12 +90,18 @@ class HostPhysics:
         run = self._pool.map if len(self._shares) > 1 else map
         list(run(lambda share: self._advance(share, ctrl, frames), self._shares))
         # MuJoCo resets an unstable simulation by itself, and leaves a warning.
-        diverged = np.array(self._warnings)[:, _UNSTABLE].any(axis=1)
+        diverged = np.array(self._warnings)[:, UNSTABLE].any(axis=1)
         diverged |= ~(np.abs(frames) < mujoco.mjMAXVAL).all(axis=(1, 2))
         self._elapsed += 1
-        ended = diverged | (self._elapsed * self._repeat >= self._environment.episode_frames)
-        images = self._images(~diverged)
-        return Feed(action, frames, images, ended, diverged, self._restart(ended))
+        terminated = self._environment.are_over(frames[:, -1]) & ~diverged
+        ended = diverged | terminated | (self._elapsed * self._repeat >= self._environment.episode_frames)
+        images = self._images(self.datas, ~diverged)
+        return Feed(action, frames, images, ended, terminated, diverged, self._restart(ended))
+
+    def scenes(self) -> np.ndarray:
+        return np.array(
+            [self._environment.rig.stage.scene_of(self._environment.model, x) for x in self.datas]
+        )
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Each array has a row for each environment."""
@@ -124,17 +141,42 @@ class HostPhysics:
             mujoco.mj_copyData(self.datas[env], self._environment.model, next(self._starts))
             mujoco.mj_forward(self._environment.model, self.datas[env])
             np.concatenate(self._views[env], out=rows[env])
+        goal = self._goals(ended) if self._posed else None
         self._elapsed[ended] = 0
         self._episodes += int(ended.sum())
-        return Moment(rows, self._images(ended))
+        return Moment(rows, self._images(self.datas, ended), goal)
 
-    def _images(self, wanted: np.ndarray) -> np.ndarray | None:
-        renderer = self._environment.renderer
-        if not (renderer and renderer.on_host):
+    def _goals(self, ended: np.ndarray) -> Moment:
+        rows, model = np.zeros((len(ended), self._size), np.float32), self._environment.model
+        for episode, env in enumerate(np.flatnonzero(ended), self._episodes):
+            data = self._posed[env]
+            mujoco.mj_copyData(data, model, self.datas[env])
+            data.qpos, data.qvel = self._environment.nth_goal(self._key, episode, np.float32(data.qpos)), 0
+            mujoco.mj_forward(model, data)
+            np.concatenate(Packer.views(data), out=rows[env])
+        return Moment(rows, self._images(self._posed, ended))
+
+    def _images(self, datas: list[mujoco.MjData], wanted: np.ndarray) -> PyTree:
+        sensors, rig = self._environment.sensors, self._environment.rig
+        if not (sensors and sensors.on_host):
             return None
-        images = np.zeros((len(wanted), *renderer.camera.shape), np.uint8)
-        images[wanted] = renderer.draw_all(np.array([data.qpos for data in self.datas])[wanted])
-        return images
+        stored = {
+            name: np.array([getattr(data, name) for data in datas])[wanted] for name in ("qpos", "qvel")
+        }
+        if rig.stage.width:
+            stored["scene"] = np.array([rig.stage.scene_of(rig.model, data) for data in datas])[wanted]
+        return scattered(sensors.read_all(stored), wanted)
+
+
+def scattered(rows: PyTree, wanted: np.ndarray) -> PyTree:
+    """Returns a row for each environment: those given where `wanted`, and zeros elsewhere."""
+
+    def spread(given: np.ndarray) -> np.ndarray:
+        result = np.zeros((len(wanted), *given.shape[1:]), given.dtype)
+        result[wanted] = given
+        return result
+
+    return jax.tree.map(spread, rows)
 
 
 class HostEnv:
@@ -156,11 +198,25 @@ class HostEnv:
         )
         self.episode_steps = environment.episode_frames // action_repeat
         self._stacker = Stacker(self._observe, frame_stack, any_of, self._state if with_states else None)
-        self.begin, self._state_dim = self._stacker.begin, environment.state_dim if with_states else 0
+        self._state_dim = environment.state_dim if with_states else 0
+
+    def begin(self, first: Moment) -> EnvState:
+        return self._stacker.begin(self._aimed(first))
+
+    def seen(self, state: EnvState) -> PyTree:
+        """Returns what an agent acts on."""
+        goal = state.physics.goal
+        return state.observation if goal is None else GoalObservation(state.observation, goal.image[:, None])
+
+    def distance(self, rows: Any, goal: Aim) -> Array:
+        """Returns how far one packed snapshot is from its goal."""
+        return jnp.linalg.norm(self.environment.place(self.packer.unpack(rows)) - goal.place)
 
     def spec(self) -> EnvSpec:
-        observation = self._stacker.spec(self.blank_feed(1).start)
-        return EnvSpec(observation, self.environment.action_dim, self.episode_steps, None, self._state_dim)
+        start = self.blank_feed(1).start
+        goal = start.goal and jax.eval_shape(self._aimed, start).goal.image
+        observation = self._stacker.spec(start)
+        return EnvSpec(observation, self.environment.action_dim, self.episode_steps, goal, self._state_dim)
 
     def check_room(self, envs: int) -> None:
         if (
@@ -175,31 +231,39 @@ class HostEnv:
 
     def blank_feed(self, envs: int) -> Feed:
         """Returns zeros in the shapes that `physics` feeds."""
-        renderer, flags = self.environment.renderer, np.zeros(envs, bool)
-        images = np.zeros((envs, *renderer.camera.shape), np.uint8) if renderer and renderer.on_host else None
+        sensors, flags = self.environment.sensors, np.zeros(envs, bool)
+        images = sensors.blank(envs) if sensors and sensors.on_host else None
         frames = np.zeros((envs, self.action_repeat, self.packer.size), np.float32)
         action = np.zeros((envs, self.environment.action_dim), np.float32)
-        return Feed(action, frames, images, flags, flags, Moment(frames[:, 0], images))
+        goal = Moment(frames[:, 0], images) if self.environment.has_goals else None
+        return Feed(action, frames, images, flags, flags, flags, Moment(frames[:, 0], images, goal))
 
     def advance(self, state: EnvState, feed: Feed) -> tuple[EnvState, Array]:
         """Takes one agent step that ends no episode. The reward is the sum over its frames."""
-        rewards = jax.vmap(jax.vmap(self.environment.reward))(self.packer.unpack(feed.frames))
-        return self._stacker.follow(state, Moment(feed.frames[:, -1], feed.images)), rewards.sum(axis=1)
+        if goal := self.environment.task.goal:
+            distances = jax.vmap(jax.vmap(self.distance, (0, None)))(feed.frames, state.physics.goal)
+            rewards = jnp.float32(distances <= goal.radius)
+        else:
+            rewards = jax.vmap(jax.vmap(self.environment.reward))(self.packer.unpack(feed.frames))
+        moment = Moment(feed.frames[:, -1], feed.images, state.physics.goal)
+        return self._stacker.follow(state, moment), rewards.sum(axis=1)
 
     def step(self, state: EnvState, feed: Feed) -> tuple[EnvState, Transition]:
         after, reward = self.advance(state, feed)
-        states = self._stacker.states(state, after)
-        action, ended, diverged = map(jnp.asarray, (feed.action, feed.ended, feed.diverged))
-        state = self._stacker.restart(after, ended, lambda: feed.start)
-        first_image, never = newest_image(state.observation), jnp.zeros_like(ended)
-        return state, Transition(
-            action, reward, after.observation, ended, first_image, never, diverged, states
-        )
+        return self._stacker.fed(state, after, reward, feed, lambda: self._aimed(feed.start))
+
+    def _aimed(self, start: Moment) -> Moment:
+        if start.goal is None:
+            return start
+        poses = self.packer.unpack(start.goal.rows)
+        place = jax.vmap(self.environment.place)(poses)
+        image = jax.vmap(self._observe)(start.goal) if self.environment.camera else place
+        return start._replace(goal=Aim(poses.qpos, place, image))
 
     def _state(self, moment: Moment) -> Array:
         return self.environment.state(self.packer.unpack(moment.rows))
 
-    def _observe(self, moment: Moment) -> Array:
+    def _observe(self, moment: Moment) -> PyTree:
         if moment.images is None:
             return self.environment.show(self.packer.unpack(moment.rows))
-        return jnp.asarray(moment.images)
+        return jax.tree.map(jnp.asarray, moment.images)

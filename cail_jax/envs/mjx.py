@@ -6,7 +6,7 @@ import functools
 import io
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from cail_jax.envs.environment import Environment
 from cail_jax.envs.simulator import Ending
 from cail_jax.envs.snapshot import Snapshot, is_unstable
 from cail_jax.errors import UserError
-from cail_jax.types import Array
+from cail_jax.types import Array, PyTree
 
 # MJX announces on import that Warp, which is not used here, is missing.
 with contextlib.redirect_stdout(io.StringIO()):
@@ -40,6 +40,10 @@ class Physics(NamedTuple):
     act: Array
     qacc_warmstart: Array
     sensordata: Array
+    time: Any = None
+    """It is carried only for a clock sensor."""
+    scene: Any = None
+    """The poses of any mocap bodies."""
 
 
 def _put(model: mujoco.MjModel) -> tuple[mjx.Model, mjx.Data]:
@@ -73,7 +77,7 @@ class MjxSimulator:
             environment.action_dim,
             environment.episode_frames,
         )
-        self.state_dim = environment.state_dim
+        self.state_dim, self.terminates = environment.state_dim, environment.terminates
         model = copy.copy(environment.model)
         model.opt.ls_iterations = environment.task.line_search_steps or model.opt.ls_iterations
         try:
@@ -89,7 +93,7 @@ class MjxSimulator:
             physics = jax.tree.map(lambda pool: jnp.asarray(pool)[row], self._settled)
         else:
             qpos, qvel = self.environment.start(key)
-            physics = _carried(self._blank)._replace(qpos=qpos, qvel=qvel)
+            physics = self._carried(self._blank)._replace(qpos=qpos, qvel=qvel)
         if (
             self.environment.renderer
             or mujoco.mjtStage.mjSTAGE_ACC not in self.environment.model.sensor_needstage
@@ -103,19 +107,22 @@ class MjxSimulator:
         physics = self._advance(physics, ctrl)
         return physics, self.environment.reward(self.snapshot(physics)._replace(ctrl=ctrl))
 
-    def observe(self, physics: Physics) -> Array:
+    def observe(self, physics: Physics) -> PyTree:
         return self.environment.show(self.snapshot(physics))
 
     def state(self, physics: Physics) -> Array:
         return self.environment.state(self.snapshot(physics))
 
     def ending(self, physics: Physics) -> Ending:
-        return Ending(jnp.bool_(False), is_unstable(physics.qpos, physics.qvel, physics.qacc_warmstart))
+        return Ending(
+            self.environment.is_over(self.snapshot(physics)),
+            is_unstable(physics.qpos, physics.qvel, physics.qacc_warmstart),
+        )
 
     @jax.named_scope("physics")
     def _advanced(self, physics: Physics, ctrl: Array) -> Physics:
         def substep(physics: Physics, _: None) -> tuple[Physics, None]:
-            return _carried(mjx.step(self._model, self._data(physics).replace(ctrl=ctrl))), None
+            return self._carried(mjx.step(self._model, self._data(physics).replace(ctrl=ctrl))), None
 
         with _full_precision():
             return jax.lax.scan(substep, physics, length=self.environment.task.substeps)[0]
@@ -125,15 +132,27 @@ class MjxSimulator:
         return _through(_PLACE + _SENSE, self._model, self._data(physics))
 
     def _data(self, physics: Physics) -> mjx.Data:
-        return self._blank.replace(**physics._asdict())
+        fields = {name: value for name, value in physics._asdict().items() if value is not None}
+        if "scene" in fields:
+            places, turns = jnp.split(fields.pop("scene"), [3 * self._model.nmocap])
+            fields |= {"mocap_pos": places.reshape(-1, 3), "mocap_quat": turns.reshape(-1, 4)}
+        return self._blank.replace(**fields)
+
+    def _carried(self, data: mjx.Data | mujoco.MjData) -> Physics:
+        model = self.environment.model
+        physics = Physics(data.qpos, data.qvel, data.act, data.qacc_warmstart, data.sensordata)
+        if mujoco.mjtSensor.mjSENS_CLOCK in model.sensor_type:
+            physics = physics._replace(time=data.time)
+        if model.nmocap:
+            physics = physics._replace(scene=jnp.hstack([data.mocap_pos.ravel(), data.mocap_quat.ravel()]))
+        return physics
 
     @functools.cached_property
     def _settled(self) -> Physics:
         with jax.core.eval_context():
             starts = itertools.islice(self.environment.starts(jax.random.PRNGKey(0)), SETTLED_STARTS)
-            rows = [jax.tree.map(lambda field: field.astype(np.float32), _carried(data)) for data in starts]
+            rows = [
+                jax.tree.map(lambda field: np.array(field, np.float32), self._carried(data))
+                for data in starts
+            ]
         return jax.tree.map(lambda *fields: np.stack(fields), *rows)
-
-
-def _carried(data: mjx.Data | mujoco.MjData) -> Physics:
-    return Physics(*(getattr(data, name) for name in Physics._fields))

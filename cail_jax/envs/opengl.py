@@ -1,6 +1,5 @@
 """MuJoCo's own renderer, set up as dm_control sets it up."""
 
-import copy
 import ctypes.util
 import importlib
 import os
@@ -10,15 +9,18 @@ import weakref
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.scipy.spatial.transform import Rotation
 
-from cail_jax.envs.renderers import place
+from cail_jax.envs.renderers import moments
 from cail_jax.envs.snapshot import Snapshot
+from cail_jax.envs.stage import Stage
 from cail_jax.errors import UserError
 from cail_jax.machine import accelerator_extra
 from cail_jax.render.camera import Camera, to_grey
-from cail_jax.render.scene import FREE_CAMERA
+from cail_jax.render.lens import Lens, as_mjv_camera
 from cail_jax.types import Array
 
 _PACKAGES = {"osmesa": "libosmesa6", "egl": "libegl1", "glfw": "libgl1"}
@@ -30,6 +32,12 @@ def default_platform() -> str:
     if sys.platform != "linux":
         return "glfw"
     return "egl" if accelerator_extra().startswith("cuda") and ctypes.util.find_library("EGL") else "osmesa"
+
+
+def usable_platform() -> str:
+    """Returns the default if its library is there, and otherwise `disable`."""
+    platform = default_platform()
+    return "disable" if platform == "osmesa" and not ctypes.util.find_library("OSMesa") else platform
 
 
 def _new_context(size: int) -> Any:
@@ -57,18 +65,15 @@ class OpenGlRenderer:
 
     on_host = True
 
-    def __init__(self, model: mujoco.MjModel, camera_id: int, camera: Camera) -> None:
-        self.camera, self._model, self._data = camera, copy.copy(model), mujoco.MjData(model)
+    def __init__(self, stage: Stage, lens: Lens, camera: Camera) -> None:
+        self.camera, self.lens, self._stage, self._model = camera, lens, stage, stage.model
         self._model.vis.global_.offwidth = self._model.vis.global_.offheight = camera.size
         self._context, self._lock = _new_context(camera.size), threading.Lock()
         with self._context.as_current():
             self._resources = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_100)
             mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
         weakref.finalize(self, _free, self._context, self._resources)
-        self._eye, self._options = mujoco.MjvCamera(), mujoco.MjvOption()
-        mujoco.mjv_defaultFreeCamera(model, self._eye)
-        if camera_id != FREE_CAMERA:
-            self._eye.type, self._eye.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, camera_id
+        self._eye, self._options = as_mjv_camera(self._model, lens), mujoco.MjvOption()
         self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
         self._scene = mujoco.MjvScene(self._model, _MOST_GEOMS)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = camera.shadows
@@ -77,19 +82,28 @@ class OpenGlRenderer:
     def draw(self, data: Snapshot) -> Array:
         """Under `vmap`, one call to the host draws every image."""
 
-        def on_host(qpos: np.ndarray) -> np.ndarray:
-            images = self.draw_all(np.reshape(np.asarray(qpos), (-1, self._model.nq)))
-            return images.reshape(*qpos.shape[:-1], *self.camera.shape)
+        def on_host(moment: np.ndarray) -> np.ndarray:
+            qpos, scenes = np.hsplit(np.reshape(np.asarray(moment), (-1, moment.shape[-1])), [self._model.nq])
+            return self.draw_all(qpos, scenes if scenes.size else None).reshape(
+                *moment.shape[:-1], *self.camera.shape
+            )
 
-        image = jax.ShapeDtypeStruct(self.camera.shape, np.uint8)
-        return jax.pure_callback(on_host, image, data.qpos, vmap_method="expand_dims")
+        moment, image = data.qpos, jax.ShapeDtypeStruct(self.camera.shape, np.uint8)
+        if self._model.nmocap:
+            bodies = np.flatnonzero(self._model.body_mocapid >= 0)
+            turns = Rotation.from_matrix(data.xmat[bodies]).as_quat(scalar_first=True)
+            moment = jnp.hstack([moment, data.xpos[bodies].ravel(), turns.ravel()])
+        return jax.pure_callback(on_host, image, moment, vmap_method="expand_dims")
 
-    def draw_all(self, qpos: np.ndarray) -> np.ndarray:
-        model, data, size = self._model, self._data, self.camera.size
+    def check(self, scenes: np.ndarray) -> None:
+        """It follows all that a scene holds."""
+
+    def draw_all(self, qpos: np.ndarray, scenes: np.ndarray | None = None) -> np.ndarray:
+        model, data, size = self._model, self._stage.data, self.camera.size
         images, viewport = np.zeros((len(qpos), size, size, 3), np.uint8), mujoco.MjrRect(0, 0, size, size)
         with self._lock, self._context.as_current():
-            for image, position in zip(images, qpos, strict=True):
-                place(model, data, position)
+            for image, moment in zip(images, moments(qpos, scenes), strict=True):
+                self._stage.set(*moment)
                 everything = mujoco.mjtCatBit.mjCAT_ALL
                 mujoco.mjv_updateScene(model, data, self._options, None, self._eye, everything, self._scene)
                 mujoco.mjr_render(viewport, self._scene, self._resources)

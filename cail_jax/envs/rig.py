@@ -4,26 +4,37 @@ import mujoco
 
 from cail_jax.envs.opengl import OpenGlRenderer
 from cail_jax.envs.renderers import RaycastRenderer, Renderer
+from cail_jax.envs.stage import Stage
 from cail_jax.errors import UserError
 from cail_jax.render.camera import Camera
-from cail_jax.render.scene import FREE_CAMERA
+from cail_jax.render.lens import FreeView, Lens
 
 
 class CameraRig:
     """With no `camera` named it takes the model's first, or else MuJoCo's default view."""
 
     def __init__(
-        self, model: mujoco.MjModel, camera: int | str | None, renderer: str, frame_seconds: float
+        self,
+        model: mujoco.MjModel,
+        camera: Lens | str | None,
+        renderer: str,
+        frame_seconds: float,
+        *,
+        edited: bool = False,
     ) -> None:
         self.model, self.kind, self.frame_seconds = model, renderer, frame_seconds
-        try:
-            self.camera_id = (
-                FREE_CAMERA if camera is None and not model.ncam else model.camera(camera or 0).id
-            )
-        except (IndexError, KeyError, TypeError):
-            names = [model.camera(index).name or index for index in range(model.ncam)]
-            raise UserError(f"the model has no camera {camera!r}; its cameras are {names}") from None
+        self.stage = Stage(model, edited=edited)
+        self.lens = FreeView.usual(model) if camera is None and not model.ncam else self._find(camera or 0)
 
-    def renderer(self, camera: Camera) -> Renderer:
+    def renderer(self, camera: Camera, name: str | None = None) -> Renderer:
+        """Looks through the rig's own camera, or the one of that name or number."""
         renderer = OpenGlRenderer if self.kind == "opengl" else RaycastRenderer
-        return renderer(self.model, self.camera_id, camera)
+        lens = self.lens if name is None else self._find(int(name) if name.isdecimal() else name)
+        return renderer(Stage(self.model, edited=self.stage.edited), lens, camera)
+
+    def _find(self, camera: Lens | str) -> Lens:
+        try:
+            return camera if isinstance(camera, FreeView) else self.model.camera(camera).id
+        except (IndexError, KeyError, TypeError):
+            names = [self.model.camera(index).name or index for index in range(self.model.ncam)]
+            raise UserError(f"the model has no camera {camera!r}; its cameras are {names}") from None

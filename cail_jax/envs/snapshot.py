@@ -9,6 +9,9 @@ from jax.flatten_util import ravel_pytree
 
 from cail_jax.types import Array, PyTree
 
+UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
+"""The warnings with which MuJoCo marks a simulation that has blown up."""
+
 
 class Snapshot(NamedTuple):
     """MuJoCo's fields of these names, up to date with `qpos` and `qvel`. Rotations are (n, 3, 3).

@@ -24,6 +24,8 @@ class EnvSpec:
     """The length of the simulator's state vector, if the critics read it."""
     unshown: tuple[int, ...] = ()
     """The entries of a state observation that demonstrations cannot show, and the agent must ignore."""
+    terminates: bool = False
+    """Whether the task's own rule can end an episode."""
 
     def blank(self, rows: int = 1) -> PyTree:
         """Returns zeros in the shape of what an agent acts on in `rows` environments."""

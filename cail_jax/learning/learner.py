@@ -34,8 +34,7 @@ class HostState(NamedTuple):
 
 
 class LearnerState(NamedTuple):
-    """All that changes in a run. `env` and `replay` differ between devices; the agent and the counts do not.
-    """
+    """All that changes in a run. `env` and `replay` differ between devices; the agent and counts do not."""
 
     key: Array
     agent: PyTree
@@ -266,6 +265,7 @@ class Learner:
             goal_shape=None if spec.goal is None else spec.goal.shape[1:],
             state_dim=spec.state_dim,
             whole_episodes=self.agent.scores_episodes,
+            terminates=spec.terminates,
         )
 
     def _check_division(self) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from cail_jax import hosts
 from cail_jax.envs.device import DeviceEnv
 from cail_jax.envs.episodes import head_starts
-from cail_jax.envs.host import Feed, HostEnv, HostPhysics, Moment
+from cail_jax.envs.foreign.fed import ForeignEnv
+from cail_jax.envs.host import HostEnv
 from cail_jax.learning.learner import Dataset, HostState, Iterate, Learner, LearnerState
 from cail_jax.types import Array, PyTree
 
@@ -64,16 +65,16 @@ class HostSource:
 
     plays = True
 
-    def __init__(self, env: HostEnv) -> None:
+    def __init__(self, env: HostEnv | ForeignEnv) -> None:
         self.env = env
-        self.physics: list[HostPhysics] = []
+        self.physics: list[Any] = []
         self._at: list[PyTree] = []
         """The snapshots that `physics` stands at. Given a state with others, it is restored to those."""
 
     def start(self, learner: Learner) -> LearnerState:
-        def init(key: Array, first: Moment) -> tuple[LearnerState, Array]:
+        def init(key: Array, first: Any) -> tuple[LearnerState, Array]:
             state = learner.first_state(key, self.env.begin(first))
-            return learner.explore(state, state.env.observation)
+            return learner.explore(state, self.env.seen(state.env))
 
         devices = learner.devices
         keys, env_keys = zip(
@@ -104,9 +105,9 @@ class HostSource:
     def compile_collect(self, learner: Learner, state: LearnerState, dataset: Dataset) -> Iterate:
         """Compiles the part of an iteration before its updates."""
 
-        def take(state: LearnerState, feed: Feed, dataset: Dataset) -> tuple[LearnerState, Array, Array]:
+        def take(state: LearnerState, feed: Any, dataset: Dataset) -> tuple[LearnerState, Array, Array]:
             state, collected = learner.store(state, *self.env.step(state.env, feed), dataset)
-            return *learner.explore(state, state.env.observation), collected
+            return *learner.explore(state, self.env.seen(state.env)), collected
 
         def collect(state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
             assert state.host
@@ -133,7 +134,7 @@ class OfflineSource:
 
     plays = False
 
-    def __init__(self, env: DeviceEnv | HostEnv) -> None:
+    def __init__(self, env: Any) -> None:
         self.env = env
 
     def start(self, learner: Learner) -> LearnerState:

@@ -10,7 +10,7 @@ from cail_jax.agents.actor_critic import ActorCriticConfig
 from cail_jax.agents.exploration import ExplorationConfig
 from cail_jax.agents.imitation import ImitationConfig
 from cail_jax.augment import AugmentConfig
-from cail_jax.config.fields import Schema, changed
+from cail_jax.config.fields import Schema, changed, part
 from cail_jax.config.presets import PRESETS
 from cail_jax.config.run import RunConfig
 from cail_jax.demos.expert import ExpertConfig
@@ -73,18 +73,14 @@ def stored_config(values: Mapping[str, Any]) -> ConfigDict:
 
 def differences(stored: ConfigDict, wanted: ConfigDict) -> list[str]:
     """Returns the fields that make `wanted` another run. The devices and the saving may change on the way."""
-    free = (
-        {"num_devices", "save_every_s", "backend"}
-        if wanted.backend == "auto"
-        else {"num_devices", "save_every_s"}
-    )
+    free = {"num_devices", "save_every_s", "wandb"} | ({"backend"} if wanted.backend == "auto" else set())
     names = dict.fromkeys([*DEFAULTS, *stored, *wanted])
     return [name for name in names if name not in free and stored.get(name) != wanted.get(name)]
 
 
 def reads_own_state(config: ConfigDict) -> bool:
     """Returns whether anything in the run learns from the simulator's state of the agent."""
-    return "state" in (config.observation, config.critic_input)
+    return "state" in (config.observation, config.critic_input) or config.proprioception
 
 
 def shown_name(config: ConfigDict) -> str:
@@ -95,8 +91,12 @@ def shown_name(config: ConfigDict) -> str:
 
 def _check_needs(needs: Needs, config: ConfigDict) -> None:
     name = method_name(config.method)
+    if not config.task and not (config.demos and (needs.goals or not needs.play)):
+        raise UserError("give a --task; only a method that learns offline from --demos can do without")
     if needs.images and config.observation != "pixels":
         raise UserError(f"{name} learns from pixels only; leave out --config.observation")
+    if needs.one_camera and part(EnvConfig, config).senses.is_dict:
+        raise UserError(f"{name} sees through one camera alone; leave out the others and proprioception")
     if needs.own_state and config.critic_input != "state":
         raise UserError(f"the critics of {name} read the state; leave out --config.critic_input")
     if config.critic_input == "state" and (needs.goals or not needs.play):

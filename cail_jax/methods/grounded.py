@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from cail_jax.agents.absorbing import absorbed
 from cail_jax.agents.actor_critic import (
     ActorCritic,
     ActorCriticAgent,
@@ -20,7 +21,7 @@ from cail_jax.agents.actor_critic import (
 )
 from cail_jax.agents.imitation import ImitationConfig, scaled
 from cail_jax.config.fields import positive
-from cail_jax.config.presets import preset_settings
+from cail_jax.config.presets import DMC, own_pace, preset_settings
 from cail_jax.demos.expert import Expert
 from cail_jax.losses import discriminator_loss
 from cail_jax.methods.method import Method, Needs, Setup
@@ -127,11 +128,14 @@ class Grounded(ActorCriticAgent):
         )
         rewards = scaled(self._reward(discriminator, estimate), self._rewards, self.devices)
         view_key, noise_key = jax.random.split(actor_key)
+        batch, rewards = absorbed(
+            batch, jnp.broadcast_to(rewards, batch.weights.shape), expert, self.actor_critic
+        )
         ddpg, metrics = self.actor_critic.update(
             state.ddpg._replace(extra=state.estimator),
             UpdateKeys(view_key, target_key, noise_key),
             batch,
-            jnp.broadcast_to(rewards, batch.weights.shape),
+            rewards,
             clock,
             next_features,
             self._estimate_error,
@@ -188,7 +192,9 @@ def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any
     """Its schedules follow from the action repeat and the length."""
     if preset == "paper":
         return preset_settings(preset, task)
-    repeat, discount, agent_steps = _BY_TASK.get(task, (2, 0.97, 120_000))
+    repeat, discount, agent_steps = _BY_TASK.get(
+        task.removeprefix(DMC), (own_pace(task).get("action_repeat", 2), 0.97, 120_000)
+    )
     return (
         preset_settings(preset, task)
         | _QUICK

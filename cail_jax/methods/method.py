@@ -40,6 +40,8 @@ class Needs:
     """Whether it reads the simulator's state of the agent."""
     images: bool = False
     """Whether it makes no sense from states."""
+    one_camera: bool = False
+    """Whether it takes no second camera and no proprioception."""
     play: bool = True
     """Whether it steps environments to learn."""
 
@@ -50,8 +52,7 @@ class Needs:
 
 
 class Setup:
-    """What a builder is given: the environment's `spec`, the `devices`, and the parts that the config sizes.
-    """
+    """What a builder is given: the environment's `spec`, the `devices`, and parts that the config sizes."""
 
     def __init__(
         self,

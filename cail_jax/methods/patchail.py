@@ -142,7 +142,7 @@ def _similarity(maps: Array, expert_map: Array) -> Array:
 method = Method(
     "a discriminator for each patch of two observations",
     lambda setup: setup.imitation(PatchAil(setup)),
-    needs=Needs(whole_steps=True, images=True),
+    needs=Needs(whole_steps=True, images=True, one_camera=True),
     config=PatchConfig,
     has_attention=True,
 )

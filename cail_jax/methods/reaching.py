@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cail_jax.agents.goal import GoalAgent, GoalConfig, Objective
-from cail_jax.config.presets import PRESETS
+from cail_jax.config.presets import PRESETS, own_pace
 from cail_jax.methods.method import Method, Needs, Setup
 
 _GOAL_PAPER: dict[str, Any] = {
@@ -52,7 +52,7 @@ GOAL_PRESETS: dict[str, dict[str, Any]] = {
 GOAL_PIXELS: dict[str, Any] = {"frame_stack": 2, "shift_pad": 1, "replay_agent_steps": 150_000}
 """What `observation=pixels` changes in those."""
 
-
+GOAL_NEEDS = Needs(demos=False, goals=True, one_camera=True)
 ANY_LENGTH = {"unit_representations": False, "temperature": 1}
 HINDSIGHT = ANY_LENGTH | {"future_goal_share": 0.5}
 
@@ -65,9 +65,12 @@ def goal_method(summary: str, objective: Objective, settings: Mapping[str, Any])
             objective, config, setup.spec, setup.encoder, setup.exploration, optimisers, setup.devices
         )
 
-    needs = Needs(demos=False, goals=True)
-    return Method(summary, build, needs=needs, config=GoalConfig, settings=settings, presets=_presets)
+    return Method(
+        summary, build, needs=GOAL_NEEDS, config=GoalConfig, settings=settings, presets=goal_presets
+    )
 
 
-def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    return GOAL_PRESETS[preset] | (GOAL_PIXELS if chosen.get("observation") == "pixels" else {})
+def goal_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    return (
+        GOAL_PRESETS[preset] | own_pace(task) | (GOAL_PIXELS if chosen.get("observation") == "pixels" else {})
+    )

@@ -13,6 +13,7 @@ from cail_jax.methods import (
     drqv2,
     gail,
     gail_se,
+    gcbc,
     grounded,
     mc_infonce,
     ot,
@@ -40,6 +41,7 @@ METHODS: dict[str, Method] = {
     "mc_infonce": mc_infonce.method,
     "contrastive_rl": contrastive_rl.method,
     "c_learning": c_learning.method,
+    "gcbc": gcbc.method,
 }
 GOAL_METHODS = [name for name, method in METHODS.items() if method.needs.goals]
 REFERENCE_METHOD = "cail"

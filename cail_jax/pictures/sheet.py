@@ -8,9 +8,9 @@ from PIL import Image, ImageDraw
 from cail_jax.demos.conversion import environment_of
 from cail_jax.demos.fit import check_widths
 from cail_jax.demos.format import Demos
-from cail_jax.demos.resize import resized
 from cail_jax.errors import UserError
 from cail_jax.files import check_new, whole
+from cail_jax.render.resize import resized
 
 TILE = 84
 _COLUMNS = 10
@@ -28,6 +28,8 @@ def check_sheet_path(path: Path) -> None:
 def write_sheet(path: Path, demos: Demos, task: str | None, renderer_name: str | None) -> None:
     """Shows the stored frames, or else the states. Each caption is `episode: row`."""
     renderer = None
+    if demos.frames is None and demos.qpos is None:
+        raise UserError("these demonstrations have neither frames nor qpos to draw; leave out --sheet")
     if demos.frames is None:
         environment = environment_of(demos, task, TILE, renderer_name)
         check_widths(demos, environment)
@@ -38,7 +40,8 @@ def write_sheet(path: Path, demos: Demos, task: str | None, renderer_name: str |
     for line, episode in enumerate(episodes):
         rows = _spread(demos.length[episode] + 1, _COLUMNS)
         stored = getattr(demos, "qpos" if renderer else "frames")[episode, rows]
-        tiles = renderer.draw_all(stored) if renderer else resized(stored, TILE, TILE)
+        scenes = None if demos.scene is None else demos.scene[episode, rows]
+        tiles = renderer.draw_all(stored, scenes) if renderer else resized(stored, TILE, TILE)
         for column, (row, tile) in enumerate(zip(rows, tiles, strict=True)):
             left, top = column * (TILE + _GAP), line * (TILE + _CAPTION)
             sheet.paste(Image.fromarray(tile), (left, top))

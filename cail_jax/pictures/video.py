@@ -35,7 +35,12 @@ class VideoWriter:
         self._renderer, self._frame_seconds = rig.renderer(Camera(_SIZE)), rig.frame_seconds
 
     def write(
-        self, path: Path, qpos: np.ndarray, action_repeat: int, beside: Demos | np.ndarray | None
+        self,
+        path: Path,
+        qpos: np.ndarray,
+        action_repeat: int,
+        beside: Demos | np.ndarray | None,
+        scenes: np.ndarray | None = None,
     ) -> None:
         """Plays an episode's `qpos` in real time, beside a goal's or the first demonstration.
 
@@ -43,9 +48,10 @@ class VideoWriter:
         """
         ticks = np.arange(0, (len(qpos) - 1) * action_repeat + 1, 1 / (_FPS * self._frame_seconds))
         frames = ticks[: _MOST_SECONDS * _FPS + 1].round().astype(int)
-        clips = {"policy": self._renderer.draw_all(qpos[np.minimum(frames // action_repeat, len(qpos) - 1)])}
+        rows = np.minimum(frames // action_repeat, len(qpos) - 1)
+        clips = {"policy": self._renderer.draw_all(qpos[rows], None if scenes is None else scenes[rows])}
         if isinstance(beside, np.ndarray):
-            goal = self._renderer.draw_all(beside[None])
+            goal = self._renderer.draw_all(beside[None], None if scenes is None else scenes[:1])
             # A dimmed copy shows only where the goal's pose is brighter than the scene.
             clips = {
                 "policy": np.maximum(clips["policy"], goal // 2),
@@ -54,7 +60,8 @@ class VideoWriter:
         elif demos := beside:
             rows = np.minimum(frames // demos.action_repeat, demos.length[0])
             if demos.qpos is not None:
-                clips["expert"] = self._renderer.draw_all(demos.qpos[0, rows])
+                theirs = None if demos.scene is None else demos.scene[0, rows]
+                clips["expert"] = self._renderer.draw_all(demos.qpos[0, rows], theirs)
             elif demos.frames is not None:
                 clips["expert"] = demos.frames[0, rows]
         panels = [[_titled(image, title) for image in clip] for title, clip in clips.items()]

@@ -4,18 +4,16 @@ import jax.numpy as jnp
 from jax import lax
 
 from cail_jax.render.scene import Light, Pose, Scene
+from cail_jax.render.shadows import Shadows
 from cail_jax.render.shapes import MISS
-from cail_jax.render.solids import Placed, Solids, Surface
+from cail_jax.render.solids import Placed, Surface
 from cail_jax.render.vectors import Vec
 from cail_jax.types import Array
-
-_LIFT = 1e-3
-"""How far above a surface its shadow rays start, in metres."""
 
 
 def light_up(scene: Scene, pose: Pose, surface: Surface, ray: Vec) -> Array:
     """What each of L lights adds to a surface seen along unit rays, (L, 3, R)."""
-    point, normal, material = surface
+    point, normal, material, _ = surface
     colour, specular, shininess = material[:3], material[3], material[4]
 
     def add(light: Light, position: Array, direction: Array) -> Array:
@@ -55,16 +53,16 @@ def light_up_plane(scene: Scene, pose: Pose, index: int, plane: Placed, at: Vec)
     return lax.scan(add_corner, jnp.zeros((len(scene.lights), 3, len(u))), (xs, ys, weights))[0]
 
 
-def mix(scene: Scene, pose: Pose, lit: Array, surface: Surface, blockers: Solids | None) -> Array:
-    """Sums the lights, (3, R). Each that `blockers` can shadow is a pass of its own, and passes clip at 1."""
+def mix(scene: Scene, pose: Pose, lit: Array, surface: Surface, shadows: Shadows | None) -> Array:
+    """Sums the lights, (3, R). Each that casts `shadows` is a pass of its own, and passes clip at 1."""
     shared = passes = jnp.zeros_like(lit[0])
-    for light, position, direction, colour in zip(
-        scene.lights, pose.light_positions, pose.light_directions, lit, strict=True
-    ):
-        if blockers and light.casts_shadow:
-            to_light, reach, _ = _incoming(light, Vec(*position), Vec(*direction), surface.point)
-            blocker = blockers.cast(surface.point + surface.normal * _LIFT, to_light, planes=False)
-            passes += jnp.where(blockers.distance(blocker) > reach, jnp.minimum(colour, 1), 0)
+    if scene.emits:
+        shared = surface.material[:3] * surface.material[5]
+    for index, (light, colour) in enumerate(zip(scene.lights, lit, strict=True)):
+        if shadows and light.casts_shadow:
+            position, direction = Vec(*pose.light_positions[index]), Vec(*pose.light_directions[index])
+            to_light, reach, _ = _incoming(light, position, direction, surface.point)
+            passes += jnp.where(shadows.is_lit(index, surface, to_light, reach), jnp.minimum(colour, 1), 0)
         else:
             shared += colour
     return jnp.minimum(shared, 1) + passes
@@ -80,7 +78,10 @@ def _incoming(
     to_light = offset.unit()
     cutoff, exponent = light.spot
     aim = -to_light.dot(direction)
-    return to_light, offset.dot(to_light), jnp.where(aim > cutoff, _power(aim, exponent), 0)
+    distance, strength = offset.dot(to_light), jnp.where(aim > cutoff, _power(aim, exponent), 0)
+    if light.attenuation != (1, 0, 0):
+        strength /= sum(factor * distance**power for power, factor in enumerate(light.attenuation))
+    return to_light, distance, strength
 
 
 def _power(cosine: Array, exponent: Array | float) -> Array:

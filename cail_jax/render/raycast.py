@@ -4,71 +4,196 @@ As with OpenGL's multisampling, several rays find what covers a pixel, but it is
 the nearest solid that they hit, once for the farthest, and once for the floor's reflection.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from cail_jax.render.camera import Camera, to_grey
 from cail_jax.render.lighting import light_up, light_up_plane, mix
+from cail_jax.render.meshes import Seen
+from cail_jax.render.raster import Grid
 from cail_jax.render.scene import Pose, Scene
-from cail_jax.render.solids import Placed, Solids
+from cail_jax.render.shadows import Shadows
+from cail_jax.render.shapes import MISS
+from cail_jax.render.solids import Placed, Solids, Surface
 from cail_jax.render.vectors import Vec
 from cail_jax.types import Array
+
+_MOST_VEILS = 3
+"""How many transparent surfaces a pixel shows, from the nearest."""
 
 
 def render(scene: Scene, pose: Pose, camera: Camera) -> Array:
     """Draws a uint8 image of the camera's shape."""
-    spacing = 2 * scene.half_height / camera.size
-    line = (np.arange(camera.size, dtype=np.float32) - (camera.size - 1) / 2) * spacing
-    rows, columns = (grid.ravel() for grid in np.meshgrid(line, line, indexing="ij"))
-    axes = pose.camera_rotation if scene.fixed_rotation is None else scene.fixed_rotation
-    right, up, back = (Vec(*axis) for axis in axes.T)
-    # Rays reach one unit along the camera's axis, so a distance along them is a depth.
-    centre, across, down = right * columns - up * rows - back, right * spacing, up * -spacing
-    offsets = _sample_offsets(camera.supersample)
-    rays = centre + across * offsets[0, :, None] + down * offsets[1, :, None]
-
-    solids, eye, view = Solids(scene, pose), Vec(*pose.camera_position), centre.unit()
-    hits = solids.cast(eye, rays)
-    depth, index = solids.distance(hits), solids.index(hits)
-    is_solid = depth < scene.sky_distance
-    nearest, farthest = solids.index(hits.min(axis=0)), solids.index(jnp.where(is_solid, hits, 0).max(axis=0))
-    footprints = {
-        plane: _footprint(solids.placed(plane), eye, centre, across, down) for plane in scene.planes
-    }
-    plane_lights = {
-        plane: light_up_plane(scene, pose, plane, solids.placed(plane), footprint[0])
-        for plane, footprint in footprints.items()
-    }
-    textures = {
-        index: plane.checker.colour(*footprints[index])
-        for index, plane in scene.planes.items()
-        if plane.checker
-    }
-    reflects = camera.reflections and scene.mirror is not None
-    mirrored = _reflection(scene, pose, solids, view) if reflects else 0
-
-    def add_layer(total: Array, layer: tuple[Array, ...]) -> tuple[Array, None]:
-        solid, share = layer
-        own = jnp.float32(is_solid & (index == solid))
-        surface = solids.surface(solid, eye + centre * ((own * depth).sum(0) / jnp.maximum(own.sum(0), 1)))
-        lit = light_up(scene, pose, surface, view)
-        for plane, lights in plane_lights.items():
-            lit = jnp.where(solid == plane, lights, lit)
-        colour = mix(scene, pose, lit, surface, solids if camera.shadows else None)
-        for plane, texture in textures.items():
-            colour = jnp.where(solid == plane, colour * texture, colour)
-        if reflects:
-            colour += jnp.where(solid == scene.mirror, mirrored, 0)
-        return total + share * jnp.minimum(colour, 1), None
-
-    covered, in_front = is_solid.mean(axis=0), (is_solid & (index == nearest)).mean(axis=0)
-    layers = jnp.stack([nearest, farthest]), jnp.stack([in_front, covered - in_front])
-    sky = scene.sky.colour(centre, spacing, jnp if scene.fixed_rotation is None else np)
-    count = 2 if camera.supersample > 1 else 1
-    total, _ = lax.scan(add_layer, (1 - covered) * sky, tuple(part[:count] for part in layers))
+    picture = _Picture(scene, pose, camera)
+    total, depth = picture.opaque()
+    if not scene.is_opaque.all():
+        total = picture.veiled(total, depth)
     image = jnp.round(total * 255).astype(jnp.uint8).T.reshape(camera.size, camera.size, 3)
     return to_grey(image) if camera.grey else image
+
+
+class _Picture:
+    """R pixels of S samples each. Rays reach one unit along the camera's axis, so distances are depths."""
+
+    def __init__(self, scene: Scene, pose: Pose, camera: Camera) -> None:
+        self._scene, self._pose, self._camera, frustum = scene, pose, camera, scene.frustum
+        self._spacing = wide, tall = (
+            2 * frustum.half_width / camera.size,
+            2 * frustum.half_height / camera.size,
+        )
+        line = np.arange(camera.size, dtype=np.float32) - (camera.size - 1) / 2
+        grids = np.meshgrid(line * tall - frustum.up, line * wide + frustum.right, indexing="ij")
+        rows, columns = (grid.ravel() for grid in grids)
+        self._axes = pose.camera_rotation if scene.fixed_rotation is None else scene.fixed_rotation
+        right, up, back = (Vec(*axis) for axis in self._axes.T)
+        self._centre, self._across, self._down = right * columns - up * rows - back, right * wide, up * -tall
+        self._offsets = offsets = _sample_offsets(camera.supersample)
+        self._rays = self._centre + self._across * offsets[0, :, None] + self._down * offsets[1, :, None]
+        self._solids, self._eye, self._view = (
+            Solids(scene, pose),
+            Vec(*pose.camera_position),
+            self._centre.unit(),
+        )
+
+    def opaque(self) -> tuple[Array, Array]:
+        """Returns the colours without the transparent solids, (3, R), and each sample's depth."""
+        scene, pose, camera, solids, eye = self._scene, self._pose, self._camera, self._solids, self._eye
+        hits, seen = solids.cast(eye, self._rays, scene.is_opaque, scene.near), self._meshes(scene.is_opaque)
+        if seen:
+            hits = jnp.minimum(hits, solids.hit(seen.depth, seen.solid))
+        depth, index = solids.distance(hits), solids.index(hits)
+        is_solid = depth < scene.sky_distance
+        nearest, farthest = (
+            solids.index(hits.min(axis=0)),
+            solids.index(jnp.where(is_solid, hits, 0).max(axis=0)),
+        )
+        footprints = {
+            i: _footprint(solids.placed(i), eye, self._centre, self._across, self._down) for i in scene.planes
+        }
+        plane_lights = {
+            i: light_up_plane(scene, pose, i, solids.placed(i), at[0]) for i, at in footprints.items()
+        }
+        checkers = {
+            i: plane.checker.colour(*footprints[i]) for i, plane in scene.planes.items() if plane.checker
+        }
+        reflects = camera.reflections and scene.mirror is not None
+        mirrored = self._reflection() if reflects else 0
+        shadows = Shadows(scene, pose, solids, camera.size) if camera.shadows else None
+
+        def add_layer(total: Array, layer: tuple[Array, ...]) -> tuple[Array, None]:
+            solid, share = layer
+            surface, texture = self._surface(solid, is_solid & (index == solid), depth, seen)
+            lit = light_up(scene, pose, surface, self._view)
+            for plane, lights in plane_lights.items():
+                lit = jnp.where(solid == plane, lights, lit)
+            colour = mix(scene, pose, lit, surface, shadows)
+            for plane, checker in checkers.items():
+                colour = jnp.where(solid == plane, colour * checker, colour)
+            colour = colour if texture is None else colour * texture
+            if reflects:
+                colour += jnp.where(solid == scene.mirror, mirrored, 0)
+            return total + share * jnp.minimum(colour, 1), None
+
+        covered, in_front = is_solid.mean(axis=0), (is_solid & (index == nearest)).mean(axis=0)
+        layers = jnp.stack([nearest, farthest]), jnp.stack([in_front, covered - in_front])
+        sky = scene.sky.colour(self._centre, self._spacing[1], jnp if scene.fixed_rotation is None else np)
+        count = 2 if camera.supersample > 1 else 1
+        return lax.scan(add_layer, (1 - covered) * sky, tuple(part[:count] for part in layers))[0], depth
+
+    def veiled(self, total: Array, behind: Array) -> Array:
+        """Blends the transparent solids in. MuJoCo does so from the front, and again from the back."""
+        scene, solids, seen = self._scene, self._solids, self._meshes(~self._scene.is_opaque)
+
+        def peel(beyond: Array, _: None) -> tuple[Array, tuple[Array, Array, Array]]:
+            hits = solids.cast(self._eye, self._rays, ~scene.is_opaque, scene.near, beyond)
+            if seen:
+                hits = jnp.minimum(
+                    hits, jnp.where((own := solids.hit(seen.depth, seen.solid)) > beyond, own, hits)
+                )
+            depth = solids.distance(hits)
+            is_seen = depth < jnp.minimum(behind, scene.sky_distance)
+            solid = solids.index(jnp.where(is_seen, hits, jnp.float32(MISS).view(jnp.int32)).min(axis=0))
+            surface, texture = self._surface(solid, is_seen & (solids.index(hits) == solid), depth, seen)
+            colour = self._unshadowed(surface, texture, self._view)
+            return hits, (
+                jnp.where(is_seen.any(axis=0), colour, 0),
+                jnp.asarray(scene.alphas)[solid],
+                is_seen,
+            )
+
+        count = min(_MOST_VEILS, int(np.sum(~scene.is_opaque)))
+        colours, alphas, is_seen = lax.scan(peel, jnp.zeros(behind.shape, jnp.int32), length=count)[1]
+        samples = total[:, None]
+        for layer in (*range(count), *reversed(range(count))):
+            samples = samples + alphas[layer] * is_seen[layer] * (colours[layer][:, None] - samples)
+        return samples.mean(axis=1)
+
+    def _meshes(self, among: np.ndarray, mirror: Placed | None = None) -> Seen | None:
+        """In a `mirror` it takes one sample a pixel."""
+        scene, pose, (wide, tall), size = self._scene, self._pose, self._spacing, self._camera.size
+        if not (scene.meshes and scene.meshes.has_any(among)):
+            return None
+        middle, frustum = (size - 1) / 2, scene.frustum
+        to_pixels = [
+            [1 / wide, 0, frustum.right / wide - middle],
+            [0, -1 / tall, -frustum.up / tall - middle],
+            [0, 0, -1],
+        ]
+        eye, axes = pose.camera_position, jnp.array(to_pixels, np.float32) @ jnp.asarray(self._axes).T
+        if mirror:
+            up = jnp.stack(list(mirror.axes[2]))
+            eye, axes = jnp.stack(list(_mirrored(self._eye, mirror))), axes - 2 * jnp.outer(axes @ up, up)
+        grid = Grid(size, _sample_offsets(1) if mirror else self._offsets, scene.near)
+        corners = scene.meshes.corners(pose.positions, pose.rotations, among, eye, axes)
+        return scene.meshes.look(corners, among, grid, -1 if mirror else 1)
+
+    def _surface(self, solid: Array, is_own: Array, depth: Array, seen: Seen | None) -> tuple[Surface, Any]:
+        """Returns a solid's surface amid those of each pixel's samples that hit it, and any texture."""
+        own = jnp.float32(is_own)
+        mean_depth = (own * depth).sum(0) / jnp.maximum(own.sum(0), 1)
+        normal = seen and Vec(*((own * part).sum(0) for part in seen.normal))
+        surface = self._solids.surface(solid, self._eye + self._centre * mean_depth, normal)
+        # A mean of texture coordinates would be wrong across a seam.
+        uv = seen and jnp.sum(seen.uv * (own * (own.cumsum(0) == 1)), axis=1)
+        return surface, self._texture(solid, surface, uv, mean_depth, self._view)
+
+    def _texture(self, solid: Array, surface: Surface, uv: Any, depth: Array, ray: Vec) -> Array | None:
+        if not self._scene.atlas:
+            return None
+        slant = jnp.maximum(jnp.abs(surface.normal.dot(ray)), 0.05)
+        return self._scene.atlas.colour(solid, surface.local, uv, depth * self._spacing[1] / slant)
+
+    def _unshadowed(self, surface: Surface, texture: Any, ray: Vec) -> Array:
+        colour = mix(self._scene, self._pose, light_up(self._scene, self._pose, surface, ray), surface, None)
+        return colour if texture is None else colour * texture
+
+    def _reflection(self) -> Array:
+        """Returns what the mirror adds where it is seen: the solids above it, dimmed and unshadowed."""
+        scene, solids = self._scene, self._solids
+        assert scene.mirror is not None
+        plane = solids.placed(scene.mirror)
+        up, among = plane.axes[2], scene.is_opaque & solids.is_bounded
+        eye, ray = _mirrored(self._eye, plane), self._view - up * (2 * up.dot(self._view))
+        hit, normal, uv = solids.cast(eye, ray, among), None, None
+        if seen := self._meshes(among, plane):
+            hit = jnp.minimum(hit, solids.hit(seen.depth[0] * self._centre.dot(self._view), seen.solid[0]))
+            normal, uv = Vec(*(part[0] for part in seen.normal)), seen.uv[:, 0]
+        solid, distance = solids.index(hit), solids.distance(hit)
+        surface = solids.surface(solid, eye + ray * distance, normal)
+        dimming = np.ones((len(surface.material), 1), np.float32)
+        dimming[:3] = scene.planes[scene.mirror].reflectance
+        is_seen = (distance < scene.sky_distance) & (up.dot(surface.point - plane.position) > 0)
+        texture = self._texture(solid, surface, uv, distance, ray)
+        return jnp.where(
+            is_seen, self._unshadowed(surface._replace(material=surface.material * dimming), texture, ray), 0
+        )
+
+
+def _mirrored(point: Vec, plane: Placed) -> Vec:
+    return point - plane.axes[2] * (2 * plane.axes[2].dot(point - plane.position))
 
 
 def _sample_offsets(side: int) -> np.ndarray:
@@ -86,17 +211,3 @@ def _footprint(plane: Placed, eye: Vec, ray: Vec, across: Vec, down: Vec) -> tup
     depth = -origin.z / jnp.minimum(ray.z, -1e-6)
     steps = ((turn - slope * turn.z) * depth for turn in map(plane.turn, (across, down)))
     return origin + ray * depth, next(steps), next(steps)
-
-
-def _reflection(scene: Scene, pose: Pose, solids: Solids, view: Vec) -> Array:
-    """What the mirror adds where it is seen: the solids above it, dimmed, without shadows or sky."""
-    assert scene.mirror is not None
-    plane, eye = solids.placed(scene.mirror), Vec(*pose.camera_position)
-    up = plane.axes[2]
-    eye, ray = eye - up * (2 * up.dot(eye - plane.position)), view - up * (2 * up.dot(view))
-    hit = solids.cast(eye, ray, planes=False)
-    surface = solids.surface(solids.index(hit), eye + ray * solids.distance(hit))
-    dimmed = surface.material * np.array([*[scene.planes[scene.mirror].reflectance] * 3, 1, 1], "f4")[:, None]
-    is_seen = (solids.distance(hit) < scene.sky_distance) & (up.dot(surface.point - plane.position) > 0)
-    lit = light_up(scene, pose, surface._replace(material=dimmed), ray)
-    return jnp.where(is_seen, mix(scene, pose, lit, surface, None), 0)

@@ -1,5 +1,6 @@
 """What the ray caster needs of a MuJoCo model, and of its data at one moment."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -7,16 +8,18 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from cail_jax.errors import UserError
-from cail_jax.render.shapes import MISS, SHAPES
-from cail_jax.render.textures import Checker, Sky, texels
+from cail_jax.render.atlas import Atlas
+from cail_jax.render.lens import FreeView, Frustum, Lens, fixed_rotation
+from cail_jax.render.meshes import Meshes
+from cail_jax.render.parts import Part, visible_parts
+from cail_jax.render.shapes import MISS
+from cail_jax.render.textures import Checker, Sky, is_checker
+from cail_jax.render.vectors import across_of
 from cail_jax.types import Array
 
-FREE_CAMERA = -1
-"""Stands for MuJoCo's default view of a model."""
-
-_VISIBLE_GROUPS = (0, 1, 2)
-_DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)
+_OPAQUE = 0.995
+_MOST_LIGHTS = 8
+_FLAT_FACED = {"plane", "box", "cylinder", "mesh"}
 
 
 class Plane(NamedTuple):
@@ -33,6 +36,7 @@ class Light(NamedTuple):
     casts_shadow: bool = False
     spot: tuple[float, float] | None = None
     """The cosine of a spotlight's cutoff and its exponent; None for a directional light."""
+    attenuation: tuple[float, ...] = (1, 0, 0)
 
 
 class Pose(NamedTuple):
@@ -40,152 +44,133 @@ class Pose(NamedTuple):
 
     positions: Array
     rotations: Array
+    sizes: Any
     camera_position: Array
     camera_rotation: Array
     light_positions: Array
     light_directions: Array
 
 
-def _shape(solid: Any) -> str:
-    return mujoco.mjtGeom(int(solid.type[0])).name.removeprefix("mjGEOM_").lower()
+def _material(model: mujoco.MjModel, part: Part, *, emits: bool) -> list[float]:
+    own = (model.mat_specular, model.mat_shininess, model.mat_emission)
+    specular, shininess, emission = (x[part.material] for x in own) if part.material >= 0 else (0.5, 0.5, 0)
+    return [*part.rgba[:3], specular, 128 * shininess, *([emission] if emits else [])]
 
 
-def _texture(model: mujoco.MjModel, solid: Any) -> int:
-    """Its number, or -1."""
-    material = solid.matid[0]
-    return model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB] if material >= 0 else -1
-
-
-def _label(model: mujoco.MjModel, solid: Any) -> str:
-    """Its own name, or else its asset's, or else its body's."""
-    assets = {"mesh": model.mesh, "sdf": model.mesh, "hfield": model.hfield}
-    asset = assets.get(_shape(solid))
-    name = solid.name or (asset and asset(solid.dataid[0]).name)
-    return repr(name) if name else f"number {solid.id} of the body {model.body(solid.bodyid[0]).name!r}"
-
-
-def _check_drawable(model: mujoco.MjModel, camera: int, solids: list[Any]) -> None:
-    faults = []
-    for solid in solids:
-        name, texture = _label(model, solid), _texture(model, solid)
-        if _shape(solid) not in SHAPES:
-            faults.append(f"the {_shape(solid).replace('hfield', 'height field')} {name}")
-        elif texture >= 0 and model.tex_pathadr[texture] >= 0:
-            faults.append(f"the image texture {model.texture(texture).name!r} on {name}")
-    faults += [name for name, count in [("a flex", model.nflex), ("a skin", model.nskin)] if count]
-    drawn = np.isin(model.tendon_group, _VISIBLE_GROUPS) & (model.tendon_rgba[:, 3] > 0)
-    spatial = model.wrap_type[model.tendon_adr] != mujoco.mjtWrap.mjWRAP_JOINT
-    faults += [f"the tendon {model.tendon(index).name!r}" for index in np.flatnonzero(drawn & spatial)]
-    if camera != FREE_CAMERA and model.cam_projection[camera] != mujoco.mjtProjection.mjPROJ_PERSPECTIVE:
-        faults.append(f"the orthographic camera {model.camera(camera).name!r}")
-    if faults:
-        listed = ", ".join(faults[:5]) + (f" and {len(faults) - 5} more" if len(faults) > 5 else "")
-        raise UserError(
-            f"the ray caster cannot draw {listed}; use --config.renderer=opengl, "
-            "or on `eval` and `demos convert`, --renderer opengl"
-        )
-    if not solids:
-        raise UserError("the model shows nothing; give it a geom in group 0, 1 or 2")
-
-
-def _rgba(model: mujoco.MjModel, solid: Any) -> np.ndarray:
-    """A material's colour counts unless the solid sets its own."""
-    material = solid.matid[0]
-    return model.mat_rgba[material] if material >= 0 and tuple(solid.rgba) == _DEFAULT_RGBA else solid.rgba
-
-
-def _material(model: mujoco.MjModel, solid: Any) -> list[float]:
-    material = solid.matid[0]
-    specular, shininess = (
-        (model.mat_specular[material], model.mat_shininess[material]) if material >= 0 else (0.5, 0.5)
+def _plane(model: mujoco.MjModel, part: Part) -> Plane:
+    half, endless = part.size[:2], model.vis.map.zfar * model.stat.extent / (mujoco.mjMAXPLANEGRID / 2)
+    cell = np.where(half > 0, 2 * np.maximum(part.size[2], half / (mujoco.mjMAXPLANEGRID - 2)), endless)
+    checker = (
+        Checker.on_plane(model, part.material, part.texture, half)
+        if is_checker(model, part.texture)
+        else None
     )
-    colour, texture = _rgba(model, solid)[:3], _texture(model, solid)
-    if texture >= 0 and _shape(solid) != "plane":
-        colour = colour * texels(model, texture).mean(axis=(0, 1))
-    return [*colour, specular, 128 * shininess]
-
-
-def _plane(model: mujoco.MjModel, solid: Any) -> Plane:
-    material, texture, half = solid.matid[0], _texture(model, solid), solid.size[:2]
-    endless = model.vis.map.zfar * model.stat.extent / (mujoco.mjMAXPLANEGRID / 2)
-    cell = np.where(half > 0, 2 * np.maximum(solid.size[2], half / (mujoco.mjMAXPLANEGRID - 2)), endless)
-    checker = Checker.on_plane(model, material, texture, half) if texture >= 0 else None
-    return Plane(cell, checker, model.mat_reflectance[material] if material >= 0 else 0)
+    return Plane(cell, checker, model.mat_reflectance[part.material] if part.material >= 0 else 0)
 
 
 def _light(model: mujoco.MjModel, index: int) -> Light:
     light = model.light(index)
+    plain = Light(light.ambient, light.diffuse, light.specular, bool(light.castshadow[0]))
+    if model.light_type[index] == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL:
+        return plain
     spot = math.cos(math.radians(light.cutoff[0])), float(light.exponent[0])
-    directional = model.light_type[index] == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
-    return Light(
-        light.ambient, light.diffuse, light.specular, bool(light.castshadow[0]), None if directional else spot
-    )
+    return plain._replace(spot=spot, attenuation=tuple(light.attenuation.tolist()))
 
 
-def _free_view(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray]:
-    """The position and axes of `FREE_CAMERA`."""
-    view = mujoco.MjvCamera()
-    mujoco.mjv_defaultFreeCamera(model, view)
-    turn, tilt = np.radians([view.azimuth, view.elevation])
-    back = -np.array([np.cos(tilt) * np.cos(turn), np.cos(tilt) * np.sin(turn), np.sin(tilt)])
-    right = np.array([np.sin(turn), -np.cos(turn), 0])
-    return view.lookat + view.distance * back, np.stack([right, np.cross(back, right), back], 1, dtype="f4")
-
-
-def _fixed_rotation(model: mujoco.MjModel, camera: int) -> np.ndarray | None:
-    if camera == FREE_CAMERA:
-        return _free_view(model)[1]
-    mode, modes = model.cam_mode[camera], mujoco.mjtCamLight
-    is_bolted = mode == modes.mjCAMLIGHT_FIXED and model.cam_bodyid[camera] == 0
-    is_tracking = mode in (modes.mjCAMLIGHT_TRACK, modes.mjCAMLIGHT_TRACKCOM)
-    return model.cam_mat0[camera].reshape(3, 3).astype(np.float32) if is_bolted or is_tracking else None
+def _may_share_a_face(parts: list[Part]) -> bool:
+    """Returns whether two parts of one rigid body that look different could lie flush."""
+    for a, b in itertools.combinations(parts, 2):
+        are_twins = a.shape == b.shape and a.size[0] == b.size[0]
+        if (
+            a.weld == b.weld
+            and (are_twins or {a.shape, b.shape} <= _FLAT_FACED)
+            and (a.material, *a.rgba) != (b.material, *b.rgba)
+        ):
+            return True
+    return False
 
 
 class Scene:
-    """The part of a picture that never changes. Its solids are the visible geoms, then the visible sites."""
+    """The part of a picture that never changes. What a model does not use is left out of the program."""
 
-    def __init__(self, model: mujoco.MjModel, camera: int) -> None:
-        everything = [*map(model.geom, range(model.ngeom)), *map(model.site, range(model.nsite))]
-        self._model, self._camera, self._lit = model, camera, np.flatnonzero(model.light_active).tolist()
-        self._visible = np.flatnonzero(
-            [s.group[0] in _VISIBLE_GROUPS and _rgba(model, s)[3] > 0 for s in everything]
+    def __init__(self, model: mujoco.MjModel, lens: Lens) -> None:
+        self._model, self._lens = model, lens
+        parts, self._places, self._stretches = visible_parts(model, lens)
+        self.shapes, self.sizes = (
+            [part.shape for part in parts],
+            np.array([part.size for part in parts], "f4"),
         )
-        solids = [everything[index] for index in self._visible]
-        _check_drawable(model, camera, solids)
-        self.shapes = [_shape(solid) for solid in solids]
-        self.sizes = np.array([solid.size for solid in solids], np.float32)
-        self.materials = np.array([_material(model, solid) for solid in solids], np.float32)
-        """Red, green, blue, specular strength and specular exponent."""
-        self.planes = {index: _plane(model, s) for index, s in enumerate(solids) if _shape(s) == "plane"}
+        self.emits = any(part.material >= 0 and model.mat_emission[part.material] for part in parts)
+        self.materials = np.array([_material(model, part, emits=self.emits) for part in parts], np.float32)
+        """Red, green, blue, specular strength, specular exponent, and if any solid `emits`, emission."""
+        self.alphas = np.array([part.rgba[3] for part in parts], np.float32)
+        self.is_opaque, self.casts_shadow = (
+            self.alphas >= _OPAQUE,
+            np.array([part.casts_shadow for part in parts]),
+        )
+        self.has_flush_faces = _may_share_a_face(parts)
+        self.planes = {
+            i: _plane(model, p) for i, p in enumerate(parts) if p.shape == "plane" and self.is_opaque[i]
+        }
         self.mirror = next((index for index, plane in self.planes.items() if plane.reflectance), None)
         """MuJoCo lets one plane reflect."""
-        head, on = model.vis.headlight, bool(model.vis.headlight.active)
-        headlight = Light(on * head.ambient, on * head.diffuse, on * head.specular)
-        self.lights = [*(_light(model, index) for index in self._lit), headlight]
-        self.sky, self.sky_distance = Sky(model), min(0.7 * model.vis.map.zfar * model.stat.extent, MISS / 2)
-        self.fixed_rotation = _fixed_rotation(model, camera)
+        self.meshes = Meshes(model, parts) if "mesh" in self.shapes else None
+        checkered = {index for index, plane in self.planes.items() if plane.checker}
+        textured = {i: part for i, part in enumerate(parts) if part.texture >= 0 and i not in checkered}
+        self.atlas = Atlas(model, textured, len(parts)) if textured else None
+        self._lit, self.lights = self._lights()
+        self.sky, extent = Sky(model), model.stat.extent
+        self.near, self.shadow_reach = model.vis.map.znear * extent, model.vis.map.shadowclip * extent
+        self.sky_distance = min((0.7 if self.sky.is_drawn else 1) * model.vis.map.zfar * extent, MISS / 2)
+        self.fixed_rotation, self.frustum = fixed_rotation(model, lens), Frustum.of(model, lens)
         """The camera's axes if it never turns, which makes its rays and its sky constants."""
-        degrees = model.vis.global_.fovy if camera == FREE_CAMERA else model.cam_fovy[camera]
-        self.half_height = math.tan(math.radians(degrees) / 2)
 
-    def pose(self, data: Any) -> Pose:
+    def pose(self, data: Any, light_pos: Any = None) -> Pose:
         """Reads MuJoCo's data, or a snapshot of it, whose bodies and cameras are placed."""
-        if self._camera == FREE_CAMERA:
-            eye, axes = _free_view(self._model)
+        if isinstance(self._lens, FreeView):
+            eye, axes = self._lens.placed()
         else:
-            eye, axes = data.cam_xpos[self._camera], data.cam_xmat[self._camera].reshape(3, 3)
-        lights: list[Any] = [*(self._place_light(data, index) for index in self._lit), (eye, -axes[:, 2])]
+            eye, axes = data.cam_xpos[self._lens], data.cam_xmat[self._lens].reshape(3, 3)
+        mounts = self._model.light_pos if light_pos is None else light_pos
+        lights: list[Any] = [*(self._place_light(data, i, mounts[i]) for i in self._lit), (eye, -axes[:, 2])]
         rotations = [matrices.reshape(-1, 3, 3) for matrices in (data.geom_xmat, data.site_xmat)]
-        return Pose(
-            positions=jnp.concatenate([data.geom_xpos, data.site_xpos])[self._visible],
-            rotations=jnp.concatenate(rotations)[self._visible],
+        pose = Pose(
+            positions=jnp.concatenate([data.geom_xpos, data.site_xpos])[self._places],
+            rotations=jnp.concatenate(rotations)[self._places],
+            sizes=self.sizes,
             camera_position=jnp.asarray(eye),
             camera_rotation=jnp.asarray(axes),
             light_positions=jnp.stack([position for position, _ in lights]),
             light_directions=jnp.stack([direction for _, direction in lights]),
         )
+        return self._with_tendons(pose, jnp.asarray(data.site_xpos)) if len(self._stretches) else pose
 
-    def _place_light(self, data: Any, index: int) -> tuple[Array, Array]:
+    def _with_tendons(self, pose: Pose, sites: Array) -> Pose:
+        start, end = sites[self._stretches[:, 0]], sites[self._stretches[:, 1]]
+        length = jnp.linalg.norm(end - start, axis=1, keepdims=True)
+        along = jnp.where(length > 1e-9, (end - start) / length, jnp.array([0, 0, 1]))
+        across = across_of(along)
+        return pose._replace(
+            positions=jnp.concatenate([pose.positions, (start + end) / 2]),
+            rotations=jnp.concatenate(
+                [pose.rotations, jnp.stack([across, jnp.cross(along, across), along], 2)]
+            ),
+            sizes=jnp.asarray(self.sizes).at[len(self._places) :, 1].set(length[:, 0] / 2),
+        )
+
+    def _lights(self) -> tuple[list[int], list[Light]]:
+        """OpenGL has eight lights, of two types. The headlight comes last, and lights a scene without any."""
+        model, types = self._model, mujoco.mjtLightType
+        head, on = model.vis.headlight, bool(model.vis.headlight.active)
+        is_known = np.isin(model.light_type, [types.mjLIGHT_DIRECTIONAL.value, types.mjLIGHT_SPOT.value])
+        lit = np.flatnonzero(model.light_active & is_known).tolist()[: _MOST_LIGHTS - on]
+        ambient = on * head.ambient if on or lit else np.full(3, 0.3, np.float32)
+        return lit, [
+            *(_light(model, index) for index in lit),
+            Light(ambient, on * head.diffuse, on * head.specular),
+        ]
+
+    def _place_light(self, data: Any, index: int, mount: Any) -> tuple[Array, Array]:
         """MJX places cameras but not lights."""
         model, modes = self._model, mujoco.mjtCamLight
         body, mode = model.light_bodyid[index], model.light_mode[index]
@@ -194,7 +179,7 @@ class Scene:
         if mode == modes.mjCAMLIGHT_TRACKCOM:
             return data.subtree_com[body] + model.light_poscom0[index], model.light_dir0[index]
         rotation = data.xmat[body].reshape(3, 3)
-        position = data.xpos[body] + rotation @ model.light_pos[index]
+        position = data.xpos[body] + rotation @ mount
         if mode == modes.mjCAMLIGHT_FIXED:
             return position, rotation @ model.light_dir[index]
         targets = data.xpos if mode == modes.mjCAMLIGHT_TARGETBODY else data.subtree_com

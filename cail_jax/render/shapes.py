@@ -95,4 +95,6 @@ SHAPES = {
     "ellipsoid": Shape(_enter_ellipsoid, lambda size, p: p * Vec(*(radius**-2 for radius in size))),
     "cylinder": Shape(_enter_cylinder, _cylinder_normal),
     "box": Shape(_enter_box, _box_normal),
+    # Its triangles are rasterised, and have normals of their own.
+    "mesh": Shape(lambda size, origin, direction: jnp.float32(MISS), lambda size, p: p),
 }

@@ -16,6 +16,9 @@ from cail_jax.render.shapes import MISS, SHAPES, Shape
 from cail_jax.render.vectors import Vec, where
 from cail_jax.types import Array
 
+_HAIR = 8
+"""More than the rounding of a distance, in its last place."""
+
 
 class Placed(NamedTuple):
     """One solid at one moment, or one for each entry of its parts."""
@@ -38,7 +41,9 @@ class Surface(NamedTuple):
     point: Vec
     normal: Vec
     material: Array
-    """Its (5, R) rows are red, green, blue, specular strength and specular exponent."""
+    """Its rows are the columns of `Scene.materials`."""
+    local: Any = None
+    """The point in its solid's frame."""
 
 
 class Solids:
@@ -51,34 +56,51 @@ class Solids:
         self._scene, self._mask = scene, 2 ** (len(scene.shapes) - 1).bit_length() - 1
         self._names, self._kinds = np.unique(scene.shapes, return_inverse=True)
         axes = pose.rotations.swapaxes(1, 2).reshape(-1, 9)
-        self._table = jnp.hstack([scene.sizes, pose.positions, axes]).T
+        self._table = jnp.hstack([pose.sizes, pose.positions, axes]).T
+        self.is_bounded = np.array(scene.shapes) != "plane"
 
     def placed(self, index: int) -> Placed:
         return _placed(self._table[:, index])
 
-    def cast(self, origin: Vec, direction: Vec, *, planes: bool = True) -> Array:
-        """The nearest hit along each ray, at a distance of about `MISS` if there is none."""
+    def cast(
+        self, origin: Vec, direction: Vec, among: np.ndarray, near: Any = 0, beyond: Array | None = None
+    ) -> Array:
+        """Returns the nearest hit on those primitives that is past `near` and the hit `beyond`, if given.
+
+        Where there is none its distance is about `MISS`.
+        """
 
         def closer(shape: Shape, solid: Placed, index: Array, best: Array) -> Array:
             t = shape.enter(solid.size, solid.turn(origin - solid.position), solid.turn(direction))
-            return jnp.minimum(best, jnp.where(t > 0, t, MISS).view(jnp.int32) & ~self._mask | index)
+            hit = self.hit(jnp.where(t > near, t, MISS), index)
+            return jnp.minimum(best, hit if beyond is None else jnp.where(hit > beyond, hit, best))
 
         def visit(best: Array, solid: tuple[Any, Placed, Any]) -> tuple[Array, None]:
             return lax.switch(solid[0], branches, *solid[1:], best), None
 
-        chosen = np.flatnonzero(planes | (self._names[self._kinds] != "plane")).astype(np.int32)
+        chosen = np.flatnonzero(among & (self._names[self._kinds] != "mesh")).astype(np.int32)
         branches = [functools.partial(closer, SHAPES[name]) for name in self._names]
         none = jnp.full(jnp.broadcast_shapes(jnp.shape(origin.x), jnp.shape(direction.x)), MISS, jnp.float32)
         solids = self._kinds[chosen], _placed(self._table[:, chosen]), chosen
         return lax.scan(visit, none.view(jnp.int32), solids)[0]
 
+    def hit(self, distance: Array, index: Array) -> Array:
+        """Of two faces that lie flush OpenGL shows the later, so where any can, that is a hair nearer."""
+        if self._scene.has_flush_faces:
+            return distance.view(jnp.int32) - _HAIR * index & ~self._mask | index ^ self._mask
+        return distance.view(jnp.int32) & ~self._mask | index
+
     def distance(self, hit: Array) -> Array:
         return hit.view(jnp.float32)
 
     def index(self, hit: Array) -> Array:
-        return hit & self._mask
+        return (
+            jnp.minimum(~hit & self._mask, len(self._kinds) - 1)
+            if self._scene.has_flush_faces
+            else hit & self._mask
+        )
 
-    def surface(self, index: Array, point: Vec) -> Surface:
+    def surface(self, index: Array, point: Vec, mesh_normal: Vec | None = None) -> Surface:
         """Describes the surface of solid `index` at or near `point`, for each of R rays."""
         table = jnp.vstack([self._table, self._scene.materials.T, self._kinds])
         # A product with one-hot columns is a gather that is fast on every platform.
@@ -86,8 +108,9 @@ class Solids:
         solid, normal = _placed(rows), Vec(0.0, 0.0, 0.0)
         local = solid.turn(point - solid.position)
         for kind, name in enumerate(self._names):
-            normal = where(rows[-1] == kind, SHAPES[name].normal(solid.size, local), normal)
-        return Surface(point, solid.turn_back(normal).unit(), rows[15:20])
+            own = mesh_normal if name == "mesh" and mesh_normal else SHAPES[name].normal(solid.size, local)
+            normal = where(rows[-1] == kind, own, normal)
+        return Surface(point, solid.turn_back(normal).unit(), rows[15:-1], local)
 
 
 def _placed(rows: Array) -> Placed:

@@ -22,6 +22,26 @@ def texels(model: mujoco.MjModel, index: int) -> np.ndarray:
     return np.broadcast_to(stored[..., :3], (*shape[:2], 3)) / np.float32(255)
 
 
+def is_checker(model: mujoco.MjModel, index: int) -> bool:
+    """Returns whether a texture is built in, and all but a few of its texels make two by two cells."""
+    if index < 0 or model.tex_pathadr[index] >= 0 or model.tex_type[index] != mujoco.mjtTexture.mjTEXTURE_2D:
+        return False
+    image = texels(model, index)
+    rows, columns = np.indices(image.shape[:2])
+    is_odd = (rows >= len(image) // 2) != (columns >= image.shape[1] // 2)
+    even, odd = image[len(image) // 4, image.shape[1] // 4], image[len(image) // 4, -1 - image.shape[1] // 4]
+    return bool(np.mean((image == np.where(is_odd[..., None], odd, even)).all(axis=2)) > 0.98)
+
+
+def cube_face(x: Any, y: Any, z: Any, xp: Any = jnp) -> tuple[Any, Any, Any, Any]:
+    """Returns the face of a cube map that a direction meets, how far right and down, and their divisor."""
+    major = xp.maximum(xp.maximum(abs(x), abs(y)), abs(z))
+    on_x, on_y = abs(x) == major, (abs(y) == major) & (abs(x) < major)
+    face = xp.where(on_x, x < 0, xp.where(on_y, 2 + (y < 0), 4 + (z < 0)))
+    right = xp.where(on_x, -z * xp.sign(x), xp.where(on_y, x, x * xp.sign(z)))
+    return face, right, xp.where(on_y, z * xp.sign(y), -y), major
+
+
 class Checker(NamedTuple):
     even: np.ndarray
     odd: np.ndarray
@@ -59,7 +79,7 @@ class Sky:
     def __init__(self, model: mujoco.MjModel) -> None:
         boxes = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
         image = texels(model, boxes[0]) if boxes.size else np.zeros((1, 1, 3), np.float32)
-        width = image.shape[1]
+        width, self.is_drawn = image.shape[1], bool(boxes.size)
         self._faces = np.broadcast_to(image.reshape(-1, width, width, 3), (6, width, width, 3))
 
     def colour(self, ray: Vec, spacing: float, xp: Any = jnp) -> Array:
@@ -75,12 +95,7 @@ class Sky:
         )
         faces = xp.asarray(blocks.mean(axis=(2, 4)))
         # A cube map's y is the world's z.
-        x, y, z = ray.x, ray.z, -ray.y
-        major = xp.maximum(xp.maximum(abs(x), abs(y)), abs(z))
-        on_x, on_y = abs(x) == major, (abs(y) == major) & (abs(x) < major)
-        face = xp.where(on_x, x < 0, xp.where(on_y, 2 + (y < 0), 4 + (z < 0)))
-        right = xp.where(on_x, -z * xp.sign(x), xp.where(on_y, x, x * xp.sign(z)))
-        down = xp.where(on_y, z * xp.sign(y), -y)
+        face, right, down, major = cube_face(ray.x, ray.z, -ray.y, xp)
 
         def neighbours(along: Array) -> list[tuple[Array, Array]]:
             position = xp.clip((along / major + 1) / 2 * width - 0.5, 0, width - 1)

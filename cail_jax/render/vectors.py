@@ -42,3 +42,9 @@ class Vec:
 
 def where(condition: Any, a: Vec, b: Vec) -> Vec:
     return Vec(*(jnp.where(condition, p, q) for p, q in zip(a, b, strict=True)))
+
+
+def across_of(direction: Any) -> Any:
+    """Returns a unit vector at right angles to each of (..., 3) directions."""
+    across = jnp.cross(direction, jax.nn.one_hot(jnp.argmin(jnp.abs(direction), axis=-1), 3))
+    return across / jnp.linalg.norm(across, axis=-1, keepdims=True)

@@ -107,10 +107,11 @@ class Replay:
     """Given this, steps and batches have states."""
     whole_episodes: bool = False
     """Whether a step can be drawn only once its episode has ended."""
+    terminates: bool = False
+    """Given this, batches have the share of steps that terminate, from which imitation learns how to end."""
 
     def row_bytes(self, image_bytes: int, action_dim: int) -> int:
-        """Counts one environment's row: an image, an action, two states, a reward, three counts and a flag.
-        """
+        """Counts a row: an image, an action, two states, a reward, three counts and a flag."""
         return image_bytes + 4 * (action_dim + 2 * self.state_dim + 4) + 1
 
     def init(self, first_image: PyTree, action_dim: int) -> ReplayState:
@@ -171,8 +172,7 @@ class Replay:
         )
 
     def oldest_step(self, state: ReplayState) -> Array:
-        """Returns, for each environment, the step from which on no image of any stack has been overwritten.
-        """
+        """Returns, for each environment, the step from which on no image of any stack is overwritten."""
         overwritten = state.newest + 1 - self.rows
         safe = jnp.where(overwritten > 0, overwritten + self.frame_stack - 1, 0)
         return state.step_of_image[jnp.arange(len(safe)), safe % self.rows]
@@ -184,6 +184,9 @@ class Replay:
         """Draws stretches that start at any step held, all with the same chance."""
         env, step = self._draw(state, key, batch_size)
         batch = self.read(state, env, step)
+        if self.terminates:
+            held = jnp.minimum(state.steps, self.rows).sum()
+            batch = batch._replace(terminal_share=state.terminated.sum() / jnp.maximum(held, 1))
         if self.goal_shape is None:
             return batch
         shape, (future_key, random_key) = self.goal_shape, jax.random.split(jax.random.fold_in(key, 1))

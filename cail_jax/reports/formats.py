@@ -23,6 +23,8 @@ class Picture(NamedTuple):
     note: str
     file_name: str
     png: bytes
+    pdf: bytes = b""
+    """The same figure for a paper, if there is one."""
 
 
 class Document(NamedTuple):

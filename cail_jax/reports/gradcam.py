@@ -10,8 +10,7 @@ from ml_collections import ConfigDict
 
 from cail_jax.config.fields import part
 from cail_jax.demos.drawing import drawn_rows
-from cail_jax.demos.format import load_demos
-from cail_jax.envs.catalog import AnyEnvironment, short_name
+from cail_jax.envs.catalog import AnyEnvironment, runs_code
 from cail_jax.envs.config import EnvConfig
 from cail_jax.errors import UserError
 from cail_jax.methods.method import Setup
@@ -19,11 +18,10 @@ from cail_jax.methods.registry import get_method
 from cail_jax.reports.runs import Run
 from cail_jax.runs.assemble import make_env, make_environment
 from cail_jax.runs.checkpoint import load_weights
-from cail_jax.runs.dataset import as_expert, check_fit
+from cail_jax.runs.dataset import as_expert, check_fit, run_demos
 from cail_jax.runs.folder import read_spec
 from cail_jax.runs.provenance import changed_inputs
 from cail_jax.runs.seals import latest
-from cail_jax.scripts import is_script
 from cail_jax.types import Array, PyTree, Steps
 
 # Early on the expert is still on its way, and that is where most tasks have something to see.
@@ -94,9 +92,11 @@ class Inspector:
         return Attention(steps.next_observation[:, -1], np.asarray(jax.jit(maps)(state, steps)), config.seed)
 
     def _environment(self, config: ConfigDict) -> AnyEnvironment:
-        if is_script(config.task):
+        if runs_code(config.task):
             raise UserError("its task file is code, which a report does not run")
-        key = config.task, config.renderer, part(EnvConfig, config).camera
+        if (sight := part(EnvConfig, config)).senses.is_dict:
+            raise UserError("it sees more than one camera's image")
+        key = config.task, config.renderer, sight.camera, sight.senses
         if key not in self._environments:
             self._environments[key] = make_environment(config)
         return self._environments[key]
@@ -104,7 +104,7 @@ class Inspector:
 
 def _expert_steps(config: ConfigDict, environment: AnyEnvironment) -> Steps:
     """Returns the steps to score, at a few moments of the first demonstration."""
-    demos = load_demos(config.demos or short_name(config.task), config.edition)
+    demos = run_demos(config, environment)
     check_fit(demos, config, environment)
     expert = as_expert(np.arange(np.sum(demos.length + 1)), demos, config)
     steps = expert.take(

@@ -29,6 +29,7 @@ _INCIDENTAL = {
     "log_every_frames",
     "save_every_s",
     "edition",
+    "wandb",
 }
 _NAMED_APART = {"method", "task", "preset", "seed", "demos", "critic_input"}
 
@@ -143,7 +144,7 @@ def pool(runs: list[Run]) -> tuple[list[Group], str]:
     files = collections.Counter(map(method_name, {variant.method for variant in settings}))
     groups = []
     for (task, variant), members in pooled.items():
-        name = short_name(task) if names[short_name(task)] == 1 else task
+        name = (short_name(task) if names[short_name(task)] == 1 else task) or "no task"
         own = ", ".join(word for word in settings[variant] if word not in shared)
         label = shown_name(members[0].config)
         if files[method_name(variant.method)] > 1:
@@ -180,7 +181,12 @@ def _variant(config: ConfigDict, *, names_edition: bool) -> Variant:
     changes = tuple((name, config[name]) for name in fields if config[name] != usual.get(name))
     if config.demos:
         # As an experiment takes them, so that a set for each task is one variant.
-        changes += (("demos", config.demos.replace(short_name(config.task), "{task}")),)
+        changes += (
+            (
+                "demos",
+                config.demos.replace(name, "{task}") if (name := short_name(config.task)) else config.demos,
+            ),
+        )
     return Variant(config.method, config.preset, changes, config.critic_input)
 
 

@@ -1,5 +1,6 @@
 """The report's pictures."""
 
+import io
 import itertools
 import math
 import textwrap
@@ -14,11 +15,14 @@ from cail_jax.methods.registry import REFERENCE_METHOD
 from cail_jax.pictures.curves import as_png
 from cail_jax.reports.formats import Picture, plural, printable
 from cail_jax.reports.gradcam import Attention
-from cail_jax.reports.groups import Group, frameless
+from cail_jax.reports.groups import NOT_COMPARABLE, Group, frameless
 
 _PANELS_ACROSS = 3
 _SCORES = {"eval_return": "return", "success_rate": "success rate"}
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
+_COLUMN_INCHES = 3.25
+# Publishers refuse the Type 3 fonts that Matplotlib would embed.
+_IN_PRINT: Any = {"font.size": 7, "axes.titlesize": 7, "lines.linewidth": 1, "pdf.fonttype": 42}
 
 
 def curves(groups: list[Group]) -> list[Picture]:
@@ -32,34 +36,66 @@ def curves(groups: list[Group]) -> list[Picture]:
     frames = f" The frames of {names} only count its updates." if (names := frameless(groups)) else ""
     scale = " The clock starts before compiling (Figure 4)."
     return [
-        Picture("Learning curves", note + frames, "frames.png", _curves(groups, "env_frames")),
-        Picture("Learning curves against time", note + scale, "time.png", _curves(groups, "wall_s")),
+        _picture("Learning curves", note + frames, "frames.png", groups, "env_frames"),
+        _picture("Learning curves against time", note + scale, "time.png", groups, "wall_s"),
+    ]
+
+
+def curve_records(groups: list[Group]) -> list[dict[str, Any]]:
+    """Returns the points behind the curves, a record for each evaluation of each finished seed."""
+    return [
+        {
+            "task": group.task,
+            "label": group.label.removesuffix(f" {NOT_COMPARABLE}"),
+            "seed": run.config.seed,
+            **{name: row.get(name) for name in ("env_frames", "updates", "wall_s", *_SCORES)},
+            "expert_return": run.summary.get("expert_return"),
+        }
+        for group in groups
+        for run in group.returns(None).runs
+        for row in run.evaluations
     ]
 
 
 @mpl.rc_context(_PLAIN_TEXT)
-def _curves(groups: list[Group], against: str) -> bytes:
+def _picture(title: str, note: str, name: str, groups: list[Group], against: str) -> Picture:
+    tasks = len({group.task for group in groups})
+    across = min(tasks, _PANELS_ACROSS)
+    figure = Figure(figsize=(max(6.4, 4.4 * across), 3.4 * math.ceil(tasks / across)), layout="constrained")
+    entries = _draw(figure, groups, against, across)
+    figure.legend(entries.values(), entries, loc="upper left", bbox_to_anchor=(1, 0.95), frameon=False)
+    png = as_png(figure, dpi=110, bbox_inches="tight")
+    with mpl.rc_context(_IN_PRINT):
+        across = 1 if tasks < 3 else 2
+        panels = math.ceil(tasks / across) * (2.1 if across == 1 else 1.4)
+        legend = 0.15 * sum(1 + label.count("\n") for label in entries)
+        figure = Figure(figsize=(_COLUMN_INCHES, panels + legend), layout="constrained")
+        entries = _draw(figure, groups, against, across)
+        figure.legend(entries.values(), entries, loc="outside lower center", frameon=False)
+        figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return Picture(title, note, name, png, pdf.getvalue())
+
+
+def _draw(figure: Figure, groups: list[Group], against: str, across: int) -> dict[str, Any]:
+    """Draws a panel for each task. Returns the lines for a legend, by their names."""
     tasks, labels = (list(dict.fromkeys(getattr(g, name) for g in groups)) for name in ("task", "label"))
     styles = itertools.cycle(itertools.product(["-", ":", "-."], mpl.color_sequences["tab10"]))
-    style_of, lines = dict(zip(labels, styles, strict=False)), {}
-    across = min(len(tasks), _PANELS_ACROSS)
-    down = math.ceil(len(tasks) / across)
-    figure = Figure(figsize=(max(6.4, 4.4 * across), 3.4 * down), layout="constrained")
+    style_of, lines, experts = dict(zip(labels, styles, strict=False)), {}, {}
     for number, task in enumerate(tasks, 1):
-        axes, members = figure.add_subplot(down, across, number), [g for g in groups if g.task == task]
+        axes = figure.add_subplot(math.ceil(len(tasks) / across), across, number)
+        members = [group for group in groups if group.task == task]
         for group in members:
             (x, y), (dashes, colour) = _series(group, against), style_of[group.label]
-            (lines[group.label],) = axes.plot(x, y.mean(axis=0), color=colour, ls=dashes, marker=".", ms=4)
+            name = _wrapped(f"{group.label}, {_seeds([g for g in groups if g.label == group.label])}")
+            (lines[name],) = axes.plot(x, y.mean(axis=0), color=colour, ls=dashes, marker=".", ms=4)
             if len(y) > 1:
                 mean, deviation = y.mean(axis=0), y.std(axis=0, ddof=1)
                 axes.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.12, lw=0)
         for expert in {value for group in members for value in group.of_summaries("expert_return").values}:
-            axes.axhline(expert, color="black", linestyle="--", linewidth=0.8)
+            experts["expert"] = axes.axhline(expert, color="black", linestyle="--", linewidth=0.8)
         axes.set(title=_wrapped(task), ylabel=_SCORES[members[0].score], xlim=(0, None))
         _label_x(axes, members, against)
-    names = [_wrapped(f"{label}, {_seeds([g for g in groups if g.label == label])}") for label in lines]
-    figure.legend(lines.values(), names, loc="upper left", bbox_to_anchor=(1, 0.95), frameon=False)
-    return as_png(figure, dpi=110, bbox_inches="tight")
+    return lines | experts
 
 
 def _seeds(groups: list[Group]) -> str:

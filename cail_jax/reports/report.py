@@ -14,6 +14,7 @@ from cail_jax.reports.runs import find_runs
 
 _DOCUMENTS = ("report.html", "report.md", "report.tex", "returns.csv")
 _PICTURES = ("frames.png", "time.png", "gradcam.png")
+_FOR_A_PAPER = ("frames.pdf", "time.pdf", "curves.csv")
 
 
 def write_report(root: Path, out: Path | None = None) -> str:
@@ -46,8 +47,13 @@ def write_report(root: Path, out: Path | None = None) -> str:
         "report.md": formats.as_markdown(document).encode(),
         "report.tex": formats.as_latex(document).encode(),
         "returns.csv": formats.as_csv(tables.records(groups)).encode(),
-    } | {section.file_name: section.png for section in sections if isinstance(section, Picture)}
-    own.write(files, outdated=_PICTURES)
+    }
+    for picture in (section for section in sections if isinstance(section, Picture)):
+        files[picture.file_name] = picture.png
+        files |= {picture.file_name.replace(".png", ".pdf"): picture.pdf} if picture.pdf else {}
+    if points := plots.curve_records(groups):
+        files["curves.csv"] = formats.as_csv(points).encode()
+    own.write(files, outdated=_PICTURES + _FOR_A_PAPER)
     told = [*map(formats.markdown_table, scores), *caveats, f"{count} Wrote {out / 'report.html'}"]
     return "\n\n".join(told)
 

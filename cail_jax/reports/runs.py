@@ -24,15 +24,17 @@ from cail_jax.runs.folder import (
 )
 from cail_jax.runs.provenance import INPUTS, read_provenance
 
-_NUMBERS: tuple[str, ...] = (
+_NUMBERS = (
     "eval_return",
     "expert_return",
     "wall_s",
     "frames_per_s",
     "compile_s",
     "peak_memory_mb",
+    "success_rate",
+    "random_success_rate",
+    "goal_distance",
 )
-_NUMBERS += ("success_rate", "goal_distance")
 
 
 @dataclasses.dataclass
@@ -83,7 +85,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, Path]]:
         visited.add(folder.resolve())
         if _is_run(folder):
             yield folder, folder / "config.json"
-        skipped = ("checkpoints", "resume", "tensorboard") if _is_run(folder) else ()
+        skipped = ("checkpoints", "resume", "tensorboard", "wandb") if _is_run(folder) else ()
         folders[:] = sorted(name for name in folders if name not in skipped and not name.startswith("."))
         for name in files:
             planned = folder / name.removesuffix(PLAN_SUFFIX)
@@ -139,8 +141,7 @@ def _likeliest_backend(planned: ConfigDict, started: list[ConfigDict]) -> str:
 
 
 def _name_by_contents(runs: list[Run], name: str) -> None:
-    """Gives the same file one spelling, and tells different files of one spelling apart by a further field.
-    """
+    """Gives the same file one spelling, and tells different files of one spelling apart by a new field."""
     digests = collections.defaultdict(set)
     for run in (run for run in runs if name in run.inputs):
         digests[run.config[name]].add(run.inputs[name])

@@ -17,8 +17,7 @@ def mean_and_deviation(values: Sequence[float]) -> tuple[float | None, float | N
 
 
 def interquartile_mean(strata: Sequence[Sequence[float]]) -> float:
-    """Averages all scores together, less the lowest and the highest quarter, each rounded down to whole runs.
-    """
+    """Averages all scores, less the lowest and the highest quarter, each rounded down to whole runs."""
     return float(trim_mean(np.concatenate(strata), 0.25))
 
 

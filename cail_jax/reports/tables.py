@@ -39,13 +39,19 @@ def returns(groups: list[Group]) -> Table:
 def goals(groups: list[Group]) -> Table:
     rows = []
     for group in groups:
-        cells = [_cell(group.of_summaries(name)) for name in ("success_rate", "goal_distance")]
+        cells = [
+            _cell(group.of_summaries(name))
+            for name in ("success_rate", "random_success_rate", "goal_distance")
+        ]
         rows.append([group.task, group.label, *cells, f"{group.config.total_frames:,}"])
     note = (
         "Mean ± sample deviation over seeds, of the final policies. An episode succeeds if it ends within "
-        "the task's radius of its goal. Offline, frames only count updates."
+        "the task's radius of its goal, or as a gym: task says at its end. Uniform random actions are played "
+        "from the same starts. Offline, frames only count updates."
     )
-    return Table("Goals", note, ["task", "method", "success rate", "final distance", "frames"], rows, 2)
+    return Table(
+        "Goals", note, ["task", "method", "success rate", "at random", "final distance", "frames"], rows, 2
+    )
 
 
 def records(groups: list[Group]) -> list[dict[str, Any]]:

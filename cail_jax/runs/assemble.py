@@ -3,15 +3,22 @@
 import dataclasses
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed, part
-from cail_jax.envs.catalog import AnyEnvironment, open_environment, short_name
-from cail_jax.envs.config import EnvConfig
+from cail_jax.config.run import TIMED_VIDEOS
+from cail_jax.demos.format import read_demos, source_format
+from cail_jax.demos.reading import Wanted
+from cail_jax.envs.absent import NoEnvironment
+from cail_jax.envs.catalog import AnyEnvironment, is_foreign, open_environment, short_name
+from cail_jax.envs.config import USUAL_SENSES, EnvConfig
 from cail_jax.envs.device import DeviceEnv
 from cail_jax.envs.environment import Environment
+from cail_jax.envs.foreign.environment import ForeignEnvironment
+from cail_jax.envs.foreign.fed import ForeignEnv
 from cail_jax.envs.host import HostEnv
 from cail_jax.envs.simulator import Simulator
 from cail_jax.envs.spec import EnvSpec
@@ -22,9 +29,10 @@ from cail_jax.learning.learner import Learner, Source, choose_devices
 from cail_jax.learning.sources import DeviceSource, HostSource, OfflineSource
 from cail_jax.machine import usable_cores
 from cail_jax.methods.method import Setup
-from cail_jax.methods.registry import GOAL_METHODS, get_method
+from cail_jax.methods.registry import GOAL_METHODS, get_method, method_name
 from cail_jax.parallel import ONE_DEVICE, Devices
 from cail_jax.replay.buffer import ReplayConfig
+from cail_jax.runs.evaluate import AnyEnv
 
 _ENVS_A_CORE = 256
 """A step of MJX takes some 1,900 kernels for any number of environments: by estimate, as long as this many in
@@ -33,25 +41,61 @@ C.
 
 
 def make_environment(config: ConfigDict) -> AnyEnvironment:
-    environment = open_environment(config.task, part(EnvConfig, config).camera, config.renderer)
+    sight, goals = part(EnvConfig, config), get_method(config.method).needs.goals
+    if not config.task:
+        return _of_the_data(config, sight, goals)
+    environment = open_environment(config.task, sight.camera, config.renderer, sight.senses, goals=goals)
     _check_goals(config, environment)
-    if environment.episode_frames % config.action_repeat:
+    if environment.episode_frames % config.action_repeat and not is_foreign(config.task):
         raise UserError(f"action_repeat must divide an episode's {environment.episode_frames} frames")
     return environment
 
 
+def _of_the_data(config: ConfigDict, sight: EnvConfig, goals: bool) -> NoEnvironment:
+    if sight.senses != USUAL_SENSES:
+        raise UserError("without a task there is no model to see; leave out cameras and proprioception")
+    demos = read_demos(
+        config.demos, config.edition, dataclasses.replace(Wanted(**chosen_demos(config)), count=1)
+    )
+    if demos.action is None:
+        raise UserError(f"{method_name(config.method)} needs actions in [-1, 1], but the file has none")
+    goal_size = (demos.goal_size or 0) if goals else 0
+    state_dim = 0 if demos.state is None else demos.state.shape[-1] - goal_size
+    if not sight.camera and not state_dim and demos.frames is None:
+        raise UserError("only a task can turn 'qpos' into observations; give --task")
+    sizes = demos.action.shape[-1], max(demos.length[0].item() * demos.action_repeat, config.action_repeat)
+    return NoEnvironment(
+        sight.camera, state_dim, goal_size, *sizes, goals, config.action_repeat, config.frame_stack
+    )
+
+
+def chosen_demos(config: ConfigDict) -> dict[str, Any]:
+    """Returns the fields of `Wanted` that a config sets."""
+    is_pixels = config.observation == "pixels"
+    chosen = {"count": config.num_demos, "camera": config.demo_camera, "images": is_pixels}
+    if source_format(config.demos) == "videos" and config.edition < TIMED_VIDEOS:
+        return chosen | {"frame_seconds": 0}
+    is_streamed = source_format(config.demos) in ("videos", "lerobot")
+    return chosen | {"size": config.image_size if is_streamed else 0, "video_repeat": config.action_repeat}
+
+
 def with_backend(config: ConfigDict, environment: AnyEnvironment) -> ConfigDict:
     """Returns the config with a backend in place of `auto`, and says which where there was a choice."""
+    if isinstance(environment, ForeignEnvironment | NoEnvironment):
+        if config.backend not in ("auto", "own"):
+            raise UserError(
+                f"{config.task or 'a run without a task'} takes no other physics; leave out the backend"
+            )
+        return changed(config, backend="own")
     if not isinstance(environment, Environment):
         if config.backend not in ("auto", "brax"):
             raise UserError(
                 f"a Brax environment brings its own physics; leave out the backend {config.backend}"
             )
         return changed(config, backend="brax")
-    if config.backend == "brax":
-        raise UserError(f"{config.task} is not a Brax environment; use the backend mjx or dm_control")
-    if environment.has_goals:
-        return changed(config, backend="mjx")
+    if config.backend in ("brax", "own"):
+        kind = "a Brax environment" if config.backend == "brax" else "a dmc: or gym: task"
+        raise UserError(f"{config.task} is not {kind}; use the backend mjx or dm_control")
     if config.backend != "auto":
         return config
     backend, reason = _faster_backend(config)
@@ -70,10 +114,14 @@ def _faster_backend(config: ConfigDict) -> tuple[str, str]:
 
 
 def make_env(
-    config: ConfigDict, environment: Environment | Simulator, devices: Devices = ONE_DEVICE
-) -> DeviceEnv | HostEnv:
+    config: ConfigDict, environment: AnyEnvironment | Simulator, devices: Devices = ONE_DEVICE
+) -> AnyEnv:
     """Returns the environments that step together, for a config `with_backend`."""
     sizes, with_states = (config.action_repeat, config.frame_stack), config.critic_input == "state"
+    if isinstance(environment, NoEnvironment):
+        return environment
+    if isinstance(environment, ForeignEnvironment):
+        return ForeignEnv(environment, *sizes, devices.in_any_run, with_states=with_states)
     if not isinstance(environment, Environment):
         return DeviceEnv(environment, *sizes, devices.in_any_run, with_states=with_states)
     if config.backend != "mjx":
@@ -84,15 +132,16 @@ def make_env(
     return make_env(config, simulator, devices)
 
 
-def make_spec(config: ConfigDict, environment: Environment | Simulator, env: DeviceEnv | HostEnv) -> EnvSpec:
+def make_spec(config: ConfigDict, environment: AnyEnvironment | Simulator, env: AnyEnv) -> EnvSpec:
+    spec = dataclasses.replace(env.spec(), terminates=getattr(environment, "terminates", False))
     imitates_states = config.observation == "state" and get_method(config.method).needs.demos
     if imitates_states and isinstance(environment, Environment):
-        return dataclasses.replace(env.spec(), unshown=environment.unshown())
-    return env.spec()
+        return dataclasses.replace(spec, unshown=environment.unshown())
+    return spec
 
 
 def make_learner(
-    config: ConfigDict, environment: Environment | Simulator, seeds: Sequence[int] = ()
+    config: ConfigDict, environment: AnyEnvironment | Simulator, seeds: Sequence[int] = ()
 ) -> Learner:
     """Given `seeds`, it trains a run for each in one program on one device, in place of the config's seed."""
     method, pace = get_method(config.method), part(LearnerConfig, config)
@@ -101,7 +150,8 @@ def make_learner(
     spec = make_spec(config, environment, env)
     source: Source = OfflineSource(env)
     if not method.is_offline(config):
-        source = HostSource(env) if isinstance(env, HostEnv) else DeviceSource(env)
+        assert not isinstance(env, NoEnvironment)
+        source = DeviceSource(env) if isinstance(env, DeviceEnv) else HostSource(env)
     agent = method.agent(Setup(config, spec, devices))
     return Learner(pace, part(ReplayConfig, config), spec, source, agent, devices, seeds or [config.seed])
 
@@ -118,10 +168,8 @@ def _check_goals(config: ConfigDict, environment: AnyEnvironment) -> None:
     reaches_goals, task = get_method(config.method).needs.goals, short_name(config.task)
     if reaches_goals and not environment.has_goals:
         raise UserError(
-            f"{config.method} reaches goals, but {task} has none; choose {' or '.join(GOAL_TASKS)}, or give "
-            "a task file a goal (docs/goals.md)"
+            f"{config.method} reaches goals, but {task} has none; choose {' or '.join(GOAL_TASKS)}, "
+            "a gym: task with goals, or give a task file a goal (docs/goals.md)"
         )
     if environment.has_goals and not reaches_goals:
         raise UserError(f"{task} is a goal task; train it with one of: {', '.join(GOAL_METHODS)}")
-    if reaches_goals and config.backend not in ("auto", "mjx"):
-        raise UserError(f"goal tasks run in MJX alone; leave out the backend {config.backend}")

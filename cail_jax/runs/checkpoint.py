@@ -161,8 +161,7 @@ def load(path: Path, like: PyTree) -> PyTree:
 
 
 def _as_dicts(tree: PyTree) -> dict[str, Any]:
-    """Returns the arrays in nested dicts. A field that is None is left out, so adding one changes no format.
-    """
+    """Returns nested dicts of arrays. A field that is None is left out, so a new one changes no format."""
     return traverse_util.unflatten_dict(
         {_names(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
     )

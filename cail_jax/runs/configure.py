@@ -1,5 +1,6 @@
 """From what a user asks of `train` to the run's config."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from ml_collections import ConfigDict
 from cail_jax import hosts
 from cail_jax.methods.configs import run_config
 from cail_jax.runs.folder import edition_in
-from cail_jax.runs.looks import LOOKS, match_renderer
+from cail_jax.runs.looks import LOOKS, match_renderer, shown_observation
 
 
 def configure(
@@ -22,4 +23,11 @@ def configure(
     edition = hosts.from_leader(np.array(edition)).item()
     with hosts.together():
         config = run_config(method, task, preset, {"edition": edition}, settings)
+        if (
+            config.demos
+            and "observation" not in settings
+            and (shown := shown_observation(config)) != config.observation
+        ):
+            print(f"observation {shown}, which is what the data has", file=sys.stderr)
+            config = run_config(method, task, preset, {"edition": edition, "observation": shown}, settings)
         return match_renderer(config, may_choose=set(LOOKS) - set(settings), allow_gap=allow_gap)

@@ -1,9 +1,12 @@
 """Finds a run's demonstrations, checks them against it, and turns them into what its method learns from."""
 
+import dataclasses
+
 import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import part
+from cail_jax.demos.conversion import wanted_by
 from cail_jax.demos.drawing import drawn_rows
 from cail_jax.demos.expert import Expert, ExpertConfig, arrange
 from cail_jax.demos.fit import (
@@ -13,21 +16,25 @@ from cail_jax.demos.fit import (
     check_states,
     check_task,
     check_widths,
+    is_derived,
+    warn_of_a_lost_scene,
 )
-from cail_jax.demos.format import Demos, load_demos, shipped_tasks
+from cail_jax.demos.format import Demos, load_demos, read_demos, shipped_tasks
+from cail_jax.envs.brax import BraxSimulator
 from cail_jax.envs.catalog import AnyEnvironment, short_name
-from cail_jax.envs.environment import Environment
+from cail_jax.envs.config import EnvConfig
 from cail_jax.errors import UserError
 from cail_jax.learning.learner import Dataset
 from cail_jax.methods.registry import REFERENCE_METHOD, get_method, method_name
 from cail_jax.replay.buffer import from_episodes
-from cail_jax.runs.assemble import check_rewarded
+from cail_jax.runs.assemble import check_rewarded, chosen_demos
+from cail_jax.types import PyTree
 
 
 def find_demos(config: ConfigDict, environment: AnyEnvironment) -> Demos | None:
     """A run that does not imitate may still have the task's own, to be compared with."""
-    demos = load_demos(config.demos, config.edition) if config.demos else shipped_demos(config)
-    if isinstance(environment, Environment) and environment.has_goals:
+    demos = run_demos(config, environment) if config.demos or config.task in shipped_tasks() else None
+    if environment.has_goals:
         if demos:
             _check_transitions(demos, config, environment)
     elif not get_method(config.method).needs.demos:
@@ -40,6 +47,26 @@ def find_demos(config: ConfigDict, environment: AnyEnvironment) -> Demos | None:
         )
     else:
         check_fit(demos, config, environment)
+    if (
+        demos
+        and get_method(config.method).needs.takes_demos
+        and (environment.camera or is_derived(demos, environment))
+    ):
+        warn_of_a_lost_scene(demos, environment)
+    return demos
+
+
+def run_demos(config: ConfigDict, environment: AnyEnvironment) -> Demos:
+    """Reads what the run takes of its demonstrations, which by default are the task's own."""
+    demos = read_demos(
+        config.demos or config.task, config.edition, wanted_by(environment, **chosen_demos(config))
+    )
+    if demos.terminated is None and (demos.length * demos.action_repeat >= environment.episode_frames).all():
+        return (
+            dataclasses.replace(demos, terminated=np.zeros(len(demos.length), bool))
+            if environment.terminates
+            else demos
+        )
     return demos
 
 
@@ -52,11 +79,31 @@ def make_dataset(demos: Demos | None, config: ConfigDict, environment: AnyEnviro
         return None
     images = drawn_rows(demos, environment)
     if environment.has_goals:
-        return from_episodes(images, demos.length, demos.rows("action"))
+        return from_episodes(
+            *thinned(images, demos.length, demos.rows("action"), config.action_repeat // demos.action_repeat)
+        )
     return as_expert(images, demos, config)
 
 
-def as_expert(images: np.ndarray, demos: Demos, config: ConfigDict) -> Expert:
+def thinned(
+    images: np.ndarray, length: np.ndarray, action: np.ndarray, stride: int
+) -> tuple[np.ndarray, ...]:
+    """Returns episodes whose steps span `stride` stored ones, with their mean action, from each offset."""
+    if stride == 1:
+        return images, length, action
+    rows, actions = [], []
+    for first, steps, own in zip(
+        np.cumsum(length + 1) - length - 1, length, np.split(action, np.cumsum(length)), strict=False
+    ):
+        for offset in range(min(stride, steps + 1 - stride)):
+            rows.append(first + np.arange(offset, steps + 1, stride))
+            actions.append(
+                own[offset:][: (len(rows[-1]) - 1) * stride].reshape(-1, stride, own.shape[1]).mean(axis=1)
+            )
+    return images[np.concatenate(rows)], np.array([len(each) for each in actions]), np.concatenate(actions)
+
+
+def as_expert(images: PyTree, demos: Demos, config: ConfigDict) -> Expert:
     """Returns what the run's method may see, given an image of every stored moment."""
     needs = get_method(config.method).needs
     return arrange(
@@ -81,18 +128,30 @@ def check_fit(demos: Demos, config: ConfigDict, environment: AnyEnvironment) -> 
         )
     _check_steps(demos, config, environment)
     check_widths(demos, environment)
-    if environment.renderer:
-        check_size(demos, config.image_size)
-    elif isinstance(environment, Environment):
-        check_states(demos, environment, f"{method_name(config.method)} from states")
-    else:
+    if environment.camera:
+        _check_images(demos, config, environment)
+    elif isinstance(environment, BraxSimulator):
         raise UserError("a Brax environment is imitated from pixels only; leave out --config.observation")
+    else:
+        check_states(demos, environment, f"{method_name(config.method)} from states")
+
+
+def _check_images(demos: Demos, config: ConfigDict, environment: AnyEnvironment) -> None:
+    is_drawn = demos.qpos is not None and environment.rig
+    if not is_drawn and demos.frames is None:
+        cure = "set --config.observation=state" if demos.state is not None else "give --task a MuJoCo model"
+        raise UserError(f"the demonstrations have no frames, nor states that this task can draw; {cure}")
+    if part(EnvConfig, config).senses.is_dict and not is_drawn:
+        raise UserError("several cameras or proprioception need demonstrations with 'qpos'; record those")
+    if config.proprioception and environment.rig:
+        check_array(demos, "qvel", environment.rig.model.nv, "proprioception")
+    check_size(demos, config.image_size)
 
 
 def _check_steps(demos: Demos, config: ConfigDict, environment: AnyEnvironment) -> None:
     needs, name = get_method(config.method).needs, method_name(config.method)
     if (
-        needs.whole_steps or needs.actions
+        needs.whole_steps or needs.actions or needs.goals
     ) and demos.length.max() * demos.action_repeat < config.action_repeat:
         raise UserError(
             f"{name} needs whole agent steps, but no demonstration lasts {config.action_repeat} "
@@ -108,15 +167,14 @@ def _check_steps(demos: Demos, config: ConfigDict, environment: AnyEnvironment) 
     check_action_width(demos, environment)
 
 
-def _check_transitions(demos: Demos, config: ConfigDict, environment: Environment) -> None:
+def _check_transitions(demos: Demos, config: ConfigDict, environment: AnyEnvironment) -> None:
     check_task(demos, short_name(config.task))
-    if demos.action_repeat != config.action_repeat:
+    if config.action_repeat % demos.action_repeat:
         raise UserError(
             f"each action in the file lasts {demos.action_repeat} frames, not {config.action_repeat}; "
             f"set --config.action_repeat={demos.action_repeat}"
         )
-    if environment.renderer:
-        check_fit(demos, config, environment)
     check_array(demos, "action", environment.action_dim, config.method)
-    if not environment.renderer:
+    if not environment.camera:
         check_states(demos, environment, config.method)
+    check_fit(demos, config, environment)

@@ -1,38 +1,37 @@
 """Trains an expert from states, and records its demonstrations."""
 
 import contextlib
-import functools
 import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import part
 from cail_jax.config.run import RunConfig
 from cail_jax.demos.fit import expert_return
-from cail_jax.demos.format import Demos, load_demos, save_demos
+from cail_jax.demos.format import OWN_RENDERER, Demos, load_demos, save_demos
 from cail_jax.envs.catalog import AnyEnvironment, short_name
-from cail_jax.envs.device import DeviceEnv
 from cail_jax.envs.environment import Environment
-from cail_jax.envs.host import HostEnv
+from cail_jax.envs.foreign.environment import ForeignEnvironment
+from cail_jax.envs.foreign.instance import Instance
 from cail_jax.errors import UserError
 from cail_jax.learning.learner import Learner
 from cail_jax.learning.memory import check_room
+from cail_jax.render.resize import resized
 from cail_jax.runs import resume
 from cail_jax.runs.assemble import check_rewarded, make_env, make_environment, make_learner, with_backend
 from cail_jax.runs.checkpoint import Checkpoints
-from cail_jax.runs.evaluate import Act, Episodes, make_evaluator
+from cail_jax.runs.evaluate import AnyEnv, Episodes, make_evaluator
 from cail_jax.runs.folder import is_finished, with_stored_backend
 from cail_jax.runs.loop import Loop, Report
 from cail_jax.runs.summary import summarise
 from cail_jax.runs.writer import RunWriter, check_usable
-from cail_jax.types import Array, PyTree
+from cail_jax.types import PyTree
 
 # The stream of start states that is recorded. Evaluations, which choose the policy, take stream 0.
 _RECORDED = 1
@@ -50,7 +49,9 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
         return load_demos(str(out / "demos.npz"))
     environment = make_environment(config)
     check_rewarded(config, environment)
-    if not environment.rig:
+    if isinstance(environment, ForeignEnvironment):
+        environment.start_filming()
+    if not environment.rig and not isinstance(environment, ForeignEnvironment):
         raise UserError(
             f"{config.task} has no MuJoCo model, so it has no states to record; choose another task"
         )
@@ -67,7 +68,7 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
             row for row in writer.rows if "eval_return" in row and row["env_frames"] == loop.best_frames
         )
         policy = learner.agent.policy(loop.best_agent)
-        demos = _recorded(loop.evaluate(policy, config.seed, _RECORDED), config, out)
+        demos = _recorded(_played(loop, policy, config, environment), config, environment, out)
         save_demos(demos, out / "demos.npz")
         writer.finish(
             summarise(config, row, loop.best_compile_s) | _scores(demos, environment, loop, policy, config)
@@ -76,25 +77,10 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
     return demos
 
 
-def _or_random(act: Act, choice: tuple[PyTree, Array], observation: Array) -> Array:
-    """Plays a policy or at random, in one program."""
-    policy, is_random = choice
-    action = act(policy, observation)
-
-    def uniform(seen: Array) -> Array:
-        # An evaluation hands its policy no key, so the bits of what it sees serve as one.
-        bits = jnp.float32(seen).view(jnp.uint32).sum()
-        return jax.random.uniform(jax.random.PRNGKey(bits), action.shape[1:], minval=-1)
-
-    return jnp.where(is_random, jax.vmap(uniform)(observation), action)
-
-
 class _ExpertLoop(Loop):
     """It is evaluated in `judge`, which has no hint. The best agent so far is part of its snapshots."""
 
-    def __init__(
-        self, learner: Learner, config: RunConfig, judge: DeviceEnv | HostEnv, started: float
-    ) -> None:
+    def __init__(self, learner: Learner, config: RunConfig, judge: AnyEnv, started: float) -> None:
         self._judge = judge
         super().__init__(learner, config, None, started)
         self.best_agent, self.best_frames, self._best_return = self.agent_like(), 0, -np.inf
@@ -120,9 +106,7 @@ class _ExpertLoop(Loop):
         self.best_agent, self.best_frames = snapshots[0]["best_agent"], int(frames)
 
     def _evaluator(self, policy: PyTree) -> Callable[..., Episodes]:
-        act = functools.partial(_or_random, self._learner.agent.act)
-        play = make_evaluator(self._judge, act, self._config.eval_episodes, (policy, np.False_))
-        return lambda policy, *starts, at_random=False: play((policy, np.bool_(at_random)), *starts)
+        return make_evaluator(self._judge, self._learner.agent.act, self._config.eval_episodes, policy)
 
 
 def _train(loop: _ExpertLoop, learner: Learner, writer: RunWriter, save_every_s: float) -> None:
@@ -149,15 +133,33 @@ def _train(loop: _ExpertLoop, learner: Learner, writer: RunWriter, save_every_s:
                 keep_best()
 
 
-def _recorded(played: Episodes, config: ConfigDict, out: Path) -> Demos:
-    states, action, reward, length, diverged, _ = played
+def _played(loop: Loop, policy: PyTree, config: ConfigDict, environment: AnyEnvironment) -> Episodes:
+    """An environment that no camera of ours can draw is recorded in its own images, if it has any."""
+    if not isinstance(environment, ForeignEnvironment):
+        return loop.evaluate(policy, config.seed, _RECORDED)
+
+    def record(instance: Instance) -> dict[str, np.ndarray]:
+        if not environment.films:
+            return environment.stored(instance)
+        (frame,) = resized([environment.own_picture(instance)], config.image_size, config.image_size)
+        return environment.stored(instance) | {"frames": frame}
+
+    return loop.evaluate(policy, config.seed, _RECORDED, record)
+
+
+def _recorded(played: Episodes, config: ConfigDict, environment: AnyEnvironment, out: Path) -> Demos:
+    states, action, reward, length, diverged, terminated, _ = played
     if diverged.any():
         raise UserError(
             f"the physics diverged in {diverged.sum()} of the expert's episodes; shorten the model's "
             f"timestep or weaken its actuators. The policy is kept in {out}"
         )
+    facts: dict[str, Any] = {"renderer": OWN_RENDERER} if "frames" in states else {}
+    facts |= {"terminated": terminated} if environment.terminates else {}
+    if isinstance(environment, ForeignEnvironment) and environment.goal_size:
+        facts["goal_size"] = environment.goal_size
     return Demos(
-        short_name(config.task), config.action_repeat, length, action=action, reward=reward, **states
+        short_name(config.task), config.action_repeat, length, action=action, reward=reward, **states, **facts
     )
 
 

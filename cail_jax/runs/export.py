@@ -7,11 +7,12 @@ import jax
 
 from cail_jax.files import check_new, whole
 from cail_jax.runs.policy import policy_of
+from cail_jax.types import PyTree
 
 _PLATFORMS = ("cpu", "cuda", "tpu")
 
 
-def export(run: Path, path: Path) -> list[jax.ShapeDtypeStruct]:
+def export(run: Path, path: Path) -> list[PyTree]:
     """Writes a new file, whole or not at all. Returns the shapes of the policy's arguments."""
     check_new(path)
     policy: Any

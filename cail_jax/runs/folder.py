@@ -8,8 +8,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed
-from cail_jax.config.run import EDITION
-from cail_jax.demos.format import is_replaced
+from cail_jax.config.run import EDITION, TIMED_VIDEOS
+from cail_jax.demos.format import is_replaced, source_format
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError, one_line
 from cail_jax.methods.configs import stored_config
@@ -57,7 +57,10 @@ def with_stored_backend(config: ConfigDict, folder: Path) -> ConfigDict:
 
 def latest_alike(config: ConfigDict) -> int:
     """The latest edition in which this is still the same run."""
-    return config.edition if is_replaced(config.demos or config.task, config.edition) else EDITION
+    if is_replaced(config.demos or config.task, config.edition):
+        return config.edition
+    is_untimed = config.edition < TIMED_VIDEOS and config.demos and source_format(config.demos) == "videos"
+    return TIMED_VIDEOS - 1 if is_untimed else EDITION
 
 
 def is_finished(folder: Path) -> bool:

@@ -8,12 +8,15 @@ from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed
 from cail_jax.demos.fit import check_task
-from cail_jax.demos.format import UNKNOWN_RENDERER, Demos, load_demos
-from cail_jax.envs.catalog import short_name
+from cail_jax.demos.format import OWN_RENDERER, UNKNOWN_RENDERER, Demos, read_demos, source_format
+from cail_jax.demos.reading import Wanted
+from cail_jax.demos.sources import DATASETS
+from cail_jax.envs.catalog import is_foreign, open_environment, short_name
 from cail_jax.errors import UserError
 from cail_jax.methods.configs import SCHEMA
 from cail_jax.methods.registry import get_method
 from cail_jax.render.camera import Camera
+from cail_jax.runs.assemble import chosen_demos
 
 LOOKS = "renderer", "shadows", "reflections"
 
@@ -24,20 +27,29 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
     Returns `config`, with those of `LOOKS` that it `may_choose` set to theirs, and says what it assumes.
     """
     # A run reports a missing file itself, and needs none once it is complete.
-    takes_demos = get_method(config.method).needs.takes_demos
-    is_seen = takes_demos and config.observation == "pixels"
-    if not is_seen or not os.path.exists(os.path.expanduser(config.demos)):
+    is_seen = get_method(config.method).needs.takes_demos and config.observation == "pixels"
+    if not (is_seen and config.task and config.demos and _is_there(config.demos)):
         return config
-    demos = load_demos(config.demos)
+    demos = _sample(config)
     check_task(demos, short_name(config.task))
     if demos.qpos is not None or demos.frames is None:
         return config
+    if is_foreign(config.task) and not _has_model(config):
+        if demos.renderer != OWN_RENDERER:
+            cure = "if it did, store that with `cail-jax demos convert SRC DST.npz --renderer own`"
+            print(
+                _gap(config, "the frames do not say that the environment drew them", cure, allow_gap),
+                file=sys.stderr,
+            )
+        return config
     notes = []
     if not demos.task:
-        notes.append(
-            f"the demonstrations name no task; taking them as {short_name(config.task)}, "
-            f"with an image every {demos.action_repeat} frames"
+        pace = (
+            f", with an image every {demos.action_repeat} frames"
+            if source_format(config.demos) not in DATASETS
+            else ""
         )
+        notes.append(f"the demonstrations name no task; taking them as {short_name(config.task)}{pace}")
     for name in ("shadows", "reflections"):
         if name in may_choose and not config[name]:
             config = changed(config, **{name: True})
@@ -50,11 +62,7 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
         config = changed(config, renderer=demos.renderer)
         notes.append(f"renderer {config.renderer}, which drew the demonstrations")
     if gap := _renderer_gap(demos, config):
-        cause, cure = gap
-        danger = f"{cause}, so the expert can be told from the agent by looks alone, and learning may fail"
-        if not allow_gap:
-            raise UserError(f"{config.demos}: {danger}; {cure}. To train anyway, add --allow-renderer-gap")
-        notes.append(f"cail-jax: warning: {danger}")
+        notes.append(_gap(config, *gap, allow_gap))
     height, width = demos.frames.shape[2:4]
     if (side := min(height, width)) != config.image_size:
         notes.append(
@@ -64,6 +72,46 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
         )
     print(*(f"{note}\n" for note in notes), sep="", end="", file=sys.stderr)
     return config
+
+
+def shown_observation(config: ConfigDict) -> str:
+    """Returns the kind of observation that an offline run's data has, or the config's if it has both."""
+    if source_format(config.demos) is None or not get_method(config.method).is_offline(config):
+        return config.observation
+    if config.task and not is_foreign(config.task):
+        return config.observation
+    demos = _sample(config)
+    if demos.state is None and demos.frames is not None:
+        return "pixels"
+    return (
+        "state"
+        if demos.frames is None and demos.state is not None and demos.qpos is None
+        else config.observation
+    )
+
+
+def _is_there(source: str) -> bool:
+    return os.path.exists(os.path.expanduser(source)) or (
+        source.startswith("minari:") and bool(source_format(source))
+    )
+
+
+def _sample(config: ConfigDict) -> Demos:
+    """Of a source that may be large, it takes one episode."""
+    kind, chosen = source_format(config.demos), chosen_demos(config)
+    chosen |= {"count": 1} if kind in ("videos", *DATASETS) else {}
+    return read_demos(config.demos, config.edition, Wanted(**chosen))
+
+
+def _has_model(config: ConfigDict) -> bool:
+    return bool(open_environment(config.task, None, config.renderer).rig)
+
+
+def _gap(config: ConfigDict, cause: str, cure: str, is_allowed: bool) -> str:
+    danger = f"{cause}, so the expert can be told from the agent by looks alone, and learning may fail"
+    if not is_allowed:
+        raise UserError(f"{config.demos}: {danger}; {cure}. To train anyway, add --allow-renderer-gap")
+    return f"cail-jax: warning: {danger}"
 
 
 def _renderer_gap(demos: Demos, config: ConfigDict) -> tuple[str, str] | None:

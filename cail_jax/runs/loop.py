@@ -180,9 +180,8 @@ class Loop:
 
     def _evaluation(self, seed: int, agent: PyTree) -> Report:
         episodes = self.evaluate(self._learner.agent.policy(agent), seed)
-        returns = self._if_rewarded(
-            eval_return=episodes.returns.mean(), eval_return_std=episodes.returns.std()
-        )
+        scores = episodes.returns if len(episodes.length) else np.zeros(1)
+        returns = self._if_rewarded(eval_return=scores.mean(), eval_return_std=scores.std())
         diverged = {"eval_diverged": int(episodes.diverged.sum())}
         return Report(seed, returns | diverged | episodes.goal_scores, agent, episodes)
 

@@ -30,6 +30,11 @@ def play(run: Path) -> Episodes:
 def evaluate(run: Path, changes: Mapping[str, Any], video: Path | None) -> dict[str, Any]:
     """Scores the policy under the run's config with `changes`."""
     config = changed(read_config(run), **changes)
+    if not config.task:
+        raise UserError(
+            f"{run} was trained without a task, so there is none to play; "
+            "`cail-jax export` writes out its policy"
+        )
     if video:
         check_video_path(video)
     environment = make_environment(config)
@@ -56,8 +61,15 @@ def evaluate(run: Path, changes: Mapping[str, Any], video: Path | None) -> dict[
 def film(
     video_writer: VideoWriter, path: Path, played: Episodes, config: ConfigDict, demos: Demos | None
 ) -> None:
-    beside = played.outcome.goal_qpos[0] if played.outcome else demos
-    video_writer.write(path, played.first_qpos, config.action_repeat, beside)
+    goals = played.outcome and played.outcome.goal_qpos
+    beside = None if played.outcome else demos
+    video_writer.write(
+        path,
+        played.first_qpos,
+        config.action_repeat,
+        beside if goals is None else goals[0],
+        played.first_scenes,
+    )
 
 
 def _played(run: Path, config: ConfigDict, environment: AnyEnvironment) -> tuple[Episodes, int]:

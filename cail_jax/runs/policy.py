@@ -1,6 +1,6 @@
 """A run's latest policy, which loads without its environment (docs/python.md)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,30 +30,47 @@ def restored(run: Path, config: ConfigDict, spec: EnvSpec) -> tuple[Agent, PyTre
     return agent, *load_weights(run, "policy", like)
 
 
-def policy_of(run: Path) -> tuple[Callable[..., Array], list[jax.ShapeDtypeStruct]]:
+def policy_of(run: Path) -> tuple[Callable[..., Array], list[PyTree]]:
     """Returns a jitted function from one observation, and a goal if any, to an action; and their shapes."""
     config = read_config(run)
     with blaming(config.method):
         spec = read_spec(run) or _spec_from_the_task(config)
         agent, weights, _ = restored(run, config, spec)
-    is_pixels = config.observation == "pixels"
-    shapes = [spec.observation.shape] if spec.goal is None else [spec.observation.shape, spec.goal.shape[1:]]
-    specs = [
-        jax.ShapeDtypeStruct((*shape[:-1], 3), jnp.uint8) if is_pixels else jax.ShapeDtypeStruct(shape, "f4")
-        for shape in shapes
-    ]
+    goal = [] if spec.goal is None else [jax.ShapeDtypeStruct(spec.goal.shape[1:], spec.goal.dtype)]
+    specs = jax.tree.map(_in_colour, [spec.observation, *goal])
 
     def policy(*arguments: Any) -> Array:
-        given = [jnp.asarray(argument) for argument in arguments]
-        wanted, found = (" and ".join(f"{x.dtype}{list(x.shape)}" for x in each) for each in (specs, given))
-        if found != wanted:
-            raise ValueError(f"the policy takes {wanted}, not {found or 'nothing'}")
-        observation, *goal = (to_grey(x)[None] if is_pixels and config.grey else x[None] for x in given)
+        given = [
+            {name: jnp.asarray(x) for name, x in each.items()}
+            if isinstance(each, Mapping)
+            else jnp.asarray(each)
+            for each in arguments
+        ]
+        if described(given) != described(specs):
+            raise ValueError(f"the policy takes {described(specs)}, not {described(given) or 'nothing'}")
+        observation, *goal = jax.tree.map(
+            lambda x: to_grey(x)[None] if x.dtype == jnp.uint8 and config.grey else x[None], given
+        )
         with blaming(config.method):
             return agent.act(weights, GoalObservation(observation, goal[0][None]) if goal else observation)[0]
 
     policy.__name__ = f"cail_jax_policy_v{EXPORT_VERSION}"
     return jax.jit(policy), specs
+
+
+def described(arguments: list[PyTree]) -> str:
+    """Returns the types and the shapes of a policy's arguments, in words."""
+
+    def words(value: PyTree) -> str:
+        if isinstance(value, Mapping):
+            return "{" + ", ".join(f"{name}: {words(value[name])}" for name in sorted(value)) + "}"
+        return f"{value.dtype}{list(value.shape)}"
+
+    return " and ".join(map(words, arguments))
+
+
+def _in_colour(like: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((*like.shape[:-1], 3), like.dtype) if like.dtype == jnp.uint8 else like
 
 
 def _spec_from_the_task(config: ConfigDict) -> EnvSpec:

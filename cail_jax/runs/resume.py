@@ -23,6 +23,8 @@ from cail_jax.runs.seals import complete, damage, latest
 from cail_jax.types import PyTree
 
 _FOLDER = "resume"
+_ADDED_SINCE_1 = (".time", ".scene")
+"""MJX's arrays that an earlier save may lack. The running episodes then take those of a new start."""
 
 
 def saved_at(run: Path) -> int:
@@ -75,9 +77,13 @@ def restore(runs: Sequence[Path], loop: Loop) -> None:
         loop.extend([_ending(run, loop.agent_like()) for run in runs])
         print(f"extending from frame {loop.env_frames:,}, with replay empty", file=sys.stderr)
     elif saved:
-        like = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), loop.snapshots()[0])
+        like = jax.tree.map_with_path(_unread, loop.snapshots()[0])
         loop.restore([_read(run, like) for run in runs])
         print(f"continuing from frame {loop.env_frames:,}", file=sys.stderr)
+
+
+def _unread(keys: Any, new: np.ndarray) -> np.ndarray:
+    return np.array(new) if _name(keys).endswith(_ADDED_SINCE_1) else np.zeros(new.shape, new.dtype)
 
 
 def _ending(run: Path, agent: PyTree) -> tuple[PyTree, np.ndarray]:
@@ -107,7 +113,8 @@ class _Saved:
             if hosts.is_leader() and part.size:
                 path = self.run.resolve() / _FOLDER / str(saved_at(self.run)) / "state"
                 cure = f"remove {self.run / _FOLDER} to start the run again"
-                part = load_part(path, self.name, self.like, rows, cure)
+                if (path / self.name).exists() or not self.name.endswith(_ADDED_SINCE_1):
+                    part = load_part(path, self.name, self.like, rows, cure)
         return hosts.from_leader(part) if part.size else part
 
     def __getitem__(self, index: tuple[slice, slice]) -> np.ndarray:

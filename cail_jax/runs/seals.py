@@ -23,8 +23,7 @@ def latest(folder: Path) -> Path | None:
 
 
 def damage(path: Path, item: str = "") -> str | None:
-    """Says how a checkpoint, or one item of it, fails its digests. One that was written without them passes.
-    """
+    """Says how a checkpoint, or one item of it, fails its digests. One written without them passes."""
     if not (path / _DIGESTS).exists():
         return None
     try:

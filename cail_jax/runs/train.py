@@ -16,7 +16,7 @@ from cail_jax import hosts
 from cail_jax.config.fields import changed, part
 from cail_jax.config.run import RunConfig
 from cail_jax.demos.fit import expert_return
-from cail_jax.envs.catalog import short_name
+from cail_jax.envs.catalog import AnyEnvironment, short_name
 from cail_jax.errors import UserError
 from cail_jax.learning.learner import Learner
 from cail_jax.learning.memory import check_room
@@ -94,8 +94,7 @@ def _check_extension(config: ConfigDict, at: resume.Position) -> None:
 def _train_in_step(
     config: ConfigDict, folders: Mapping[int, Path], at: resume.Position, *, one_device: bool
 ) -> bool:
-    """Does nothing and returns False if a folder is no longer `at` that position once this process holds it.
-    """
+    """Does nothing and returns False if a folder is no longer `at` that position once it is held."""
     started, runs = time.monotonic(), list(folders.values())
     with contextlib.ExitStack() as stack:
         with hosts.together():
@@ -110,7 +109,7 @@ def _train_in_step(
         )
         with hosts.together():
             learner = make_learner(config, environment, list(folders) if one_device else ())
-            video_writer = environment.rig and VideoWriter(environment.rig)
+            video_writer = _video_writer(environment)
             check_room(learner, config.eval_episodes)
             dataset = make_dataset(demos, config, environment)
             if is_script(config.method):
@@ -125,7 +124,13 @@ def _train_in_step(
         if any(resume.position(run) != at for run in runs):
             return False
         if demos:
-            hosts.check_same({"the demonstrations": demos.frames if demos.qpos is None else demos.qpos})
+            hosts.check_same(
+                {
+                    "the demonstrations": next(
+                        x for x in (demos.qpos, demos.frames, demos.state) if x is not None
+                    )
+                }
+            )
         loop = Loop(learner, part(RunConfig, config), dataset, started, has_reward=environment.has_reward)
         resume.restore(runs, loop)
         for writer in writers.values():
@@ -142,6 +147,9 @@ def _train_in_step(
             summary = summarise(configs[seed], final.row, loop.compile_s, len(folders)) | expert_return(
                 demos, environment
             )
+            if final.episodes.outcome:
+                at_random = loop.evaluate(learner.agent.policy(final.agent), seed, at_random=True)
+                summary["random_success_rate"] = at_random.goal_scores["success_rate"]
             if extended_at := read_provenance(out).extended_at:
                 summary["extended_at"] = list(extended_at)
             if environment.has_reward:
@@ -155,6 +163,17 @@ def _train_in_step(
             writer.finish(summary)
             resume.discard(out)
     return True
+
+
+def _video_writer(environment: AnyEnvironment) -> VideoWriter | None:
+    """A run from states needs no camera, so it goes without a video where its model cannot be drawn."""
+    try:
+        return VideoWriter(environment.rig) if environment.rig else None
+    except UserError as error:
+        if environment.camera:
+            raise
+        print(f"there will be no video: {error}", file=sys.stderr)
+        return None
 
 
 def _evaluations(

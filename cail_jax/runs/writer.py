@@ -18,6 +18,7 @@ from cail_jax.files import PARTIAL, whole, write_whole
 from cail_jax.methods.configs import differences
 from cail_jax.runs.folder import VERSION, Row, config_text, is_started, latest_alike, read_config, read_rows
 from cail_jax.runs.provenance import INPUTS, input_digests, read_provenance, same_inputs, write_provenance
+from cail_jax.runs.tracking import Tracker
 
 
 class RunWriter:
@@ -28,10 +29,13 @@ class RunWriter:
         self.folder, self._files = folder, contextlib.ExitStack()
         self.rows: list[Row] = []
         self._board: EventsWriter | None = None
+        self._tracker: Tracker | None = None
         try:
             self._claim(config)
             if spec:
                 write_whole(folder / "spec.json", json.dumps({"version": VERSION} | spec.to_json()) + "\n")
+            if config.wandb:
+                self._tracker = self._files.enter_context(contextlib.closing(Tracker(folder, config)))
         except BaseException:
             self.close()
             raise
@@ -58,6 +62,8 @@ class RunWriter:
             if name != "env_frames" and value is not None:
                 self._board.write_event(Event(wall_time=now, step=frames, summary=scalar(name, value)))
         self._board.flush()
+        if self._tracker:
+            self._tracker.log(row)
 
     def close(self) -> None:
         self._files.close()
@@ -65,10 +71,11 @@ class RunWriter:
     def finish(self, summary: Row) -> None:
         """Marks the run as complete."""
         write_whole(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
+        if self._tracker:
+            self._tracker.summarise(summary)
 
     def reopen(self, config: ConfigDict, env_frames: int) -> None:
-        """Commits the folder to a longer run, or to files that have moved. A complete one needs a save first.
-        """
+        """Commits the folder to a longer run, or to moved files. A complete one needs a save first."""
         stored, provenance = read_config(self.folder), read_provenance(self.folder)
         if stored.total_frames < config.total_frames and env_frames:
             provenance = provenance._replace(extended_at=tuple(sorted({*provenance.extended_at, env_frames})))

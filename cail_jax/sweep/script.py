@@ -3,9 +3,13 @@
 import argparse
 import contextlib
 import dataclasses
+import math
 import sys
+import time
 from collections.abc import Sequence
 from typing import Any
+
+from tqdm import tqdm
 
 from cail_jax.arguments import SETTINGS_HELP, exit_status, take_settings
 from cail_jax.config.presets import PRESETS
@@ -138,11 +142,21 @@ def _run(jobs: list[Job], args: argparse.Namespace, parameters: dict[str, Any]) 
     memory = slots[0].memory if len({job.folder.parent for job in jobs}) >= len(slots) > 0 else 0
     jobs = share_programs(jobs, args.seeds_at_once, memory)
     endings = run_as_array(jobs, executor) if executor else run_locally(jobs, slots)
-    failures = []
+    failures, started = [], time.monotonic()
     with contextlib.closing(endings):
         for count, (job, status) in enumerate(endings, 1):
-            print(f"{'failed' if status else 'finished'} {job.name} ({count} of {len(jobs)})", flush=True)
+            left = time_left(time.monotonic() - started, count, len(jobs), len(slots))
+            print(
+                f"{'failed' if status else 'finished'} {job.name} ({count} of {len(jobs)}){left}", flush=True
+            )
             if status:
                 log = job.log.read_text(encoding="utf-8", errors="replace") if job.log.exists() else ""
                 failures.append(f"{job.name} (status {status}): {last_line(log)}\n    log: {job.log}")
     return failures
+
+
+def time_left(seconds: float, done: int, total: int, at_once: int) -> str:
+    """Takes every run to last as long as those so far. An array's share of its cluster is not known."""
+    rounds = math.ceil(done / at_once) if at_once else done
+    left = seconds / rounds * math.ceil((total - done) / (at_once or 1))
+    return f", about {tqdm.format_interval(left)} left" if done < total else ""

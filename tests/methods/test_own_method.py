@@ -103,8 +103,7 @@ def test_the_example_learns_the_probe():
 
 
 def test_a_model_sees_actions_and_times_and_each_episode_once_it_has_ended(monkeypatch):
-    """Each score names its step's action, time and episode's length, so replay shows where each was written.
-    """
+    """Each score names its step's action, time and episode's length, so replay shows where each went."""
 
     class Naming(RewardModel):
         metric_names = ("error",)

@@ -59,6 +59,8 @@ class Task:
     """The vector that an expert learns from."""
     visible_state: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
     """What critics read under `critic_input=state`, and `grounded` estimates. By default `state`."""
+    terminate: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
+    """Says whether the episode is over for good. It is asked after each agent step."""
     goal: Goal | None = None
     """Makes it a task for the goal-conditioned methods, whose state is the goal's `place`, then `state`."""
     camera: int | str | None = None

@@ -1,0 +1,19 @@
+"""Readers of the datasets that robot learning and offline RL share, a file for each format."""
+
+from cail_jax.demos.reading import Wanted
+from cail_jax.errors import UserError
+
+_RATE_TOLERANCE = 0.02
+
+
+def repeat_at(rate: float | None, wanted: Wanted) -> int:
+    """Returns how many of the task's frames lie between rows that come `rate` times a second."""
+    if not (rate and wanted.frame_seconds):
+        return 1
+    frames = 1 / (rate * wanted.frame_seconds)
+    if abs(frames - round(frames)) > _RATE_TOLERANCE * frames:
+        raise UserError(
+            f"its {rate:g} rows a second are no whole number of the task's {1 / wanted.frame_seconds:g} "
+            "frames; store the nearest with `cail-jax demos convert SRC DST.npz --action-repeat N`"
+        )
+    return round(frames)

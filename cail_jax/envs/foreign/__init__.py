@@ -1,0 +1,1 @@
+"""Environments of dm_control and Gymnasium, which their own code steps on the host."""

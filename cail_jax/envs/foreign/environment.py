@@ -1,0 +1,203 @@
+"""Another library's environment with its camera mounted: what it shows, and how that reaches an agent."""
+
+import contextlib
+import copy
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import mujoco
+import numpy as np
+
+from cail_jax.envs.config import USUAL_SENSES, Senses
+from cail_jax.envs.foreign.instance import Instance
+from cail_jax.envs.renderers import Renderer
+from cail_jax.envs.rig import CameraRig
+from cail_jax.envs.sensors import Sensors
+from cail_jax.envs.spaces import Parts, as_rgb, choose_camera, is_image
+from cail_jax.errors import UserError, one_line
+from cail_jax.render.camera import Camera
+from cail_jax.render.resize import as_seen
+from cail_jax.types import PyTree
+
+_PROBES = 4
+_UNSTORED = {"hfield_data": "height field", "tex_data": "texture"}
+
+
+class ForeignEnvironment:
+    """Without a `camera` it shows its own observation as a vector.
+
+    With one it shows its observation if that is an image, or else its MuJoCo model, or else its `render`.
+    """
+
+    has_reward = True
+
+    def __init__(
+        self,
+        name: str,
+        make: Callable[..., Instance],
+        camera: Camera | None,
+        renderer: str,
+        senses: Senses = USUAL_SENSES,
+        *,
+        goals: bool = False,
+    ) -> None:
+        # A diverged environment is counted in the metrics. MuJoCo would also print it and write a log file.
+        mujoco.set_mju_user_warning(lambda message: None)
+        self.name, self.camera, self._make, self._probe = name, camera, make, make()
+        probe = self._probe
+        with self.blamed():
+            probe.reset(0, 0)
+        parts = Parts.of(probe.observation)
+        self.action_range, self.action_dim = probe.action_range, len(probe.action_range.middle)
+        self.episode_frames, self.frame_seconds = probe.episode_frames, probe.frame_seconds
+        self.terminates, self.has_goals = (
+            probe.terminates,
+            goals and (bool(parts.goal_size) or probe.goal is not None),
+        )
+        self.goal_size = parts.goal_size
+        self.state_dim = parts.state.size - (self.goal_size if self.has_goals else 0)
+        self.rig: CameraRig | None = None
+        self.sensors: Sensors | None = None
+        self.renderer: Renderer | None = None
+        if (physics := probe.physics()) and not parts.images:
+            seconds = self.frame_seconds or physics[0].opt.timestep
+            self.rig = CameraRig(copy.copy(physics[0]), probe.lens(), renderer, seconds, edited=True)
+        self._image, self.films = next(iter(parts.images), ""), False
+        """The name of the observation's image, and whether `own_picture` is to be recorded."""
+        self._renders = bool(camera and not self.rig and not parts.images)
+        if camera:
+            self._mount(camera, senses, parts)
+        if self.has_goals:
+            self._check_goals(parts)
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, UserError):
+            raise
+        except Exception as error:
+            raise UserError(f"{self.name} fails in its own code ({one_line(error)})") from None
+
+    def start_filming(self) -> None:
+        """Makes later instances ready for `own_picture`, where there is no model to draw."""
+        self.films = not self.rig
+        if self.rig or self._image or self._renders:
+            return
+        try:
+            self._renders = True
+            with self.blamed():
+                (instance := self.instance()).reset(0, 0)
+            self.own_picture(instance)
+        except UserError as error:
+            print(
+                f"cail-jax: warning: the demonstrations will have states but no frames: {error}",
+                file=sys.stderr,
+            )
+            self.films = self._renders = False
+
+    def instance(self) -> Instance:
+        return self._make(renders=True) if self._renders else self._make()
+
+    def state(self, instance: Instance) -> np.ndarray:
+        return Parts.of(instance.observation).state[: self.state_dim]
+
+    def goal(self, instance: Instance) -> np.ndarray:
+        if self.camera:
+            return as_seen([as_rgb(np.asarray(instance.goal))], self.camera)[0]
+        return (
+            Parts.of(instance.observation).state[-self.goal_size :]
+            if self.goal_size
+            else np.float32(instance.goal).ravel()
+        )
+
+    def distance(self, instance: Instance) -> float:
+        """Returns how far the achieved goal of a goal dict is from the desired."""
+        return float(np.linalg.norm(self.state(instance)[: self.goal_size] - self.goal(instance)))
+
+    def stored(self, instance: Instance) -> dict[str, np.ndarray]:
+        """Returns what demonstrations keep of the present moment, apart from frames."""
+        rows = {"state": Parts.of(instance.observation).state} | self._pose(instance)
+        return {name: row for name, row in rows.items() if row.size}
+
+    def images(self, instances: Sequence[Instance]) -> PyTree:
+        """Returns what each shows now."""
+        if not self.camera:
+            return np.array([self.state(each) for each in instances])
+        if self.sensors:
+            return self.sensors.read_all(
+                jax.tree.map(lambda *rows: np.array(rows), *map(self._pose, instances))
+            )
+        return as_seen([self.own_picture(each) for each in instances], self.camera)
+
+    def own_picture(self, instance: Instance) -> np.ndarray:
+        if not self._renders:
+            return Parts.of(instance.observation).images[self._image]
+        with self.blamed():
+            picture = np.asarray(instance.render())
+        if not is_image(picture):
+            raise UserError(
+                f"{self.name} has no MuJoCo model and renders no image; set --config.observation=state"
+            )
+        return as_rgb(picture)
+
+    def changes_scene(self) -> bool:
+        return len(np.unique(self._scenes, axis=0)) > 1
+
+    @functools.cached_property
+    def blank(self) -> dict[str, Any]:
+        """Returns one environment's `image` and `goal`, for their shapes."""
+        instance = self.instance() if self._renders else self._probe
+        with self.blamed():
+            instance.reset(0, 0)
+        image = self.sensors.blank(1) if self.sensors else self.images([instance])
+        return {"image": image, "goal": self.goal(instance)[None] if self.has_goals else None}
+
+    @functools.cached_property
+    def _scenes(self) -> np.ndarray:
+        """Returns the scenes of a few starts. It refuses changes that no scene holds."""
+        scenes = []
+        for seed in range(_PROBES if self.rig else 0):
+            with self.blamed():
+                self._probe.reset(seed, seed)
+            scenes.append(self._pose(self._probe)["scene"])
+            physics = self._probe.physics()
+            assert self.rig and physics
+            for field, part in _UNSTORED.items() if self.camera else ():
+                if not np.array_equal(getattr(physics[0], field), getattr(self.rig.model, field)):
+                    raise UserError(
+                        f"{self.name} makes a new {part} at each reset, which no renderer here follows; "
+                        "set --config.observation=state"
+                    )
+        return np.array(scenes)
+
+    def _pose(self, instance: Instance) -> dict[str, np.ndarray]:
+        if not (self.rig and (physics := instance.physics())):
+            return {}
+        state = {name: getattr(physics[1], name).astype(np.float32) for name in ("qpos", "qvel", "act")}
+        return state | {"scene": self.rig.stage.scene_of(*physics)}
+
+    def _mount(self, camera: Camera, senses: Senses, parts: Parts) -> None:
+        if self.rig:
+            scenes, self.sensors = self._scenes, Sensors(self.rig, camera, senses)
+            self.renderer = self.sensors.first
+            self.renderer.check(scenes)
+        elif senses.is_dict or (senses.cameras and not parts.images):
+            raise UserError(f"{self.name} draws its own one image; leave out cameras and proprioception")
+        elif parts.images:
+            self._image = choose_camera(list(parts.images), "".join(senses.cameras), "--config.cameras")
+
+    def _check_goals(self, parts: Parts) -> None:
+        goal = None if self.goal_size else np.asarray(self._probe.goal)
+        if bool(self.camera) != (goal is not None and is_image(goal)):
+            kind, field = ("vectors", "state") if self.camera else ("images", "pixels")
+            raise UserError(f"{self.name} gives its goals as {kind}; set --config.observation={field}")
+        if not self.camera and goal is not None and goal.size != self.state_dim:
+            raise UserError(f"the goals of {self.name} are not observations, so no step can stand for one")
+        with self.blamed():
+            self._probe.step(self.action_range.middle)
+        if self._probe.success is None:
+            raise UserError(f"{self.name} has neither 'success' nor 'is_success' in a step's info; add one")

@@ -1,0 +1,198 @@
+"""Steps copies of another library's environment on the host, and feeds the device what they show."""
+
+import math
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cail_jax.envs.episodes import EnvState, Stacker
+from cail_jax.envs.foreign.environment import ForeignEnvironment
+from cail_jax.envs.foreign.instance import Instance, Result
+from cail_jax.envs.host import scattered
+from cail_jax.envs.spaces import Parts
+from cail_jax.envs.spec import EnvSpec
+from cail_jax.errors import UserError
+from cail_jax.types import Array, GoalObservation, PyTree, Transition
+
+_MOST_INSTANCES = 4096
+
+
+class Shown(NamedTuple):
+    """E environments at one time."""
+
+    image: PyTree
+    state: Any
+    """It is there for critics that read it."""
+    goal: Any
+
+
+class ShownFeed(NamedTuple):
+    """One agent step of E environments."""
+
+    action: np.ndarray
+    reward: np.ndarray
+    after: Shown
+    ended: np.ndarray
+    terminated: np.ndarray
+    diverged: np.ndarray
+    start: Shown
+    """The start of the next episode, which means something only where `ended`."""
+
+
+class ForeignPhysics:
+    """A snapshot holds each episode's seed and actions, which `restore` plays again."""
+
+    def __init__(self, env: "ForeignEnv", instances: list[Instance], key: Array, elapsed: Any) -> None:
+        self._env, self._environment, self.instances, count = env, env.environment, instances, len(instances)
+        self._seeds = np.random.default_rng(np.asarray(jax.random.key_data(key))).integers(2**31, size=count)
+        self._episodes, self._steps = np.arange(count), np.zeros(count, int)
+        self._actions = np.zeros((count, env.episode_steps, self._environment.action_dim), np.float32)
+        self._elapsed, self._is_lost = np.array(elapsed), np.zeros(count, bool)
+        for index in range(count):
+            self._reset(index)
+        self.first = self.shown(np.ones(count, bool))
+
+    def step(self, action: np.ndarray) -> ShownFeed:
+        reward, terminated, truncated, diverged = self.play(action, ~self._is_lost)
+        diverged, self._is_lost = diverged | self._is_lost, np.zeros_like(diverged)
+        self._elapsed += 1
+        after, ended = (
+            self.shown(~diverged),
+            terminated | truncated | diverged | (self._elapsed >= self._env.episode_steps),
+        )
+        self._episodes[ended] += 1
+        self._elapsed[ended] = 0
+        for index in np.flatnonzero(ended).tolist():
+            self._reset(index)
+        return ShownFeed(action, reward, after, ended, terminated, diverged, self.shown(ended))
+
+    def play(self, action: np.ndarray, active: np.ndarray) -> list[np.ndarray]:
+        """Takes an agent step in the `active` environments. Returns an array for each field of `Result`."""
+        results = [self._repeat(i, row) if active[i] else Result(0) for i, row in enumerate(action)]
+        columns = zip(*results, strict=True)
+        return [np.array(column, bool if place else np.float32) for place, column in enumerate(columns)]
+
+    def shown(self, wanted: np.ndarray) -> Shown:
+        """Returns zeros where it is not `wanted`."""
+        if not wanted.any():
+            return self._env.blank(len(wanted))
+        environment, chosen = self._environment, [self.instances[index] for index in np.flatnonzero(wanted)]
+        state = np.array([environment.state(each) for each in chosen]) if self._env.with_states else None
+        goal = np.array([environment.goal(each) for each in chosen]) if environment.has_goals else None
+        return scattered(Shown(environment.images(chosen), state, goal), wanted)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """Each array has a row for each environment."""
+        arrays = {
+            "seeds": self._seeds,
+            "episodes": self._episodes,
+            "steps": self._steps,
+            "elapsed": self._elapsed,
+        }
+        copies = {name: array.copy() for name, array in (arrays | {"actions": self._actions}).items()}
+        return copies | {"checks": self._checks()}
+
+    def restore(self, snapshot: dict[str, np.ndarray]) -> None:
+        self._seeds, self._episodes, self._elapsed = (
+            snapshot[x].copy() for x in ("seeds", "episodes", "elapsed")
+        )
+        for index, (steps, actions) in enumerate(zip(snapshot["steps"], snapshot["actions"], strict=True)):
+            self._reset(index)
+            for action in actions[:steps]:
+                self._repeat(index, action)
+        self._is_lost = self._checks() != snapshot["checks"]
+        if self._is_lost.any():
+            print(
+                f"cail-jax: warning: {self._environment.name} does not repeat its episodes from their "
+                f"seeds and actions, so {self._is_lost.sum()} of its {len(self.instances)} copies start "
+                "new ones",
+                file=sys.stderr,
+            )
+
+    def _checks(self) -> np.ndarray:
+        each = (Parts.of(instance.observation) for instance in self.instances)
+        contents = (b"".join(x.tobytes() for x in (parts.state, *parts.images.values())) for parts in each)
+        return np.array([zlib.crc32(content) >> 1 for content in contents])
+
+    def _reset(self, index: int) -> None:
+        episode, self._steps[index] = int(self._episodes[index]), 0
+        seed = np.random.SeedSequence([int(self._seeds[index]), episode]).generate_state(1).item()
+        with self._environment.blamed():
+            self.instances[index].reset(seed, episode)
+
+    def _repeat(self, index: int, action: np.ndarray) -> Result:
+        """It stops at the frame that ends the episode."""
+        instance, step, total = self.instances[index], self._steps[index], 0.0
+        self._actions[index, step], self._steps[index] = action, step + 1
+        controls = self._environment.action_range.controls(action.astype(float))
+        with self._environment.blamed():
+            for _ in range(self._env.action_repeat):
+                result = instance.step(controls)
+                total += result.reward
+                if any(result[1:]):
+                    break
+        if result.diverged or not (
+            math.isfinite(total) and np.isfinite(self._environment.state(instance)).all()
+        ):
+            return Result(0, diverged=True)
+        return result._replace(reward=total)
+
+
+class ForeignEnv:
+    """Stacks on the device what its `physics` feeds it from the host."""
+
+    def __init__(
+        self,
+        environment: ForeignEnvironment,
+        action_repeat: int,
+        frame_stack: int,
+        any_of: Callable[[Array], Array] = jnp.any,
+        *,
+        with_states: bool = False,
+    ) -> None:
+        if (with_states or not environment.camera) and not environment.state_dim:
+            cure = "choose a method that reads no state" if with_states else "set --config.observation=pixels"
+            raise UserError(f"{environment.name} shows nothing but images; {cure}")
+        self.environment, self.action_repeat, self.with_states = environment, action_repeat, with_states
+        self.episode_steps = math.ceil(environment.episode_frames / action_repeat)
+        state_of = (lambda shown: shown.state) if with_states else None
+        self.stacker = Stacker(lambda shown: shown.image, frame_stack, any_of, state_of)
+        self.begin = self.stacker.begin
+
+    def seen(self, state: EnvState) -> PyTree:
+        goal = state.physics.goal
+        return state.observation if goal is None else GoalObservation(state.observation, goal[:, None])
+
+    def spec(self) -> EnvSpec:
+        blank, environment = self.blank(1), self.environment
+        goal, state_dim = jax.eval_shape(lambda: blank.goal), environment.state_dim if self.with_states else 0
+        return EnvSpec(self.stacker.spec(blank), environment.action_dim, self.episode_steps, goal, state_dim)
+
+    def check_room(self, envs: int) -> None:
+        if envs > _MOST_INSTANCES:
+            raise UserError(
+                f"{self.environment.name} steps one copy at a time; "
+                f"lower num_envs to {_MOST_INSTANCES} or fewer"
+            )
+
+    def physics(self, key: Array, elapsed: Sequence[int] | np.ndarray) -> ForeignPhysics:
+        return ForeignPhysics(self, [self.environment.instance() for _ in elapsed], key, elapsed)
+
+    def blank(self, envs: int) -> Shown:
+        state = np.zeros((1, self.environment.state_dim), np.float32) if self.with_states else None
+        one = Shown(state=state, **self.environment.blank)
+        return jax.tree.map(lambda x: np.zeros((envs, *x.shape[1:]), x.dtype), one)
+
+    def blank_feed(self, envs: int) -> ShownFeed:
+        """Returns zeros in the shapes that `physics` feeds."""
+        action, flags = np.zeros((envs, self.environment.action_dim), np.float32), np.zeros(envs, bool)
+        return ShownFeed(action, action[:, 0], self.blank(envs), flags, flags, flags, self.blank(envs))
+
+    def step(self, state: EnvState, feed: ShownFeed) -> tuple[EnvState, Transition]:
+        after = self.stacker.follow(state, feed.after)
+        return self.stacker.fed(state, after, jnp.asarray(feed.reward), feed, lambda: feed.start)

@@ -1,0 +1,109 @@
+"""Other libraries' observations and actions, as the arrays that an agent takes and gives."""
+
+import collections
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cail_jax.errors import UserError, lookup
+
+_UNBOUNDED = 1e9
+_GOAL_KEYS = ("achieved_goal", "desired_goal")
+
+
+class ActionRange(NamedTuple):
+    """Stretches actions in [-1, 1] over the controls that an environment takes."""
+
+    middle: np.ndarray
+    reach: np.ndarray
+
+    @classmethod
+    def between(cls, low: Any, high: Any) -> "ActionRange":
+        """A control without a range, or with an endless one, is taken as it is."""
+        low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
+        has_range = (-low < _UNBOUNDED) & (low < high) & (high < _UNBOUNDED)
+        low, high = np.where(has_range, low, -1), np.where(has_range, high, 1)
+        return cls((high + low) / 2, (high - low) / 2)
+
+    @classmethod
+    def of(cls, space: Any) -> "ActionRange":
+        """Reads Gymnasium's `Box` or dm_env's `BoundedArray`."""
+        limits = [
+            getattr(space, name) for name in ("low", "high", "minimum", "maximum") if hasattr(space, name)
+        ]
+        if len(limits) != 2 or np.dtype(space.dtype).kind != "f":
+            raise UserError(f"actions must be continuous, as in a Box, not {space}")
+        return cls.between(*(np.broadcast_to(limit, space.shape) for limit in limits))
+
+    def controls(self, action: Any) -> Any:
+        return self.middle + self.reach * action.clip(-1, 1)
+
+    def actions(self, controls: np.ndarray) -> np.ndarray:
+        """An environment clips what lies outside its range, and so does this."""
+        return ((controls - self.middle) / self.reach).clip(-1, 1)
+
+
+class Parts(NamedTuple):
+    """An observation, or with `leading` axes several, sorted into its numbers and its images."""
+
+    state: np.ndarray
+    """All but the images, as (..., n) float32. A goal dict has its achieved goal first, its desired last."""
+    images: dict[str, np.ndarray]
+    """Each is (..., H, W, 3) uint8."""
+    goal_size: int
+    """The length of a goal dict's goals, or 0."""
+
+    @classmethod
+    def of(cls, observation: Any, leading: tuple[int, ...] = ()) -> "Parts":
+        arrays = dict(_leaves(observation, ""))
+        images = {name: as_rgb(x, len(leading)) for name, x in arrays.items() if is_image(x, len(leading))}
+        if odd := [name for name, x in arrays.items() if x.dtype.kind not in "biuf"]:
+            raise UserError(
+                f"observations must be numbers, but {odd[0] or 'this one'} is {arrays[odd[0]].dtype}"
+            )
+        numbers = {name: x.reshape(*leading, -1) for name, x in arrays.items() if name not in images}
+        state = np.concatenate([np.empty((*leading, 0)), *numbers.values()], axis=-1, dtype=np.float32)
+        return cls(state, images, numbers[_GOAL_KEYS[1]].shape[-1] if numbers.keys() >= {*_GOAL_KEYS} else 0)
+
+
+def is_image(array: Any, leading: int = 0) -> bool:
+    """Tells by the shape and the type alone."""
+    shape = array.shape[leading:]
+    is_shaped = len(shape) == 2 or (len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3)))
+    return is_shaped and array.dtype == np.uint8
+
+
+def as_rgb(images: np.ndarray, leading: int = 0) -> np.ndarray:
+    """Puts the channels last, repeats grey and drops alpha."""
+    if images.ndim == leading + 2:
+        images = images[..., None]
+    elif images.shape[-1] not in (1, 3, 4):
+        images = np.moveaxis(images, leading, -1)
+    return np.broadcast_to(images[..., :3], (*images.shape[:-1], 3))
+
+
+def choose_camera(names: list[str], wanted: str, flag: str) -> str:
+    """Returns the name that is meant. What follows a name's last dot, or precedes `_image`, will do."""
+    if not wanted:
+        if len(names) > 1:
+            raise UserError(f"there are several cameras; choose one with {flag}: {', '.join(names)}")
+        return names[0]
+    alike = [name for name in names if name.rpartition(".")[2].removesuffix("_image") == wanted]
+    return (
+        alike[0]
+        if len(alike) == 1 and wanted not in names
+        else lookup("camera", wanted, {x: x for x in names})
+    )
+
+
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
+    """Keys are sorted, since files and spaces order them differently. dm_control's ordered ones stay."""
+    if isinstance(value, tuple):
+        value = collections.OrderedDict(enumerate(value))
+    if not isinstance(value, Mapping):
+        yield name, np.asarray(value)
+        return
+    keys = list(value) if isinstance(value, collections.OrderedDict) else sorted(value)
+    for key in sorted(keys, key=lambda key: (key == _GOAL_KEYS[1]) - (key == _GOAL_KEYS[0])):
+        yield from _leaves(value[key], f"{name}.{key}" if name else str(key))

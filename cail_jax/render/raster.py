@@ -1,0 +1,84 @@
+"""Finds the nearest of many triangles at each sample of a square picture.
+
+Most of a robot's triangles are smaller than a pixel and a few cover hundreds. So each is paired with the
+pixels of its bounding box, and a loop takes the pairs a chunk at a time: the work follows the picture, and
+shapes stay fixed.
+
+A *corner* is (x, y, w, depth), where x / w and y / w are a column and a row. Corners are (4, 3, triangles).
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from cail_jax.render.shapes import MISS
+from cail_jax.types import Array
+
+_PAIRS_AT_ONCE = 8192
+
+
+class Grid(NamedTuple):
+    size: int
+    offsets: np.ndarray
+    """Where each of a pixel's S samples lies, right and down from its centre, (2, S)."""
+    near: float
+    """Nothing is seen at a smaller depth."""
+
+
+def rasterise(corners: Array, grid: Grid, facing: int) -> tuple[Array, Array]:
+    """Returns the depth, or `MISS`, and the triangle at each sample, (S, pixels).
+
+    A `facing` of 1 keeps the triangles that are seen anticlockwise, -1 the others, and 0 all.
+    """
+    (left, right), (top, bottom) = (_span(corners[axis], corners[2], grid) for axis in (0, 1))
+    width, height = jnp.maximum(right - left + 1, 0), jnp.maximum(bottom - top + 1, 0)
+    first, second, third = corners[:3].swapaxes(0, 1)
+    volume = jnp.sum(first * jnp.cross(second - first, third - first, axis=0), axis=0)
+    counts = jnp.where(volume * facing < 0 if facing else volume != 0, width * height, 0)
+    ends, rows = jnp.cumsum(counts), corners.reshape(12, -1).T
+    boxes, pixels = jnp.stack([left, top, jnp.maximum(width, 1), ends - counts], axis=1), grid.size**2
+
+    def draw(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        done, depths, faces = state
+        pairs = done + jnp.arange(_PAIRS_AT_ONCE)
+        face = jnp.minimum(jnp.searchsorted(ends, pairs, side="right"), len(ends) - 1)
+        left, top, width, start = boxes[face].T
+        column, row = left + (pairs - start) % width, top + (pairs - start) // width
+        own = rows[face].T.reshape(4, 3, 1, -1)
+        weights = barycentric(own, column + grid.offsets[0, :, None], row + grid.offsets[1, :, None])
+        depth = jnp.sum(weights * own[3], axis=0)
+        is_hit = (weights >= 0).all(axis=0) & (depth > grid.near) & (pairs < ends[-1])
+        at = jnp.where(
+            is_hit, np.arange(len(is_hit))[:, None] * pixels + row * grid.size + column, len(depths)
+        )
+        depths = depths.at[at].min(depth, mode="drop")
+        is_nearest = depths.at[at].get(mode="clip") >= depth
+        faces = faces.at[jnp.where(is_nearest, at, len(depths))].set(face, mode="drop")
+        return done + _PAIRS_AT_ONCE, depths, faces
+
+    samples = grid.offsets.shape[1] * pixels
+    empty = jnp.int32(0), jnp.full(samples, MISS, jnp.float32), jnp.zeros(samples, jnp.int32)
+    _, depths, faces = lax.while_loop(lambda state: state[0] < ends[-1], draw, empty)
+    return depths.reshape(-1, pixels), faces.reshape(-1, pixels)
+
+
+def barycentric(corners: Array, column: Any, row: Any) -> Array:
+    """Returns each corner's weight in the point that a sample sees, which is right under perspective."""
+    x, y = corners[0] - column * corners[2], corners[1] - row * corners[2]
+    areas = jnp.stack([x[a] * y[b] - x[b] * y[a] for a, b in ((1, 2), (2, 0), (0, 1))])
+    return areas / areas.sum(axis=0)
+
+
+def _span(x: Array, w: Array, grid: Grid) -> tuple[Array, Array]:
+    """Returns the first and the last column that a triangle may touch, once it is cut at the near plane."""
+    near, (next_x, next_w) = min(grid.near, 0.5), (jnp.roll(values, 1, axis=0) for values in (x, w))
+    crosses = (w > near) != (next_w > near)
+    cut = (x + (next_x - x) * (near - w) / jnp.where(crosses, next_w - w, 1)) / near
+    places, is_real = jnp.concatenate([x / w, cut]), jnp.concatenate([w > near, crosses])
+    reach = np.abs(grid.offsets).max()
+    low, high = jnp.where(is_real, places, MISS).min(axis=0), jnp.where(is_real, places, -MISS).max(axis=0)
+    return jnp.int32(jnp.ceil(low - reach).clip(0, grid.size)), jnp.int32(
+        jnp.floor(high + reach).clip(-1, grid.size - 1)
+    )

@@ -1,0 +1,74 @@
+"""A run's policy in a loop of dm_control or Gymnasium (docs/python.md)."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from cail_jax.envs.spaces import ActionRange, Parts, choose_camera
+from cail_jax.errors import UserError
+from cail_jax.render.resize import resized
+from cail_jax.runs.folder import read_config
+from cail_jax.runs.policy import policy_of
+from cail_jax.types import PyTree
+
+
+class Actor:
+    """Is called at every step of an environment, and does the resizing, stacking and repeat of training."""
+
+    def __init__(self, run: Path, action_space: Any) -> None:
+        config, self._range = read_config(run), ActionRange.of(action_space)
+        self._policy, self._specs = policy_of(run)
+        self._space, self._repeat, self._camera = action_space, config.action_repeat, config.cameras
+        if (size := jax.eval_shape(self._policy, *self._specs).size) != len(self._range.middle):
+            raise UserError(f"the policy gives {size} actions, but the space has {len(self._range.middle)}")
+        self.reset()
+
+    def reset(self) -> None:
+        """Begins an episode."""
+        self._calls, self._stack = 0, None
+
+    def __call__(self, observation: Any, goal: Any = None) -> np.ndarray:
+        """Returns an action in the space's own units.
+
+        `observation` may be a function such as `env.render`, which is called only when the policy looks.
+        """
+        if self._calls % self._repeat == 0:
+            self._look(observation() if callable(observation) else observation, goal)
+        self._calls += 1
+        return self._controls.copy()
+
+    def _look(self, observation: Any, goal: Any) -> None:
+        like, *goal_like = self._specs
+        if goal_like and goal is None:
+            if not (parts := Parts.of(observation)).goal_size:
+                raise UserError("this policy reaches goals; give it a goal, or a dict with 'desired_goal'")
+            observation, goal = np.split(parts.state, [-parts.goal_size])
+        elif goal is not None and not goal_like:
+            raise UserError("this policy takes no goal; leave it out")
+        if isinstance(like, Mapping):
+            if not (isinstance(observation, Mapping) and observation.keys() >= like.keys()):
+                raise UserError(f"this policy takes a dict of {', '.join(like)}")
+            newest: PyTree = {name: self._fitted(observation[name], x.shape[1:]) for name, x in like.items()}
+        else:
+            newest = self._fitted(observation, like.shape[1:])
+        if self._stack is None:
+            self._stack = jax.tree.map(lambda x, each: np.stack([x] * each.shape[0]), newest, like)
+        self._stack = jax.tree.map(lambda stack, x: np.concatenate([stack[1:], [x]]), self._stack, newest)
+        action = np.asarray(
+            self._policy(self._stack, *(self._fitted(goal, x.shape) for x in goal_like)), float
+        )
+        self._controls = self._range.controls(action).astype(self._space.dtype).reshape(self._space.shape)
+
+    def _fitted(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+        state, images, _ = Parts.of(value)
+        if len(shape) == 3 and images:
+            name = choose_camera(list(images), self._camera if len(images) > 1 else "", "--config.cameras")
+            return resized([images[name]], *shape[:2])[0]
+        if state.shape != shape:
+            wanted = "a uint8 image of any size" if len(shape) == 3 else f"{shape[0]} numbers"
+            found = "an image" if images and not state.size else f"{state.size} numbers"
+            raise UserError(f"the policy takes {wanted} at each step, not {found}")
+        return state
