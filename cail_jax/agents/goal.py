@@ -8,12 +8,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.scipy.stats import norm
 
 from cail_jax import losses
 from cail_jax.agents.agent import Agent
 from cail_jax.agents.exploration import Exploration
 from cail_jax.augment import augment
-from cail_jax.config.fields import non_negative, positive
+from cail_jax.config.fields import choice, non_negative, positive
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.goal import GoalActor, Representations
@@ -21,6 +22,9 @@ from cail_jax.networks.states import StateEncoder
 from cail_jax.optim import Optimiser
 from cail_jax.parallel import Devices
 from cail_jax.types import Array, Batch, Clock, GoalObservation, Metrics, PyTree
+
+_EDGE = 0.99
+"""A stored action is taken to lie within this, where its inverse tanh is finite."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,6 +35,7 @@ class GoalConfig:
     goal_actor_learning_rate: float = positive(5e-5)
     future_goal_share: float = non_negative(0.0, most=1)
     cloning_weight: float = non_negative(0.2, most=1)
+    cloning_loss: str = choice("squared", "likelihood")
     demos: str
     discount: float
     trunk_dim: int
@@ -177,7 +182,11 @@ class GoalAgent(Agent):
         def loss(params: PyTree) -> tuple[Array, Metrics]:
             action, mean = self._sample(params, key, features, goal)
             value = self.objective.actor_loss(*self._logits(state.critics, features, action, goal, goal))
-            cloning = jnp.mean((action - taken) ** 2)
+            if config.cloning_loss == "squared":
+                cloning = jnp.mean((action - taken) ** 2)
+            else:
+                gaussian = self.actor.apply(params, features, goal)
+                cloning = -norm.logpdf(jnp.arctanh(taken.clip(-_EDGE, _EDGE)), *gaussian).sum(axis=1).mean()
             total = (1 - weight) * value + weight * cloning + config.pre_tanh_penalty * jnp.mean(mean**2)
             return total, {"actor_loss": value, "cloning_loss": cloning}
 

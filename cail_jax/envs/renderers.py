@@ -45,7 +45,10 @@ class RaycastRenderer:
 
     def __init__(self, stage: Stage, lens: Lens, camera: Camera) -> None:
         self.camera, self.lens, self._stage, self._scene = camera, lens, stage, Scene(stage.original, lens)
-        self._traced = jax.jit(self._draw)  # So that it is traced once for all the programs that hold it.
+        # Under vmap, every image would loop over triangles for as long as the fullest.
+        is_serial = self._scene.meshes and jax.default_backend() == "cpu"
+        # Jitted, so that it is traced once for all the programs that hold it.
+        self._traced = jax.jit(jax.custom_batching.sequential_vmap(self._draw) if is_serial else self._draw)
         self._packer = Packer(stage.model)
 
     def draw(self, data: Snapshot) -> Array:

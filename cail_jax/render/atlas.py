@@ -1,12 +1,12 @@
 """The textures on a scene's solids, with their mipmaps, in one array."""
 
+import itertools
 import math
 from typing import Any
 
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from PIL import Image
 
 from cail_jax.render.meshes import triangles
 from cail_jax.render.parts import Part
@@ -73,8 +73,11 @@ class Atlas:
                     jnp.where(way == each, own * by + shift, x)
                     for own, by, x in ((own_u, scale.x, u), (own_v, scale.y, v))
                 )
-        level = jnp.log2(footprint * density + 1e-12).clip(0, _LEVELS - 1.001)
-        low, is_cube = jnp.int32(level), way == _CUBE
+        is_cube = way == _CUBE
+        level = jnp.log2(footprint * density / jnp.where(is_cube, major + 1e-12, 1) + 1e-12).clip(
+            0, _LEVELS - 1.001
+        )
+        low = jnp.int32(level)
         near, far = (
             self._bilinear(jnp.asarray(self._levels)[solid, low + i].T, is_cube, face, u, v) for i in (0, 1)
         )
@@ -130,7 +133,7 @@ def _mapping(model: mujoco.MjModel, part: Part, sides: tuple[int, ...]) -> list[
     if model.tex_type[part.texture] != mujoco.mjtTexture.mjTEXTURE_2D and not has_own:
         # A mesh or a plane is not scaled to its size.
         scale = (size if is_uniform else 1) * (size if part.shape in ("mesh", "plane") else np.ones(3))
-        return [_CUBE, *size, *scale, part.shape == "capsule", sides[0] / 2 / size.min()]
+        return [_CUBE, *size, *scale, part.shape == "capsule", sides[0] / 2 * np.max(scale / size)]
     repeat = model.mat_texrepeat[part.material]
     scale = np.where(repeat > 0, repeat, 1) * (size[:2] if is_uniform else 1)
     way = _OWN if has_own else _BY_SHAPE.get(part.shape, _ENDLESS) if given[:2].all() else _ENDLESS
@@ -163,10 +166,15 @@ def _mipmaps(model: mujoco.MjModel, texture: int) -> list[np.ndarray]:
         np.round(255 * image).astype(np.uint8).reshape(-1, image.shape[0 if is_flat else 1], *image.shape[1:])
     )
     skipped = max(0, math.ceil(math.log2(max(faces.shape[1:3]) / _LARGEST_SIDE)))
-    sizes = (
-        [max(1, side >> level) for side in faces.shape[2:0:-1]] for level in range(skipped, skipped + _LEVELS)
+    levels = itertools.accumulate(
+        range(skipped + _LEVELS - 1), lambda x, _: _halved(_halved(x, 1), 2), initial=faces
     )
-    return [
-        np.stack([np.asarray(Image.fromarray(face).resize(size, Image.Resampling.BOX)) for face in faces])
-        for size in sizes
-    ]
+    return [np.round(level).astype(np.uint8) for level in itertools.islice(levels, skipped, None)]
+
+
+def _halved(faces: np.ndarray, axis: int) -> np.ndarray:
+    """OpenGL samples the level before and takes no mean, so of an odd side the middle line stays whole."""
+    side = faces.shape[axis]
+    places = (np.arange(half := max(1, side // 2)) + 0.5) * side / half - 0.5
+    low, weight = places.astype(int), np.float32(places % 1).reshape(-1, *[1] * (3 - axis))
+    return faces.take(low, axis) * (1 - weight) + faces.take(low + 1, axis, mode="clip") * weight

@@ -73,7 +73,9 @@ class Meshes:
         row, column = np.divmod(np.arange(grid.size**2), grid.size)
         own = jnp.moveaxis(corners[:3].reshape(9, -1).T[face], 2, 0).reshape(3, 3, *face.shape)
         weights = barycentric(own, column + grid.offsets[0, :, None], row + grid.offsets[1, :, None])
-        weights = jnp.nan_to_num(weights).clip(0, 1)
+        a, b, c = (jnp.nan_to_num(weight).clip(0, 1) for weight in weights)
         values = jnp.asarray(self._blocks[chosen, ..., 3:].reshape(-1, 15))[face]
-        blended = jnp.sum(jnp.moveaxis(values, 2, 0).reshape(3, 5, *face.shape) * weights[:, None], axis=0)
-        return Seen(depth, jnp.asarray(self._owners[chosen])[face // _BLOCK], Vec(*blended[:3]), blended[3:])
+        *normal, u, v = (
+            a * values[..., i] + b * values[..., 5 + i] + c * values[..., 10 + i] for i in range(5)
+        )
+        return Seen(depth, jnp.asarray(self._owners[chosen])[face // _BLOCK], Vec(*normal), jnp.stack([u, v]))

@@ -16,7 +16,7 @@ from jax import lax
 from cail_jax.render.shapes import MISS
 from cail_jax.types import Array
 
-_PAIRS_AT_ONCE = 8192
+_PAIRS_AT_ONCE = 4096
 
 
 class Grid(NamedTuple):
@@ -38,47 +38,66 @@ def rasterise(corners: Array, grid: Grid, facing: int) -> tuple[Array, Array]:
     volume = jnp.sum(first * jnp.cross(second - first, third - first, axis=0), axis=0)
     counts = jnp.where(volume * facing < 0 if facing else volume != 0, width * height, 0)
     ends, rows = jnp.cumsum(counts), corners.reshape(12, -1).T
-    boxes, pixels = jnp.stack([left, top, jnp.maximum(width, 1), ends - counts], axis=1), grid.size**2
+    starts = ends - counts
+    boxes, pixels = jnp.stack([left, top, jnp.maximum(width, 1), starts], axis=1), grid.size**2
 
     def draw(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         done, depths, faces = state
         pairs = done + jnp.arange(_PAIRS_AT_ONCE)
-        face = jnp.minimum(jnp.searchsorted(ends, pairs, side="right"), len(ends) - 1)
+        face = _owners(starts, pairs)
         left, top, width, start = boxes[face].T
         column, row = left + (pairs - start) % width, top + (pairs - start) // width
         own = rows[face].T.reshape(4, 3, 1, -1)
-        weights = barycentric(own, column + grid.offsets[0, :, None], row + grid.offsets[1, :, None])
-        depth = jnp.sum(weights * own[3], axis=0)
-        is_hit = (weights >= 0).all(axis=0) & (depth > grid.near) & (pairs < ends[-1])
-        at = jnp.where(
-            is_hit, np.arange(len(is_hit))[:, None] * pixels + row * grid.size + column, len(depths)
+        a, b, c = barycentric(own, column + grid.offsets[0, :, None], row + grid.offsets[1, :, None])
+        depth = a * own[3, 0] + b * own[3, 1] + c * own[3, 2]
+        is_hit = (a >= 0) & (b >= 0) & (c >= 0) & (depth > grid.near)
+        # A pixel's samples are written as one row. Triangles come in order, so the last is the highest.
+        at, depth = (
+            jnp.where(pairs < ends[-1], row * grid.size + column, pixels),
+            jnp.where(is_hit, depth, MISS).T,
         )
         depths = depths.at[at].min(depth, mode="drop")
         is_nearest = depths.at[at].get(mode="clip") >= depth
-        faces = faces.at[jnp.where(is_nearest, at, len(depths))].set(face, mode="drop")
+        faces = faces.at[at].max(jnp.where(is_nearest, face[:, None], 0), mode="drop")
         return done + _PAIRS_AT_ONCE, depths, faces
 
-    samples = grid.offsets.shape[1] * pixels
+    samples = pixels, grid.offsets.shape[1]
     empty = jnp.int32(0), jnp.full(samples, MISS, jnp.float32), jnp.zeros(samples, jnp.int32)
     _, depths, faces = lax.while_loop(lambda state: state[0] < ends[-1], draw, empty)
-    return depths.reshape(-1, pixels), faces.reshape(-1, pixels)
+    return depths.T, faces.T
 
 
-def barycentric(corners: Array, column: Any, row: Any) -> Array:
+def _owners(starts: Array, pairs: Array) -> Array:
+    """Returns the last triangle that starts at or before each pair, faster than `searchsorted` would."""
+    bits = len(starts).bit_length()
+
+    def narrow(bit: Array, found: Array) -> Array:
+        tried = jnp.minimum(found + (1 << bits - 1 - bit), len(starts) - 1)
+        return jnp.where(
+            starts.at[tried].get(mode="promise_in_bounds", wrap_negative_indices=False) <= pairs, tried, found
+        )
+
+    return lax.fori_loop(0, bits, narrow, jnp.zeros_like(pairs))
+
+
+def barycentric(corners: Array, column: Any, row: Any) -> list[Array]:
     """Returns each corner's weight in the point that a sample sees, which is right under perspective."""
-    x, y = corners[0] - column * corners[2], corners[1] - row * corners[2]
-    areas = jnp.stack([x[a] * y[b] - x[b] * y[a] for a, b in ((1, 2), (2, 0), (0, 1))])
-    return areas / areas.sum(axis=0)
+    x, y = (
+        [corners[axis, i] - at * corners[2, i] for i in range(3)] for axis, at in enumerate((column, row))
+    )
+    areas = [x[a] * y[b] - x[b] * y[a] for a, b in ((1, 2), (2, 0), (0, 1))]
+    return [area * (1 / sum(areas)) for area in areas]
 
 
 def _span(x: Array, w: Array, grid: Grid) -> tuple[Array, Array]:
     """Returns the first and the last column that a triangle may touch, once it is cut at the near plane."""
-    near, (next_x, next_w) = min(grid.near, 0.5), (jnp.roll(values, 1, axis=0) for values in (x, w))
-    crosses = (w > near) != (next_w > near)
-    cut = (x + (next_x - x) * (near - w) / jnp.where(crosses, next_w - w, 1)) / near
-    places, is_real = jnp.concatenate([x / w, cut]), jnp.concatenate([w > near, crosses])
-    reach = np.abs(grid.offsets).max()
-    low, high = jnp.where(is_real, places, MISS).min(axis=0), jnp.where(is_real, places, -MISS).max(axis=0)
-    return jnp.int32(jnp.ceil(low - reach).clip(0, grid.size)), jnp.int32(
-        jnp.floor(high + reach).clip(-1, grid.size - 1)
-    )
+    near, reach = min(grid.near, 0.5), np.abs(grid.offsets).max()
+    low, high = jnp.float32(MISS), jnp.float32(-MISS)
+    for a, b in ((0, 1), (1, 2), (2, 0)):
+        crosses = (w[a] > near) != (w[b] > near)
+        cut = (x[a] + (x[b] - x[a]) * (near - w[a]) / jnp.where(crosses, w[b] - w[a], 1)) / near
+        for place, is_real in ((x[a] / w[a], w[a] > near), (cut, crosses)):
+            low = jnp.minimum(low, jnp.where(is_real, place, MISS))
+            high = jnp.maximum(high, jnp.where(is_real, place, -MISS))
+    first, last = jnp.ceil(low - reach).clip(0, grid.size), jnp.floor(high + reach).clip(-1, grid.size - 1)
+    return jnp.int32(first), jnp.int32(last)

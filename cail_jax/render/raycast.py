@@ -18,7 +18,7 @@ from cail_jax.render.scene import Pose, Scene
 from cail_jax.render.shadows import Shadows
 from cail_jax.render.shapes import MISS
 from cail_jax.render.solids import Placed, Solids, Surface
-from cail_jax.render.vectors import Vec
+from cail_jax.render.vectors import Vec, where
 from cail_jax.types import Array
 
 _MOST_VEILS = 3
@@ -57,6 +57,10 @@ class _Picture:
             Vec(*pose.camera_position),
             self._centre.unit(),
         )
+        self._footprints = {
+            i: _footprint(self._solids.placed(i), self._eye, self._centre, self._across, self._down)
+            for i in scene.planes
+        }
 
     def opaque(self) -> tuple[Array, Array]:
         """Returns the colours without the transparent solids, (3, R), and each sample's depth."""
@@ -70,9 +74,7 @@ class _Picture:
             solids.index(hits.min(axis=0)),
             solids.index(jnp.where(is_solid, hits, 0).max(axis=0)),
         )
-        footprints = {
-            i: _footprint(solids.placed(i), eye, self._centre, self._across, self._down) for i in scene.planes
-        }
+        footprints = self._footprints
         plane_lights = {
             i: light_up_plane(scene, pose, i, solids.placed(i), at[0]) for i, at in footprints.items()
         }
@@ -158,13 +160,17 @@ class _Picture:
         surface = self._solids.surface(solid, self._eye + self._centre * mean_depth, normal)
         # A mean of texture coordinates would be wrong across a seam.
         uv = seen and jnp.sum(seen.uv * (own * (own.cumsum(0) == 1)), axis=1)
-        return surface, self._texture(solid, surface, uv, mean_depth, self._view)
+        if not (atlas := self._scene.atlas):
+            return surface, None
+        local, span = surface.local, self._span(surface, mean_depth, self._view)
+        for plane, (at, *steps) in self._footprints.items():
+            own_span = jnp.sqrt(jnp.maximum(*(step.dot(step) for step in steps)))
+            local, span = where(solid == plane, at, local), jnp.where(solid == plane, own_span, span)
+        return surface, atlas.colour(solid, local, uv, span)
 
-    def _texture(self, solid: Array, surface: Surface, uv: Any, depth: Array, ray: Vec) -> Array | None:
-        if not self._scene.atlas:
-            return None
-        slant = jnp.maximum(jnp.abs(surface.normal.dot(ray)), 0.05)
-        return self._scene.atlas.colour(solid, surface.local, uv, depth * self._spacing[1] / slant)
+    def _span(self, surface: Surface, depth: Array, ray: Vec) -> Array:
+        """Returns how many metres of a surface a pixel covers."""
+        return depth * self._spacing[1] / jnp.maximum(jnp.abs(surface.normal.dot(ray)), 0.05)
 
     def _unshadowed(self, surface: Surface, texture: Any, ray: Vec) -> Array:
         colour = mix(self._scene, self._pose, light_up(self._scene, self._pose, surface, ray), surface, None)
@@ -186,7 +192,9 @@ class _Picture:
         dimming = np.ones((len(surface.material), 1), np.float32)
         dimming[:3] = scene.planes[scene.mirror].reflectance
         is_seen = (distance < scene.sky_distance) & (up.dot(surface.point - plane.position) > 0)
-        texture = self._texture(solid, surface, uv, distance, ray)
+        texture = scene.atlas and scene.atlas.colour(
+            solid, surface.local, uv, self._span(surface, distance, ray)
+        )
         return jnp.where(
             is_seen, self._unshadowed(surface._replace(material=surface.material * dimming), texture, ray), 0
         )

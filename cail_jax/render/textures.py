@@ -13,6 +13,7 @@ from cail_jax.types import Array
 
 _MIPMAP_BLUR = 1.25
 """The width, in pixels, of the box filter that comes closest to a mipmap."""
+_FAINT = 0.35
 
 
 def texels(model: mujoco.MjModel, index: int) -> np.ndarray:
@@ -23,14 +24,19 @@ def texels(model: mujoco.MjModel, index: int) -> np.ndarray:
 
 
 def is_checker(model: mujoco.MjModel, index: int) -> bool:
-    """Returns whether a texture is built in, and all but a few of its texels make two by two cells."""
+    """Returns whether a texture is built in, and all but a few texels make two by two faint cells.
+
+    Between bold ones a box filter's edges are too unlike a mipmap's.
+    """
     if index < 0 or model.tex_pathadr[index] >= 0 or model.tex_type[index] != mujoco.mjtTexture.mjTEXTURE_2D:
         return False
     image = texels(model, index)
     rows, columns = np.indices(image.shape[:2])
     is_odd = (rows >= len(image) // 2) != (columns >= image.shape[1] // 2)
     even, odd = image[len(image) // 4, image.shape[1] // 4], image[len(image) // 4, -1 - image.shape[1] // 4]
-    return bool(np.mean((image == np.where(is_odd[..., None], odd, even)).all(axis=2)) > 0.98)
+    return np.abs(even - odd).max() < _FAINT and bool(
+        np.mean((image == np.where(is_odd[..., None], odd, even)).all(axis=2)) > 0.98
+    )
 
 
 def cube_face(x: Any, y: Any, z: Any, xp: Any = jnp) -> tuple[Any, Any, Any, Any]:

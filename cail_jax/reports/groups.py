@@ -169,7 +169,9 @@ def _variant(config: ConfigDict, *, names_edition: bool) -> Variant:
     if config.preset in PRESETS:
         known = config.method in METHODS
         usual = (
-            run_config(config.method, config.task, config.preset)
+            run_config(
+                config.method, config.task, config.preset, {"demos": "" if config.task else config.demos}
+            )
             if known
             else make_config(preset_settings(config.preset, config.task))
         )

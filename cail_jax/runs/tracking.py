@@ -2,6 +2,7 @@
 
 import uuid
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -12,14 +13,15 @@ from cail_jax.methods.configs import shown_name
 from cail_jax.runs.folder import Row
 
 
+def library() -> Any:
+    return from_extra("wandb", "wandb", "--wandb")
+
+
 class Tracker:
     """A run that is continued goes on under the same id. Its seeds are one group."""
 
     def __init__(self, folder: Path, config: ConfigDict) -> None:
-        wandb, group = (
-            from_extra("wandb", "wandb", "--wandb"),
-            f"{shown_name(config)} {short_name(config.task)}",
-        )
+        wandb, group = library(), f"{shown_name(config)} {short_name(config.task)}"
         if not (name := folder / "wandb" / "id").exists():
             write_whole(name, uuid.uuid4().hex)
         try:

@@ -18,13 +18,15 @@ from cail_jax.files import PARTIAL, whole, write_whole
 from cail_jax.methods.configs import differences
 from cail_jax.runs.folder import VERSION, Row, config_text, is_started, latest_alike, read_config, read_rows
 from cail_jax.runs.provenance import INPUTS, input_digests, read_provenance, same_inputs, write_provenance
-from cail_jax.runs.tracking import Tracker
+from cail_jax.runs.tracking import Tracker, library
 
 
 class RunWriter:
     """Holds a folder that is new, empty or an earlier attempt at the same run, and writes its records."""
 
     def __init__(self, folder: Path, config: ConfigDict, spec: EnvSpec | None = None) -> None:
+        if config.wandb:
+            library()
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self._files = folder, contextlib.ExitStack()
         self.rows: list[Row] = []

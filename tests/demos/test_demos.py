@@ -187,7 +187,7 @@ def test_drawn_demonstrations_are_kept_until_the_scene_or_the_file_changes(tmp_p
     environment, drawn = make_environment(make_config()), []
     rig, qpos = environment.rig, np.random.default_rng(0).normal(size=(1000, 2))
     renderer = types.SimpleNamespace(
-        camera=Camera(4), draw_all=lambda rows: drawn.append(rows) or np.uint8(rows > 0)
+        camera=Camera(4), lens=0, draw_all=lambda rows, scenes: drawn.append(rows) or np.uint8(rows > 0)
     )
     values = jax.config.values | {"jax_compilation_cache_dir": str(tmp_path)}
     monkeypatch.setattr(cache.jax, "config", types.SimpleNamespace(values=values))

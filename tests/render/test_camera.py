@@ -1,6 +1,5 @@
 """The ray caster against MuJoCo's own rays and, where there is OSMesa, against OpenGL."""
 
-import imageio.v3 as iio
 import jax
 import mujoco
 import numpy as np
@@ -144,20 +143,16 @@ def test_lighting_and_shadow_match_the_closed_form():
 
 
 @pytest.mark.parametrize(
-    ("geom", "message"),
+    ("lens", "parts", "message"),
     [
-        ('type="mesh" mesh="m"', "the mesh 'rock'"),
-        ('type="hfield" hfield="h"', "the height field 'rock'"),
-        ('size="1" material="photo"', "the image texture 'photo' on 'rock'"),
+        ("", '<geom name="rock" type="hfield" hfield="h"/>', "the height field 'rock'"),
+        ('name="flat" projection="orthographic"', "", "the orthographic camera 'flat'"),
+        ("", '<flexcomp name="f" count="2 2 1" dim="2"><edge equality="true"/></flexcomp>', "a flex"),
     ],
 )
-def test_what_cannot_be_drawn_is_refused_by_name(tmp_path, geom, message):
-    iio.imwrite(tmp_path / "a.png", np.zeros((4, 4, 3), np.uint8))
-    model, _ = placed(f"""<asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/>
-        <hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/>
-        <texture name="photo" type="2d" file="{tmp_path}/a.png"/>
-        <material name="photo" texture="photo"/></asset>
-        <worldbody><camera/><geom name="rock" {geom}/></worldbody>""")
+def test_what_cannot_be_drawn_is_refused_by_name(lens, parts, message):
+    model, _ = placed(f"""<asset><hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/></asset>
+        <worldbody><camera {lens}/><geom size="1"/>{parts}</worldbody>""")
     with pytest.raises(UserError, match=f"{message}; use --config.renderer=opengl"):
         Scene(model, 0)
 

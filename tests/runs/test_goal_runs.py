@@ -46,22 +46,23 @@ def test_a_run_from_pixels_is_evaluated_filmed_and_reported(tmp_path, capsys, mo
     write_run(tmp_path / "imitation", {1_000_000: 700})
     assert main(["report", str(tmp_path)]) == 0
     tables = tables_of(tmp_path / "report")
-    (_, (task, _, success, *_)), (_, imitation) = tables["Goals"], tables["Returns"]
+    (_, (task, _, success, random, *_)), (_, imitation) = tables["Goals"], tables["Returns"]
     assert (task, imitation[0]) == ("point_maze", "cartpole_swingup")
-    assert success == f"{summary['success_rate']:.2f} (1 seed)"
+    assert [success, random] == [
+        f"{summary[x]:.2f} (1 seed)" for x in ("success_rate", "random_success_rate")
+    ]
 
 
 @pytest.mark.parametrize(
     ("words", "changes", "message"),
     [
-        ("td_infonce walker_walk", None, "walker_walk has none; choose point_maze or reacher"),
+        ("td_infonce walker_walk", None, "walker_walk has none; choose point_maze or reacher, a gym:"),
         ("cail reacher", None, "reacher is a goal task; train it with one of: td_infonce"),
-        ("td_infonce reacher --config.backend=dm_control", None, "MJX alone"),
         ("mc_infonce reacher --config.discount=1", None, "discount above 0 and below 1"),
         ("td_infonce reacher", {"action": None}, "needs 'action'"),
         ("td_infonce reacher", {"qvel": None}, "needs 'qvel'"),
         ("td_infonce reacher", {"qvel": np.zeros((1, 2, 3))}, "'qvel' has 3 columns but reacher has 2"),
-        ("td_infonce reacher", {"action_repeat": 2}, "set --config.action_repeat=2"),
+        ("td_infonce reacher", {"action_repeat": 3}, "set --config.action_repeat=3"),
         ("td_infonce point_maze", {}, "are of 'reacher'"),
     ],
 )
@@ -116,7 +117,7 @@ def test_the_shortcut_experiment_runs_on_data_that_goes_the_long_way_19_times_in
 
 def test_the_goal_reaching_experiment_plans_every_method_on_both_tasks(tmp_path, capsys):
     assert goal_reaching.EXPERIMENT.main(["--out", str(tmp_path), "--dry-run"]) == 0
-    assert capsys.readouterr().out.splitlines()[-1] == "24 runs: 0 finished, 24 to do"
+    assert capsys.readouterr().out.splitlines()[-1] == "30 runs: 0 finished, 30 to do"
 
 
 def test_the_occupancy_experiment_keeps_its_fits_and_reads_a_curve_in_logarithms(tmp_path, monkeypatch):
