@@ -56,7 +56,7 @@ def test_the_manual_gives_every_method_its_settings():
 
 def test_the_manual_gives_every_field_its_values():
     fields = page("docs/config.md").split("\n## The run")[1]
-    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ([^ |]*) ?\|", fields, re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \| ([^ |]*) ?\| ([^ |]*) ?\|", fields, re.MULTILINE)
     paper = {name: SCHEMA.checked(name, value) for name, value, _ in rows}
     flags = {"method", "task", "preset", "seed", "demos"}
     assert paper == {name: value for name, value in DEFAULTS.items() if name not in flags}

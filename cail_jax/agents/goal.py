@@ -8,13 +8,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.scipy.stats import norm
 
 from cail_jax import losses
 from cail_jax.agents.agent import Agent
 from cail_jax.agents.exploration import Exploration
 from cail_jax.augment import augment
-from cail_jax.config.fields import choice, non_negative, positive
+from cail_jax.config.fields import non_negative, positive
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.goal import GoalActor, Representations
@@ -23,8 +22,7 @@ from cail_jax.optim import Optimiser
 from cail_jax.parallel import Devices
 from cail_jax.types import Array, Batch, Clock, GoalObservation, Metrics, PyTree
 
-_EDGE = 0.99
-"""A stored action is taken to lie within this, where its inverse tanh is finite."""
+_MOST_WEIGHT = 20.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +33,7 @@ class GoalConfig:
     goal_actor_learning_rate: float = positive(5e-5)
     future_goal_share: float = non_negative(0.0, most=1)
     cloning_weight: float = non_negative(0.2, most=1)
-    cloning_loss: str = choice("squared", "likelihood")
+    advantage_scale: float = non_negative(0.0)
     demos: str
     discount: float
     trunk_dim: int
@@ -181,19 +179,30 @@ class GoalAgent(Agent):
 
         def loss(params: PyTree) -> tuple[Array, Metrics]:
             action, mean = self._sample(params, key, features, goal)
-            value = self.objective.actor_loss(*self._logits(state.critics, features, action, goal, goal))
-            if config.cloning_loss == "squared":
-                cloning = jnp.mean((action - taken) ** 2)
-            else:
-                gaussian = self.actor.apply(params, features, goal)
-                cloning = -norm.logpdf(jnp.arctanh(taken.clip(-_EDGE, _EDGE)), *gaussian).sum(axis=1).mean()
-            total = (1 - weight) * value + weight * cloning + config.pre_tanh_penalty * jnp.mean(mean**2)
-            return total, {"actor_loss": value, "cloning_loss": cloning}
+            (logits,) = self._logits(state.critics, features, action, goal, goal)
+            value, cloning = self.objective.actor_loss(logits), jnp.mean((action - taken) ** 2)
+            total = (1 - weight) * value + weight * cloning
+            if config.advantage_scale and config.demos:
+                weights = self._advantage_weights(
+                    *self._logits(state.critics, features, taken, goal, goal), logits
+                )
+                total = jnp.mean(weights * jnp.sum(self.devices.gather((action - taken) ** 2), axis=1))
+            return total + config.pre_tanh_penalty * jnp.mean(mean**2), {
+                "actor_loss": value,
+                "cloning_loss": cloning,
+            }
 
         actor, moments, metrics = self._actor_optimiser.step(
             loss, state.actor, state.actor_moments, clock.progress
         )
         return state._replace(actor=actor, actor_moments=moments), metrics
+
+    def _advantage_weights(self, stored: Array, own: Array) -> Array:
+        """Weighs each stored action by how much likelier it makes the goal than the actor's own does."""
+        gains = jnp.diagonal(jax.nn.log_softmax(stored) - jax.nn.log_softmax(own), axis1=1, axis2=2).mean(
+            axis=0
+        )
+        return jax.lax.stop_gradient(jnp.minimum(jnp.exp(self.config.advantage_scale * gains), _MOST_WEIGHT))
 
     def _view(self, params: PyTree, key: Array, images: Array) -> Array:
         return self.encoder.features(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cail_jax.agents.goal import GoalAgent, GoalConfig, Objective
-from cail_jax.config.presets import PRESETS, own_pace
+from cail_jax.config.presets import GYM, PRESETS, own_pace
 from cail_jax.methods.method import Method, Needs, Setup
 
 _GOAL_PAPER: dict[str, Any] = {
@@ -56,6 +56,44 @@ GOAL_NEEDS = Needs(demos=False, goals=True, one_camera=True)
 ANY_LENGTH = {"unit_representations": False, "temperature": 1}
 HINDSIGHT = ANY_LENGTH | {"future_goal_share": 0.5}
 
+GOAL_BENCHMARKS: dict[tuple[str, str], dict[str, Any]] = {
+    ("quick", "PointMaze_"): {
+        "action_repeat": 10,
+        "total_frames": 240_000,
+        "eval_every_frames": 60_000,
+        "log_every_frames": 20_000,
+        "warmup_frames": 20_000,
+        "noise_agent_steps": 15_000,
+    },
+    ("quick", "pointmaze-"): ANY_LENGTH
+    | {
+        "action_repeat": 10,
+        "total_frames": 360_000,
+        "eval_every_frames": 180_000,
+        "log_every_frames": 20_000,
+        "updates_per_agent_step": 1,
+        "representation_dim": 32,
+        "target_ema": 0.05,
+        "final_learning_rate_scale": 0.02,
+        "future_goal_share": 0.2,
+        "advantage_scale": 30,
+    },
+    ("fast", "antmaze-"): HINDSIGHT
+    | {
+        "total_frames": 1_000_000,
+        "eval_every_frames": 200_000,
+        "updates_per_agent_step": 1,
+        "batch_size": 1024,
+        "hidden_dim": 512,
+        "representation_dim": 256,
+        "discount": 0.99,
+        "learning_rate": 3e-4,
+        "goal_actor_learning_rate": 3e-4,
+        "target_ema": 0.005,
+    },
+}
+"""What a preset changes on the `gym:` tasks whose ids begin so."""
+
 
 def goal_method(summary: str, objective: Objective, settings: Mapping[str, Any]) -> Method:
     def build(setup: Setup) -> GoalAgent:
@@ -71,6 +109,8 @@ def goal_method(summary: str, objective: Objective, settings: Mapping[str, Any])
 
 
 def goal_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    return (
-        GOAL_PRESETS[preset] | own_pace(task) | (GOAL_PIXELS if chosen.get("observation") == "pixels" else {})
-    )
+    settings = GOAL_PRESETS[preset] | own_pace(task)
+    for (name, start), changes in GOAL_BENCHMARKS.items():
+        if name == preset and task.startswith(GYM) and task.rpartition(":")[2].startswith(start):
+            settings |= changes
+    return settings | (GOAL_PIXELS if chosen.get("observation") == "pixels" else {})

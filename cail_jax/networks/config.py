@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 
-from cail_jax.config.fields import choice, non_negative, positive
+from cail_jax.config.fields import choice, positive
 from cail_jax.errors import UserError
 from cail_jax.networks.convolutional import ConvEncoder
 from cail_jax.networks.encoder import Encoder
@@ -22,7 +22,6 @@ class EncoderConfig:
     encoder_kernels: tuple[int, ...] = positive(ConvEncoder.kernels)
     encoder_strides: tuple[int, ...] = positive(ConvEncoder.strides)
     encoder_widths: tuple[int, ...] = positive(PatchEncoder.widths)
-    state_octaves: int = non_negative(0, most=16)
     compute_dtype: str = choice("float32", "bfloat16")
     image_size: int
 
@@ -60,7 +59,7 @@ def make_encoder(config: EncoderConfig, observation: PyTree, ignored: tuple[int,
         shapes = (jax.eval_shape(part.inputs, row).shape[1:] for part, row in zip(parts, rows, strict=True))
         return JoinedEncoder(parts, tuple(shapes))
     if observation.ndim < 4:
-        return StateEncoder(dtype, ignored, config.state_octaves)
+        return StateEncoder(dtype, ignored)
     if config.encoder == "patch":
         return PatchEncoder(config.encoder_widths, differences, dtype)
     return ConvEncoder(

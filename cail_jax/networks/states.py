@@ -23,8 +23,6 @@ class StateEncoder(Encoder):
     dtype: str = "float32"
     ignored: tuple[int, ...] = ()
     """The entries of the vector that are read as 0."""
-    octaves: int = 0
-    """Each entry x also gives the sine and the cosine of x, 2x, 4x and so on, this many of each."""
 
     @nn.nowrap
     def inputs(self, observation: Array) -> Array:
@@ -43,7 +41,4 @@ class StateEncoder(Encoder):
         mean = self.param("mean", nn.initializers.zeros, x.shape[-1:])
         variance = self.param("variance", nn.initializers.ones, x.shape[-1:])
         x = (x - jax.lax.stop_gradient(mean)) * jax.lax.rsqrt(jax.lax.stop_gradient(variance) + 1e-4)
-        if self.octaves:
-            angles = jnp.concatenate([x * 2**octave for octave in range(self.octaves)], axis=-1)
-            x = jnp.concatenate([x, jnp.sin(angles), jnp.cos(angles)], axis=-1)
         return x.astype(self.dtype).reshape(len(x), -1)

@@ -91,13 +91,10 @@ def barycentric(corners: Array, column: Any, row: Any) -> list[Array]:
 
 def _span(x: Array, w: Array, grid: Grid) -> tuple[Array, Array]:
     """Returns the first and the last column that a triangle may touch, once it is cut at the near plane."""
-    near, reach = min(grid.near, 0.5), np.abs(grid.offsets).max()
-    low, high = jnp.float32(MISS), jnp.float32(-MISS)
-    for a, b in ((0, 1), (1, 2), (2, 0)):
-        crosses = (w[a] > near) != (w[b] > near)
-        cut = (x[a] + (x[b] - x[a]) * (near - w[a]) / jnp.where(crosses, w[b] - w[a], 1)) / near
-        for place, is_real in ((x[a] / w[a], w[a] > near), (cut, crosses)):
-            low = jnp.minimum(low, jnp.where(is_real, place, MISS))
-            high = jnp.maximum(high, jnp.where(is_real, place, -MISS))
+    near, (next_x, next_w) = min(grid.near, 0.5), (jnp.roll(values, 1, axis=0) for values in (x, w))
+    crosses, reach = (w > near) != (next_w > near), np.abs(grid.offsets).max()
+    cut = (x + (next_x - x) * (near - w) / jnp.where(crosses, next_w - w, 1)) / near
+    places, is_real = jnp.concatenate([x / w, cut]), jnp.concatenate([w > near, crosses])
+    low, high = jnp.where(is_real, places, MISS).min(axis=0), jnp.where(is_real, places, -MISS).max(axis=0)
     first, last = jnp.ceil(low - reach).clip(0, grid.size), jnp.floor(high + reach).clip(-1, grid.size - 1)
     return jnp.int32(first), jnp.int32(last)

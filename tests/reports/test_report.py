@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from probe import probe_agent, probe_config
 from records import tables_of, write_run
 
@@ -289,3 +290,22 @@ def test_the_score_of_the_last_layer_is_the_reward_and_depends_on_it(method):
     reward, same, other = scores(jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype(x.dtype), state))
     np.testing.assert_allclose(same, reward, rtol=1e-4)
     assert np.all(same != other)
+
+
+def test_the_curves_are_also_vector_figures_of_a_columns_width_and_a_table(tmp_path, monkeypatch):
+    for seed in (0, 1):
+        write_run(tmp_path / str(seed), {500_000: 100 + seed, 1_000_000: 700 + seed}, seed=seed)
+    legends, legend = [], Figure.legend
+    monkeypatch.setattr(
+        Figure, "legend", lambda own, *a, **k: legends.append([*a[1]]) or legend(own, *a, **k)
+    )
+    assert main(["report", str(tmp_path)]) == 0 and legends == [["cail, 2 seeds", "expert"]] * 4
+    for name in ("frames.pdf", "time.pdf"):
+        pdf = (tmp_path / "report" / name).read_bytes()
+        assert b"/MediaBox [ 0 0 234 " in pdf and b"/Subtype /Image" not in pdf and b"/Type3" not in pdf
+    points = csv.DictReader((tmp_path / "report/curves.csv").read_text().splitlines())
+    assert [[int(row[x]) for x in ("seed", "env_frames", "eval_return")] for row in points] == [
+        [seed, frames, score + seed]
+        for seed in (0, 1)
+        for frames, score in [(500_000, 100), (1_000_000, 700)]
+    ]

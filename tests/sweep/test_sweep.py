@@ -15,7 +15,7 @@ from cail_jax.errors import Stopped, UserError
 from cail_jax.sweep import cluster, script
 from cail_jax.sweep.local import Slot, run_locally, slots_for
 from cail_jax.sweep.plan import Job, share_programs
-from cail_jax.sweep.script import Arm, Experiment
+from cail_jax.sweep.script import Arm, Experiment, time_left
 
 EXPERIMENT = Experiment("", [Arm("cail"), Arm("cail", temperature=1)], ["cartpole_swingup"])
 
@@ -219,3 +219,11 @@ def test_planning_takes_no_accelerator_from_the_runs(tmp_path):
         "assert not xla_bridge.backends_are_initialized()"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("done", "at_once", "told"),
+    [(1, 1, ", about 09:00 left"), (1, 4, ", about 03:00 left"), (8, 4, ", about 00:30 left"), (10, 4, "")],
+)
+def test_the_time_left_counts_rounds_of_runs(done, at_once, told):
+    assert time_left(60, done, 10, at_once) == told
