@@ -1,4 +1,4 @@
-"""Prints how often a goal task is solved without learning: at random, and by heading straight for the goal."""
+"""Prints how often a goal task is solved without learning: at random, and by heading straight for it."""
 
 import argparse
 

@@ -141,11 +141,13 @@ def test_a_file_of_episodes_is_sampled_as_if_they_had_been_played():
     jax.tree.map(np.testing.assert_array_equal, *samples)
 
 
-@pytest.mark.parametrize("method", ["td_infonce", "mc_infonce"])
-def test_two_devices_make_the_update_of_one(method):
+@pytest.mark.parametrize(("method", "scale"), [("td_infonce", 0), ("mc_infonce", 3)])
+def test_two_devices_make_the_update_of_one(method, scale):
     rng, ones = np.random.default_rng(0), np.ones((1, 8), np.float32)
     (seen, after), goals = rng.normal(size=(2, 8, 1, 4)), Goals(*rng.normal(size=(3, 8, 1, 2)))
-    config = run_config(method, "point_maze", "quick", {"hidden_dim": 16, "demos": "some.npz"})
+    config = run_config(
+        method, "point_maze", "quick", {"hidden_dim": 16, "demos": "some.npz", "advantage_scale": scale}
+    )
     rows = seen, rng.uniform(-1, 1, (8, 2)), after, goals
 
     def updated(devices):

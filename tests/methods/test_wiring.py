@@ -28,11 +28,11 @@ class FixedNoise(Devices):
 
 
 @functools.cache
-def updated():
+def updated(**more):
     """Returns the state before and after an update by plain gradient descent, and its metrics."""
     settings = {"hidden_dim": 5, "goal_hidden_layers": 1, "representation_dim": 3, "demos": "some.npz"}
     settings |= {"discount": GAMMA, "temperature": TEMPERATURE, "cloning_weight": CLONING, "target_ema": EMA}
-    config = run_config("td_infonce", "point_maze", "quick", settings, {"pre_tanh_penalty": 0})
+    config = run_config("td_infonce", "point_maze", "quick", settings, more, {"pre_tanh_penalty": 0})
     spec = EnvSpec(jax.ShapeDtypeStruct((1, 3), "f4"), 2, 50, jax.ShapeDtypeStruct((1, 2), "f4"))
     setup = Setup(config, spec, FixedNoise(1), optax.sgd(RATE))
     setup.optimiser = lambda rate=None, usual=setup.optimiser: usual()
@@ -119,6 +119,16 @@ def test_an_update_is_the_papers():
     assert metrics["critic_loss"] == pytest.approx(critic_loss(before.critics, before), abs=1e-5)
     assert distance((after.critics, after.actor, after.target_critics), (critics, actor, target)) < 1e-5
     assert distance(actor, before.actor) > 1e-3
+
+
+def test_advantages_weigh_the_stored_actions_up_to_a_cap():
+    before, after, _ = updated(advantage_scale=10)
+    stored, own = (
+        log_softmax(logits(after.critics, S, x, G), axis=2) for x in (ACTION, act(before.actor, S))
+    )
+    weights = np.minimum(np.exp(10 * np.diag((stored - own).mean(0))), 20)
+    actor = descended(lambda params: np.mean(weights * ((act(params, S) - ACTION) ** 2).sum(1)), before.actor)
+    assert weights.min() < 1 and weights.max() == 20 and distance(after.actor, actor) < 1e-4
 
 
 @pytest.mark.parametrize(

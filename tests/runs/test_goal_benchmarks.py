@@ -1,6 +1,7 @@
 """Goals through Gymnasium and OGBench, and offline runs from plain arrays."""
 
 import json
+from pathlib import Path
 
 import gymnasium
 import gyms
@@ -15,7 +16,7 @@ from cail_jax.demos.format import load_demos
 from cail_jax.envs.catalog import open_environment
 from cail_jax.runs.dataset import thinned
 from cail_jax.runs.playback import play
-from experiments import pointmaze_data
+from experiments import no_policy, pointmaze_data
 
 TOY = {"total_frames": 640, "warmup_frames": 40, "num_envs": 2, "num_devices": 1, "hidden_dim": 8}
 FLAGS = toy.flags(TOY | {"batch_size": 8, "goal_hidden_layers": 1, "eval_episodes": 5})
@@ -82,3 +83,10 @@ def test_a_longer_step_joins_stored_ones_from_every_offset_under_their_mean_acti
     images, length, action = thinned(np.arange(9), np.array([5, 2]), np.arange(7.0)[:, None], 2)
     assert (images.tolist(), length.tolist()) == ([0, 2, 4, 1, 3, 5, 6, 8], [2, 2, 1])
     assert action.ravel().tolist() == [0.5, 2.5, 1.5, 3.5, 5.5]
+
+
+def test_the_straight_line_fails_between_the_arms_of_the_maze():
+    at_random, straight = no_policy.success_rates(
+        str(Path(no_policy.__file__).parent / "mazes/stitching.py"), 20
+    )
+    assert at_random == straight == 0 and no_policy.success_rates("gym:gyms:GoalDict-v0", 20)[1] == 1

@@ -208,7 +208,7 @@ def test_the_manuals_export_takes_the_runs_own_first_action_with_jax_alone(unbro
     renderer = open_environment("cartpole_swingup", Camera(12, 1, False, False), "raycast").renderer
     np.save(tmp_path / "seen.npy", renderer.draw_all(played.first_qpos[[0, 0, 0]]))
     blocked = "import sys; sys.modules.update(dict.fromkeys(['cail_jax', 'flax', 'mujoco']))\n"
-    code = blocked + example(2) + "print(policy.call(np.load('seen.npy'))[0])"
+    code = blocked + example(-1) + "print(policy.call(np.load('seen.npy'))[0])"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert float(printed.splitlines()[-1]) == pytest.approx(played.action[0, 0, 0], abs=1e-4)
 
