@@ -1,8 +1,9 @@
-"""Gymnasium environments without MuJoCo, which `gym:gyms:NAME` finds: a point that slides along a line."""
+"""Gymnasium environments, which `gym:gyms:NAME` finds: a point that slides along a line."""
 
 import itertools
 
 import gymnasium
+import mujoco
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
@@ -75,6 +76,18 @@ class Pixels(Slide):
         return picture(self.x)
 
 
+class Chameleon(Slide):
+    def reset(self, seed=None, options=None):
+        self.model = mujoco.MjModel.from_xml_string(
+            '<mujoco><worldbody><geom size="1"/></worldbody></mujoco>'
+        )
+        self.data, self.model.geom_rgba[0, 0] = (
+            mujoco.MjData(self.model),
+            np.random.default_rng(seed).random(),
+        )
+        return super().reset(seed)
+
+
 class Buttons(Slide):
     action_space = Discrete(2)
 
@@ -84,5 +97,5 @@ class Broken(Slide):
         raise RuntimeError("no power")
 
 
-for kind in (Slide, Unrepeatable, GoalDict, Pixels, Buttons, Broken):
+for kind in (Slide, Unrepeatable, GoalDict, Pixels, Chameleon, Buttons, Broken):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=LIMIT)

@@ -3,13 +3,15 @@
 import argparse
 import dataclasses
 import math
+import sys
 from typing import Any
 
 from cail_jax.cli.flags import SOURCE_HELP, add_command, add_renderer_and_json
 from cail_jax.cli.printing import demos_facts, show
 from cail_jax.config.presets import own_pace
-from cail_jax.demos.format import OWN_RENDERER, read_demos, save_demos
+from cail_jax.demos.format import OWN_RENDERER, read_demos, save_demos, source_format
 from cail_jax.demos.reading import Wanted
+from cail_jax.demos.sources import DATASETS
 from cail_jax.envs.catalog import locate, open_environment
 from cail_jax.errors import UserError
 from cail_jax.files import check_new, local_path
@@ -74,11 +76,15 @@ def _demos_info(args: argparse.Namespace) -> None:
             raise UserError("--task and --renderer say how to draw a contact sheet; add --sheet FILE.png")
         show(demos_facts(read_demos(args.source, None, Wanted(**_chosen(args)))), args.json)
         return
+    from cail_jax.demos.conversion import wanted_by
     from cail_jax.pictures.sheet import check_sheet_path, write_sheet
 
     check_sheet_path(args.sheet)
-    demos = read_demos(args.source, None, Wanted(**_chosen(args)))
-    write_sheet(args.sheet, demos, args.task and locate(args.task), args.renderer)
+    task, wanted = args.task and locate(args.task), Wanted(**_chosen(args))
+    if task and source_format(args.source) in DATASETS:
+        wanted = wanted_by(open_environment(task, None, DEFAULTS["renderer"]), **_chosen(args))
+    demos = read_demos(args.source, None, wanted)
+    write_sheet(args.sheet, demos, task, args.renderer)
     show(demos_facts(demos) | {"sheet": str(args.sheet)}, args.json)
 
 
@@ -108,6 +114,12 @@ def _demos_convert(args: argparse.Namespace) -> None:
     )
     if args.crop and demos.frames is None:
         raise UserError("these demonstrations have no images; leave out --crop")
+    if not (task or repeat or args.fps) and source_format(args.source) in ("videos", "lerobot", "robomimic"):
+        print(
+            f"cail-jax: warning: every row is kept, as {demos.action_repeat} frames of physics whatever the "
+            "source's rate; give --task to match the two, or --action-repeat N",
+            file=sys.stderr,
+        )
     if repeat:
         demos = dataclasses.replace(demos, action_repeat=repeat)
     if task:

@@ -56,6 +56,8 @@ def _train(args: argparse.Namespace) -> None:
     with hosts.together():
         asked = args.method, args.task and locate(args.task), args.preset, args.settings | flags
         run_config(*asked)  # Names a mistake before the slow imports.
+        if (args.num_demos or args.camera) and not (args.demos or get_method(args.method).needs.demos):
+            raise UserError("this run takes no demonstrations; leave out --num-demos and --camera")
     folders = _seed_folders(args.seeds, args.out) if args.seeds else None
     from cail_jax.runs.configure import configure
 

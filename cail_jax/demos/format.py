@@ -120,7 +120,7 @@ def read_demos(source: str, edition: int | None, wanted: Wanted) -> Demos:
 def source_format(source: str) -> Format | None:
     """Returns None for a source that is not there, or cannot be told."""
     try:
-        return identify(_locate(source, None))[0]
+        return identify(_locate(source, None))[0] if source else None
     except (OSError, UserError):
         return None
 

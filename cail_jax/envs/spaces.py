@@ -1,6 +1,5 @@
 """Other libraries' observations and actions, as the arrays that an agent takes and gives."""
 
-import collections
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -38,6 +37,10 @@ class ActionRange(NamedTuple):
 
     def controls(self, action: Any) -> Any:
         return self.middle + self.reach * action.clip(-1, 1)
+
+    def holds(self, controls: np.ndarray) -> bool:
+        """A recording may overshoot a little."""
+        return bool(np.all(np.abs(controls - self.middle) <= 1.1 * self.reach))
 
     def actions(self, controls: np.ndarray) -> np.ndarray:
         """An environment clips what lies outside its range, and so does this."""
@@ -98,12 +101,11 @@ def choose_camera(names: list[str], wanted: str, flag: str) -> str:
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
-    """Keys are sorted, since files and spaces order them differently. dm_control's ordered ones stay."""
+    """Keys are sorted, since files and spaces order them differently."""
     if isinstance(value, tuple):
-        value = collections.OrderedDict(enumerate(value))
+        value = dict(enumerate(value))
     if not isinstance(value, Mapping):
         yield name, np.asarray(value)
         return
-    keys = list(value) if isinstance(value, collections.OrderedDict) else sorted(value)
-    for key in sorted(keys, key=lambda key: (key == _GOAL_KEYS[1]) - (key == _GOAL_KEYS[0])):
+    for key in sorted(sorted(value), key=lambda key: (key == _GOAL_KEYS[1]) - (key == _GOAL_KEYS[0])):
         yield from _leaves(value[key], f"{name}.{key}" if name else str(key))

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from cail_jax.config.presets import DMC, GYM
 from cail_jax.envs.spaces import ActionRange, Parts, choose_camera
 from cail_jax.errors import UserError
 from cail_jax.render.resize import resized
@@ -22,6 +23,8 @@ class Actor:
         config, self._range = read_config(run), ActionRange.of(action_space)
         self._policy, self._specs = policy_of(run)
         self._space, self._repeat, self._camera = action_space, config.action_repeat, config.cameras
+        self._keeps_order = bool(config.task) and not config.task.startswith((DMC, GYM))
+        """Our own tasks list their state as dm_control does. Other libraries' dicts are sorted."""
         if (size := jax.eval_shape(self._policy, *self._specs).size) != len(self._range.middle):
             raise UserError(f"the policy gives {size} actions, but the space has {len(self._range.middle)}")
         self.reset()
@@ -42,11 +45,12 @@ class Actor:
 
     def _look(self, observation: Any, goal: Any) -> None:
         like, *goal_like = self._specs
+        if goal_like and (parts := Parts.of(observation)).goal_size:
+            observation, desired = np.split(parts.state, [-parts.goal_size])
+            goal = desired if goal is None else goal
         if goal_like and goal is None:
-            if not (parts := Parts.of(observation)).goal_size:
-                raise UserError("this policy reaches goals; give it a goal, or a dict with 'desired_goal'")
-            observation, goal = np.split(parts.state, [-parts.goal_size])
-        elif goal is not None and not goal_like:
+            raise UserError("this policy reaches goals; give it a goal, or a dict with 'desired_goal'")
+        if goal is not None and not goal_like:
             raise UserError("this policy takes no goal; leave it out")
         if isinstance(like, Mapping):
             if not (isinstance(observation, Mapping) and observation.keys() >= like.keys()):
@@ -63,6 +67,8 @@ class Actor:
         self._controls = self._range.controls(action).astype(self._space.dtype).reshape(self._space.shape)
 
     def _fitted(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+        if self._keeps_order and isinstance(value, Mapping) and len(shape) == 1:
+            value = tuple(value.values())
         state, images, _ = Parts.of(value)
         if len(shape) == 3 and images:
             name = choose_camera(list(images), self._camera if len(images) > 1 else "", "--config.cameras")

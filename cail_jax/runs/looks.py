@@ -7,6 +7,7 @@ from collections.abc import Collection
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed
+from cail_jax.demos.conversion import wanted_by
 from cail_jax.demos.fit import check_task
 from cail_jax.demos.format import OWN_RENDERER, UNKNOWN_RENDERER, Demos, read_demos, source_format
 from cail_jax.demos.reading import Wanted
@@ -36,11 +37,14 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
         return config
     if is_foreign(config.task) and not _has_model(config):
         if demos.renderer != OWN_RENDERER:
-            cure = "if it did, store that with `cail-jax demos convert SRC DST.npz --renderer own`"
+            cure = (
+                "if it did, store that with `cail-jax demos convert SRC DST.npz --task TASK --renderer own`"
+            )
             print(
                 _gap(config, "the frames do not say that the environment drew them", cure, allow_gap),
                 file=sys.stderr,
             )
+        _warn_of_resizing(demos, config)
         return config
     notes = []
     if not demos.task:
@@ -63,15 +67,21 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
         notes.append(f"renderer {config.renderer}, which drew the demonstrations")
     if gap := _renderer_gap(demos, config):
         notes.append(_gap(config, *gap, allow_gap))
+    print(*(f"{note}\n" for note in notes), sep="", end="", file=sys.stderr)
+    _warn_of_resizing(demos, config)
+    return config
+
+
+def _warn_of_resizing(demos: Demos, config: ConfigDict) -> None:
+    assert demos.frames is not None
     height, width = demos.frames.shape[2:4]
     if (side := min(height, width)) != config.image_size:
-        notes.append(
+        print(
             f"cail-jax: warning: the demonstrations' {width}x{height} frames are resized to "
             f"{config.image_size}x{config.image_size}, which makes their edges differ from the agent's; "
-            f"frames of that size, or --config.image_size={side}, would not"
+            f"frames of that size, or --config.image_size={side}, would not",
+            file=sys.stderr,
         )
-    print(*(f"{note}\n" for note in notes), sep="", end="", file=sys.stderr)
-    return config
 
 
 def shown_observation(config: ConfigDict) -> str:
@@ -100,6 +110,9 @@ def _sample(config: ConfigDict) -> Demos:
     """Of a source that may be large, it takes one episode."""
     kind, chosen = source_format(config.demos), chosen_demos(config)
     chosen |= {"count": 1} if kind in ("videos", *DATASETS) else {}
+    if config.task and kind in DATASETS:
+        environment = open_environment(config.task, None, config.renderer)
+        return read_demos(config.demos, config.edition, wanted_by(environment, **chosen))
     return read_demos(config.demos, config.edition, Wanted(**chosen))
 
 
@@ -123,7 +136,8 @@ def _renderer_gap(demos: Demos, config: ConfigDict) -> tuple[str, str] | None:
         return (
             f"the frames {origin}",
             "if MuJoCo or dm_control drew them, store that with "
-            "`cail-jax demos convert SRC DST.npz --renderer opengl`, or else use a file with states",
+            "`cail-jax demos convert SRC DST.npz --task TASK --renderer opengl`, "
+            "or else use a file with states",
         )
     if demos.renderer != config.renderer:
         return (

@@ -38,7 +38,7 @@ class Tracker:
             )
         except wandb.Error as error:
             raise UserError(
-                f"Weights & Biases refuses ({one_line(error)}); mend that, or set WANDB_MODE=offline"
+                f"Weights & Biases refuses ({one_line(error)}); mend that, or leave out --wandb"
             ) from None
         # Its own steps may never go back, but a run that is continued repeats the frames since its last save.
         self._run.define_metric("*", step_metric="env_frames")

@@ -159,7 +159,8 @@ def _train_in_step(
                 path, label = out / "learning_curve.png", shown_name(config)
                 plot_returns(path, writer.rows, label, title, summary.get("expert_return"))
             if video_writer:
-                film(video_writer, out / "video.mp4", final.episodes, config, demos)
+                with _going_without_a_video():
+                    film(video_writer, out / "video.mp4", final.episodes, config, demos)
             writer.finish(summary)
             resume.discard(out)
     return True
@@ -167,13 +168,17 @@ def _train_in_step(
 
 def _video_writer(environment: AnyEnvironment) -> VideoWriter | None:
     """A run from states needs no camera, so it goes without a video where its model cannot be drawn."""
-    try:
+    with contextlib.nullcontext() if environment.camera else _going_without_a_video():
         return VideoWriter(environment.rig) if environment.rig else None
+    return None
+
+
+@contextlib.contextmanager
+def _going_without_a_video() -> Iterator[None]:
+    try:
+        yield
     except UserError as error:
-        if environment.camera:
-            raise
         print(f"there will be no video: {error}", file=sys.stderr)
-        return None
 
 
 def _evaluations(

@@ -18,6 +18,9 @@ from PIL import Image
 
 from cail_jax.cli import main
 from cail_jax.demos.format import load_demos
+from cail_jax.runs.assemble import make_environment
+from cail_jax.runs.configure import configure
+from cail_jax.runs.dataset import run_demos
 
 RNG, LENGTHS = np.random.default_rng(0), [3, 5, 2, *[1] * 8, 4]
 EPISODES = [
@@ -230,7 +233,9 @@ def test_a_file_of_version_2_opens():
         ("--task walker_walk --action-repeat 1", range(60), 1),
     ],
 )
-def test_a_videos_rate_is_matched_to_the_task_and_its_box_is_cut_out(tmp_path, flags, numbers, repeat):
+def test_a_videos_rate_is_matched_to_the_task_and_its_box_is_cut_out(
+    tmp_path, capsys, flags, numbers, repeat
+):
     """The box at 32, 16 shows each frame's number."""
     frames = np.zeros((60, 48, 96, 3), np.uint8)
     frames[:, 16:, 32:64] = 4 * np.arange(60)[:, None, None, None] + 10
@@ -239,6 +244,31 @@ def test_a_videos_rate_is_matched_to_the_task_and_its_box_is_cut_out(tmp_path, f
         convert(tmp_path / "a.mp4", tmp_path / "a.npz", *f"--crop 32 16 32 32 --size 8 {flags}".split()) == 0
     )
     demos = load_demos(str(tmp_path / "a.npz"))
+    assert ("whatever the source's rate" in capsys.readouterr().err) == (not flags)
     assert demos.frames.shape == (1, len(numbers), 8, 8, 3) and demos.action_repeat == repeat
     np.testing.assert_allclose((demos.frames[0].mean(axis=(1, 2, 3)) - 10) / 4, numbers, atol=0.6)
     assert convert(tmp_path / "a.mp4", tmp_path / "b.npz", "--crop", 80, 0, 32, 32) == 2
+
+
+def test_a_run_draws_robomimics_states_unless_a_camera_is_asked_for(tmp_path):
+    with h5py.File(path := tmp_path / "demo.hdf5", "w") as file:
+        file["data/demo_0/states"], file["data/demo_0/actions"] = np.zeros((4, 5)), np.zeros((4, 1))
+        for name in ("front", "wrist"):
+            file[f"data/demo_0/obs/{name}_image"] = np.full((4, 42, 42, 3), 255, np.uint8)
+    for camera in ("", "wrist"):
+        settings = {"demos": str(path), "demo_camera": camera}
+        config = configure("cail", "cartpole_swingup", "quick", settings, [], allow_gap=bool(camera))
+        demos = run_demos(config, make_environment(config))
+        assert (demos.qpos is None, demos.frames is None) == (bool(camera), not camera)
+
+
+def test_plain_arrays_hold_the_tasks_own_controls_and_tell_terminals_from_timeouts(tmp_path):
+    ends = {"terminals": [0, 1, 0, 0], "timeouts": [0, 0, 0, 1]}
+    for name, controls, status in [("good", [2.5, 3, 4, 3], 0), ("bad", [0.5, 3, 4, 3], 2)]:
+        np.savez(tmp_path / f"{name}.npz", observations=np.zeros((4, 1)), actions=np.c_[controls], **ends)
+        assert (
+            convert(tmp_path / f"{name}.npz", tmp_path / f"{name}2.npz", "--task", "gym:gyms:Slide-v0")
+            == status
+        )
+    demos = load_demos(str(tmp_path / "good2.npz"))
+    assert demos.action.ravel().tolist() == [-0.5, 1] and demos.terminated.tolist() == [True, False]

@@ -113,13 +113,21 @@ def test_an_environment_that_cannot_be_replayed_resumes_with_new_episodes_and_sa
     assert "2 of its 2 copies start new ones" in capsys.readouterr().err
 
 
+def test_a_run_from_states_ends_without_a_video_if_its_colours_change(tmp_path, capsys, pictures):
+    assert (
+        train("drqv2", "gym:gyms:Chameleon-v0", tmp_path, *STATES) == 0
+        and (tmp_path / "summary.json").exists()
+    )
+    assert "no video: the ray caster cannot draw a geom_rgba that changes" in capsys.readouterr().err
+
+
 def test_a_suite_task_returns_the_same_in_dm_controls_own_loop(tmp_path, monkeypatch):
     assert train("drqv2", "dmc:reacher_easy", tmp_path, *STATES, "--config.eval_episodes=1") == 0
     seeds = first_seed(monkeypatch, type(open_environment("dmc:reacher_easy", None, "raycast").instance()))
     played, env = play(tmp_path), suite.load("reacher", "easy", {"random": seeds[-1]})
     actor, step, total = load_actor(tmp_path, env.action_spec()), env.reset(), 0
     for frame in range(1000):
-        step = env.step(actor(step.observation))
+        step = env.step(actor(dict(reversed(step.observation.items()))))
         total += step.reward
         if frame == 99:
             np.testing.assert_allclose(env.physics.data.qpos, played.first_qpos[50], atol=1e-3)
@@ -162,6 +170,7 @@ def test_the_table_of_tasks_covers_both_libraries_and_gives_a_refusals_reason(ca
         ("drqv2 gym:gyms:Pixels-v0 --config.observation=state", "nothing but images"),
         ("drqv2 gym:gyms:Slide-v0 --config.backend=mjx", "takes no other physics"),
         ("drqv2 gym:gyms:Slide-v0 --config.proprioception=true", "draws its own one image"),
+        ("drqv2 gym:gyms:Slide-v0 --num-demos 3", "takes no demonstrations"),
         ("cail gym:gyms:Slide-v0", "comes with no demonstrations"),
         ("td_infonce gym:gyms:Slide-v0", "has none"),
         ("td_infonce gym:gyms:Pixels-v0", "gives its goals as images"),

@@ -34,17 +34,27 @@ def test_a_goal_dict_is_split_judged_by_the_environment_and_played_in_its_own_lo
     achieved, doubled, desired = played.states["state"][0, 0]
     seen = {"desired_goal": [desired], "observation": [doubled], "achieved_goal": [achieved]}
     action = load_actor(tmp_path, gyms.Slide.action_space)(seen)
-    assert doubled == 2 * achieved and action - 3 == pytest.approx(played.action[0, 0], abs=1e-5)
+    other = load_actor(tmp_path, gyms.Slide.action_space)(seen | {"desired_goal": [9]}, [desired])
+    assert (
+        other == action
+        and doubled == 2 * achieved
+        and action - 3 == pytest.approx(played.action[0, 0], abs=1e-5)
+    )
 
 
 def test_images_and_their_goals_train_offline_with_a_task_or_without(tmp_path, capsys):
     rng = np.random.default_rng(0)
-    images, actions = np.array([gyms.picture(x) for x in rng.uniform(-1, 1, 40)]), rng.uniform(-1, 1, (40, 1))
-    np.savez(tmp_path / "a.npz", observations=images, actions=actions, terminals=np.arange(40) % 10 == 9)
-    flags = ["--demos", tmp_path / "a.npz", *toy.flags(toy.CAMERA | toy.NETWORKS)]
-    assert train("gcbc", tmp_path / "with", *flags, "--task", "gym:gyms:Pixels-v0") == 0
+    images, actions = (
+        np.array([gyms.picture(x) for x in rng.uniform(-1, 1, 40)]),
+        rng.integers(-8, 8, (40, 1)) / 8,
+    )
+    for name, controls in [("a.npz", actions), ("b.npz", 3 + actions)]:
+        np.savez(tmp_path / name, observations=images, actions=controls, terminals=np.arange(40) % 10 == 9)
+    flags = [*toy.flags(toy.CAMERA | toy.NETWORKS), "--demos"]
+    assert train("gcbc", tmp_path / "with", *flags, tmp_path / "b.npz", "--task", "gym:gyms:Pixels-v0") == 0
     assert "at random" in capsys.readouterr().out
-    assert train("gcbc", tmp_path / "without", *flags) == 0 and "not evaluated" in capsys.readouterr().out
+    assert train("gcbc", tmp_path / "without", *flags, tmp_path / "a.npz") == 0
+    assert "not evaluated" in capsys.readouterr().out
     jax.tree.map(np.testing.assert_array_equal, toy.agent(tmp_path / "with"), toy.agent(tmp_path / "without"))
     assert json.loads((tmp_path / "without/summary.json").read_text())["eval_return"] is None
     assert main(["eval", str(tmp_path / "without")]) == 2 and main(["report", str(tmp_path)]) == 0

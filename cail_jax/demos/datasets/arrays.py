@@ -36,6 +36,12 @@ def read(paths: list[Path], limit: int, wanted: Wanted) -> Imported:
     arrays = {name: read_first_rows(path, name, ends[-1], count, budget) for name in names}
     if arrays["actions"].ndim != 2 or arrays["actions"].dtype.kind != "f":
         raise UserError(f"{path}: 'actions' must be continuous, with shape (rows, A)")
+    if wanted.action_range and len(wanted.action_range.middle) == arrays["actions"].shape[1]:
+        if not wanted.action_range.holds(arrays["actions"]):
+            raise UserError(
+                f"{path}: 'actions' are not finite, or leave the task's range; store its own controls"
+            )
+        arrays["actions"] = wanted.action_range.actions(arrays["actions"])
     episodes = []
     for number, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
         with naming(place := f"{path}, episode {number}"):
@@ -43,11 +49,12 @@ def read(paths: list[Path], limit: int, wanted: Wanted) -> Imported:
         rows = {name: array[start:end] for name, array in arrays.items()}
         seen, action, reward = rows.pop("observations"), rows.pop("actions")[:-1], rows.pop("rewards", None)
         reward = None if reward is None else reward[:-1]
-        if is_image(
-            seen, 1
-        ):  # Its goals are the benchmark's own images, so its states must not be drawn instead.
-            episodes.append(Episode(place, as_rgb(seen, 1).shape, as_rgb(seen, 1), action, reward))
+        # Without timeouts beside them, terminals mark every kind of end.
+        ended = bool(flags["terminals"][end - 1]) if "timeouts" in flags else None
+        # Its goals are the benchmark's own images, so its states must not be drawn instead.
+        if is_image(seen, 1):
+            episodes.append(Episode(place, as_rgb(seen, 1).shape, as_rgb(seen, 1), action, reward, {}, ended))
         else:
             states = rows | {"state": seen.reshape(len(seen), -1)}
-            episodes.append(Episode(place, (len(seen),), (), action, reward, states))
+            episodes.append(Episode(place, (len(seen),), (), action, reward, states, ended))
     return Imported(episodes, {"action_repeat": 1, "renderer": "own"})

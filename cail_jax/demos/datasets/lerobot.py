@@ -137,7 +137,7 @@ def _rescaled(episodes: list[Episode], wanted: Wanted) -> list[Episode]:
     if not np.isfinite(controls).all():
         raise UserError("'action' must hold finite numbers; remove the episodes where it does not")
     if (limits := wanted.action_range) and len(limits.middle) == controls.shape[1]:
-        if np.all(np.abs(controls - limits.middle) <= 1.1 * limits.reach):
+        if limits.holds(controls):
             return [each._replace(action=limits.actions(np.asarray(each.action))) for each in episodes]
     elif np.abs(controls).max() <= 1:
         return episodes

@@ -48,7 +48,10 @@ def _episode(path: Path, name: str, demo: Any, wanted: Wanted, budget: Budget) -
     for key, array in (seen | {"num_samples": range(demo.attrs.get("num_samples", count))}).items():
         if len(array) != count:
             raise UserError(f"it has {count} actions but {len(array)} for {key!r}; remove it")
-    states = _joints(demo["states"], wanted) if "states" in demo else {}
+    # Joints would be drawn in place of the camera that was asked for.
+    states = (
+        _joints(demo["states"], wanted) if "states" in demo and not (wanted.camera and wanted.images) else {}
+    )
     has_last = "next_obs" in demo and not states
     check_length(rows := count + has_last)
     if vectors := [key for key in sorted(seen) if seen[key].ndim <= 2]:
@@ -65,7 +68,7 @@ def _episode(path: Path, name: str, demo: Any, wanted: Wanted, budget: Budget) -
         raise UserError(
             "it has no 'obs'; extract them with robomimic, or give the --task that its 'states' are of"
         )
-    if not cameras or (states and not wanted.images) or ("qpos" in states and not wanted.camera):
+    if not cameras or (states and not wanted.images) or "qpos" in states:
         return episode
     camera = choose_camera(cameras, wanted.camera, "--camera")
     return episode._replace(
