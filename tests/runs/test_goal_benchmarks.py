@@ -16,7 +16,7 @@ from cail_jax.demos.format import load_demos
 from cail_jax.envs.catalog import open_environment
 from cail_jax.runs.dataset import thinned
 from cail_jax.runs.playback import play
-from experiments import no_policy, pointmaze_data
+from experiments import no_policy, ogbench_mazes, pointmaze_data
 
 TOY = {"total_frames": 640, "warmup_frames": 40, "num_envs": 2, "num_devices": 1, "hidden_dim": 8}
 FLAGS = toy.flags(TOY | {"batch_size": 8, "goal_hidden_layers": 1, "eval_episodes": 5})
@@ -74,7 +74,7 @@ def test_ogbenchs_five_tasks_come_in_turn_and_its_originals_are_preferred(tmp_pa
 
 
 def test_regenerated_stitching_data_spans_four_cells_and_trains_on_ogbenchs_environment(
-    tmp_path, monkeypatch
+    tmp_path, monkeypatch, sweeps_here
 ):
     monkeypatch.setitem(pointmaze_data.EPISODES_AND_ROWS, "stitch", (6, 201))
     path = pointmaze_data.dataset("medium", "stitch", tmp_path, tmp_path)
@@ -83,9 +83,10 @@ def test_regenerated_stitching_data_spans_four_cells_and_trains_on_ogbenchs_envi
     for start, end in demos.state[:, [0, -1]]:
         assert world.get_oracle_subgoal(start, end)[1][world.xy_to_ij(start)] == 4
     assert np.median(np.abs(np.diff(demos.state, axis=1) - 0.2 * demos.action)) < 1e-5
-    flags = ["--demos", path, "--task", "gym:ogbench:pointmaze-medium-v0", "--config.eval_episodes=1"]
-    assert train("td_infonce", tmp_path / "run", *flags) == 0
-    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    flags = ["--only", "td_infonce", "--seeds", "0", *FLAGS, "--config.eval_episodes=1"]
+    assert ogbench_mazes.main(["stitch", "--out", str(tmp_path), *flags]) == 0
+    assert "regenerated" in (tmp_path / "stitch/report/report.md").read_text()
+    summary = json.loads(next(tmp_path.glob("stitch/*/td_infonce/seed-0/summary.json")).read_text())
     assert summary["updates"] > 0 and summary["success_rate"] == summary["random_success_rate"] == 0
 
 
