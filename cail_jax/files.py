@@ -82,9 +82,12 @@ class OwnFiles:
                 (self._folder / name).unlink()
         self._keep({line for line in self._lines if line.partition("  ")[2] not in files} | new)
 
+    def is_taken(self, name: str) -> bool:
+        return os.path.lexists(self._folder / name) and not (name in self._unlisted or self._is_ours(name))
+
     def _check(self, names: Iterable[str]) -> None:
         for name in names:
-            if os.path.lexists(self._folder / name) and not (name in self._unlisted or self._is_ours(name)):
+            if self.is_taken(name):
                 raise UserError(
                     f"{self._folder / name} was not written by this command, or has been edited since; "
                     "move it, or give another --out"

@@ -53,13 +53,13 @@ def write_drqv2(folder, episodes):
 
 def write_mp4(folder, episodes):
     for number, (images, *_) in enumerate(episodes, 9):
-        iio.imwrite(folder / f"{number}.mp4", images, plugin="pyav", codec="libx264", fps=20)
+        iio.imwrite(folder / f"{number}.mp4", images, plugin="pyav", codec="libx264", fps=25)
 
 
 def write_gif(folder, episodes):
     for number, (images, *_) in enumerate(episodes, 9):
         first, *rest = map(Image.fromarray, images)
-        first.save(folder / f"{number}.gif", save_all=True, append_images=rest, duration=50)
+        first.save(folder / f"{number}.gif", save_all=True, append_images=rest, duration=40)
 
 
 def write_png(folder, episodes, suffix="png"):

@@ -79,7 +79,7 @@ class Pixels(Slide):
 class Chameleon(Slide):
     def reset(self, seed=None, options=None):
         self.model = mujoco.MjModel.from_xml_string(
-            '<mujoco><worldbody><geom size="1"/></worldbody></mujoco>'
+            '<mujoco><worldbody><body><joint/><geom size="1"/></body></worldbody></mujoco>'
         )
         self.data, self.model.geom_rgba[0, 0] = (
             mujoco.MjData(self.model),

@@ -27,8 +27,8 @@ from cail_jax.methods import (
     Setup,
     non_negative,
     ot,
+    usual_presets,
 )
-from cail_jax.methods.method import usual_presets
 
 _QUICK = {
     # Cloning under wide shifts leaves a trunk that cares little where things are, so the costs keep to it.

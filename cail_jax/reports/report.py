@@ -1,6 +1,7 @@
 """Puts a report together and writes it."""
 
 import base64
+import sys
 from pathlib import Path
 
 from cail_jax.errors import UserError
@@ -53,6 +54,11 @@ def write_report(root: Path, out: Path | None = None) -> str:
         files |= {picture.file_name.replace(".png", ".pdf"): picture.pdf} if picture.pdf else {}
     if points := plots.curve_records(groups):
         files["curves.csv"] = formats.as_csv(points).encode()
+    for name in [name for name in _FOR_A_PAPER if name in files and own.is_taken(name)]:
+        del files[name]
+        print(
+            f"cail-jax: warning: {out / name} is not this command's, so it is left as it is", file=sys.stderr
+        )
     own.write(files, outdated=_PICTURES + _FOR_A_PAPER)
     told = [*map(formats.markdown_table, scores), *caveats, f"{count} Wrote {out / 'report.html'}"]
     return "\n\n".join(told)

@@ -262,7 +262,7 @@ def test_files_that_are_no_episode_are_refused(tmp_path, capsys):
     assert "2.png: it is 6x4 but 1.png is 8x8" in refusal(capsys, tmp_path)
     assert "give the folder" in refusal(capsys, tmp_path / "1.png")
     (tmp_path / "a.avi").write_text("a video")
-    assert "is not a .npz, .pkl, .mp4, .mov or .gif" in refusal(capsys, tmp_path / "a.avi")
+    assert "is not a .npz, .pkl, .hdf5, .mp4, .mov or .gif" in refusal(capsys, tmp_path / "a.avi")
     os.mkfifo(tmp_path / "3.png")
     assert "3.png: not a regular file" in refusal(capsys, tmp_path)
 
@@ -272,9 +272,8 @@ def test_files_that_are_no_episode_are_refused(tmp_path, capsys):
     [
         ("rot", "cail_jax.demos.stacks.unpickle"),
         ("drqv2", "numpy.lib.format.read_array"),
-        ("mp4", "cail_jax.demos.videos._decode"),
-        ("gif", "cail_jax.demos.videos._decode"),
-        ("png", "PIL.ImageFile.ImageFile.load"),
+        # Of these one picture is decoded first, for its size.
+        *((kind, "cail_jax.demos.episodes.resized") for kind in ("mp4", "gif", "png")),
     ],
 )
 def test_the_size_limit_holds_before_decoding(tmp_path, capsys, monkeypatch, kind, decoder):

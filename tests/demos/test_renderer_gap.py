@@ -41,7 +41,7 @@ def write(folder, source):
         ("raycast", "--config.renderer=opengl", None, "set --config.renderer=raycast"),
         ("raycast", "--config.shadows=false", None, "shadows"),
         ("webcam", "", None, "'webcam', which the agent cannot see through"),
-        ("mp4", "", None, "convert SRC DST.npz --renderer opengl"),
+        ("mp4", "", None, "convert SRC DST.npz --task TASK --renderer opengl"),
         ("png", "--config.renderer=opengl", None, "do not say what drew them"),
         ("gif", GO_ON, "raycast", "by looks alone"),
     ],

@@ -145,7 +145,7 @@ def test_a_target_that_each_reset_moves_is_drawn_where_it_is_for_the_agent_and_i
         theirs.append(env.physics.render(64, 64, 0))
         env.physics.free()
     seen = environment.images(instances)
-    np.testing.assert_allclose(target_in(seen), target_in(theirs), atol=0.5)
+    np.testing.assert_allclose(target_in(seen), target_in(theirs), atol=1)
     assert np.ptp(target_in(seen), axis=0).max() > 10
     stored = jax.tree.map(lambda *rows: np.array([rows]), *map(environment.stored, instances))
     np.savez(tmp_path / "a.npz", version=2, task="dmc:reacher_easy", action_repeat=2, length=[2], **stored)

@@ -30,6 +30,7 @@ SHORT = toy.flags(
     | toy.CAMERA
     | toy.NETWORKS
 )
+HILLS = '<asset><hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/></asset><worldbody>'
 MESH = '<asset><mesh name="m" vertex="0 0 0 .3 0 0 0 .3 0 0 0 .3"/></asset><worldbody>'
 WITHOUT_OSMESA = """
 import sys
@@ -119,8 +120,13 @@ def test_a_bare_model_with_a_mesh_is_imitated_through_opengl(expert, capsys, pic
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("slider.xml", "<worldbody>", f'{MESH}<geom name="a" type="mesh" mesh="m"/>', "'a'; use --config"),
-        ("slider.xml", "<worldbody>", f'{MESH}<geom type="mesh" mesh="m"/>', "the mesh 'm'"),
+        (
+            "slider.xml",
+            "<worldbody>",
+            f'{HILLS}<geom name="a" type="hfield" hfield="h"/>',
+            "'a'; use --config",
+        ),
+        ("slider.xml", "<worldbody>", f'{HILLS}<geom type="hfield" hfield="h"/>', "the height field 'h'"),
         ("slider.xml", "</mujoco>", "", "MuJoCo cannot load"),
         ("slider.xml", '<motor joint="x" gear="10" ctrlrange="-1 1"/>', "", "no actuator"),
         ("slider.py", "task = ", "tusk = ", "must set `task`"),

@@ -69,7 +69,7 @@ def test_steps_states_and_distances_are_c_mujocos(task):
     assert contacts > 50
     # The same states as a file, whose one episode runs through them all.
     demos = Demos(
-        task, 1, np.array([15]), physics.qpos[None], physics.body.qvel[None], action=action[None, 1:]
+        task, 4, np.array([15]), physics.qpos[None], physics.body.qvel[None], action=action[None, 1:]
     )
     stored = make_dataset(demos, run_config("td_infonce", task, "quick"), simulator.environment)
     np.testing.assert_allclose(stored.images[0], seen, atol=1e-5)

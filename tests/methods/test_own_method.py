@@ -21,7 +21,7 @@ from cail_jax.methods import METHODS, Method, Needs, RewardModel
 from cail_jax.sweep.script import Arm, Experiment
 
 EXAMPLE = Path(__file__).parents[2] / "examples/own_method.py"
-SHORT = {"total_frames": 4000, "bandwidth": 0.25}
+SHORT = {"total_frames": 4000, "batch_size": 32, "bandwidth": 0.25}
 
 
 def test_the_example_goes_through_a_sweep_a_stop_and_every_command(

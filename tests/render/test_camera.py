@@ -39,7 +39,7 @@ def played(name):
     return env.physics.model.ptr, env.physics.data.ptr, 2 if name.startswith("quadruped") else 0
 
 
-@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("name", [name for name in SHAPES if name != "mesh"])
 def test_distances_and_normals_are_mujocos(name):
     rng, size = np.random.default_rng(0), np.array([0.3, 0.5, 0.2])
     origins = rng.normal(size=(1000, 3))

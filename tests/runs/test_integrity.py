@@ -170,8 +170,10 @@ def test_a_report_touches_no_file_that_it_did_not_write(tmp_path, capsys):
         assert main(report) == 2 and f"{name} was not written by this command" in capsys.readouterr().err
         assert [path.read_text() for path in paper.iterdir()] == ["mine"]
         (paper / name).rename(tmp_path / name)
-    (paper / "gradcam.png").write_text("mine")
-    assert main(report) == 0
+    for name in ("gradcam.png", "time.pdf"):
+        (paper / name).write_text("mine")
+    assert main(report) == 0 and (paper / "time.pdf").read_text() == "mine"
+    assert "time.pdf is not this command's" in capsys.readouterr().err
     (paper / ".cail-jax-report").unlink()  # As an earlier release left it.
     (paper / "report.tex").write_text("edited")
     assert main(report) == 0 and (paper / "gradcam.png").read_text() == "mine"
