@@ -8,13 +8,14 @@ import numpy as np
 import probe
 
 from cail_jax import losses
+from cail_jax.config.fields import as_text
 from cail_jax.config.presets import PRESETS
 from cail_jax.demos.format import load_demos
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS
 from cail_jax.methods.configs import DEFAULTS, SCHEMA, differences, run_config
 from cail_jax.methods.method import usual_presets
-from cail_jax.methods.reaching import GOAL_PRESETS
+from cail_jax.methods.reaching import GOAL_BENCHMARKS, GOAL_PRESETS
 from cail_jax.reports.paper import FRAMES, find
 from cail_jax.reports.runs import find_runs
 
@@ -104,12 +105,14 @@ def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
 
 def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
     runs = [run for run in find_runs(ROOT / "experiments/results") if run.config.method not in probe.GOALLESS]
-    rates = {}
+    rates, text = {}, page("docs/goals.md")
     for run in runs:
-        usual = run_config(run.config.method, run.config.task, "quick")
-        assert set(differences(run.config, usual)) <= {"seed"}
-        rates.setdefault((usual.task, usual.method), []).append(f"{100 * run.summary['success_rate']:.0f}")
-    rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| ([\d, ]+) \|", page("docs/goals.md"), re.MULTILINE)
+        config = run.config
+        usual = run_config(config.method, config.task, "quick", {"observation": config.observation})
+        for name in set(differences(config, usual)) - {"seed", "demos"}:
+            assert f"{name}={as_text(config[name]).lower()}" in text.partition("\n## Results")[2]
+        rates.setdefault(run.folder.parts[-3:-1], []).append(f"{100 * run.summary['success_rate']:.0f}")
+    rows = re.findall(r"^\| `([\w-]+)` \| `(\w+)` \| ([\d, ]+) \|", text, re.MULTILINE)
     assert rates and {(task, method): each.split(", ") for task, method, each in rows} == rates
 
 
@@ -136,6 +139,13 @@ def test_the_manual_gives_the_goal_presets():
     )
     sight = {name: value for name, value in PRESETS["quick"].items() if re.match("encoder|image|grey", name)}
     assert (paper, paper | quick | sight) == (GOAL_PRESETS["paper"], GOAL_PRESETS["quick"])
+    rows = re.findall(r"^\| `([\w-]+)` \| `(quick|fast)` \|(.*)\|$", page("docs/goals.md"), re.MULTILINE)
+    assert {
+        (preset, start): {
+            name: SCHEMA.checked(name, value) for name, value in re.findall(r"(\w+)=([\w.]+)", sets)
+        }
+        for start, preset, sets in rows
+    } == GOAL_BENCHMARKS
 
 
 def test_the_manual_lists_every_public_loss():
