@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import io
 import tempfile
+from unittest import mock
 
 import gymnasium
 
@@ -18,6 +19,7 @@ from cail_jax.envs.foreign.dmc import suite_tasks
 TOY = {"total_frames": 128, "warmup_frames": 32, "num_envs": 2, "num_devices": 1, "eval_episodes": 1}
 TOY |= {"action_repeat": 8, "batch_size": 4, "hidden_dim": 4, "trunk_dim": 4, "image_size": 12}
 TOY |= {"encoder_channels": 2, "encoder_kernels": 4, "encoder_strides": 2}
+_NO_VIDEO = mock.patch("cail_jax.runs.train.film")  # It would take most of the time.
 
 
 def every_task():
@@ -26,7 +28,7 @@ def every_task():
 
 
 def outcome(task, observation):
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()), _NO_VIDEO:
         try:
             summary = cail_jax.train(
                 TOY | {"method": "drqv2", "task": task, "out": folder, "observation": observation}

@@ -57,7 +57,7 @@ def test_the_example_goes_through_a_sweep_a_stop_and_every_command(
         [sys.executable, "-c", code, tmp_path / "seen.npy"], text=True
     ).split()
     exported = jax.export.deserialize(bytearray((tmp_path / "policy.jax").read_bytes()))
-    assert (float(action), has_mujoco) == (pytest.approx(exported.call(seen)[0], abs=1e-5), "False")
+    assert (float(action), has_mujoco) == (pytest.approx(float(exported.call(seen)[0]), abs=1e-5), "False")
 
     (tmp_path / "mine.py").write_text("raise SystemError('a report must not run this')")
     assert main(["report", str(tmp_path / "out")]) == 0
