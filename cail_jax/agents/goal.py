@@ -183,9 +183,8 @@ class GoalAgent(Agent):
             value, cloning = self.objective.actor_loss(logits), jnp.mean((action - taken) ** 2)
             total = (1 - weight) * value + weight * cloning
             if config.advantage_scale and config.demos:
-                weights = self._advantage_weights(
-                    *self._logits(state.critics, features, taken, goal, goal), logits
-                )
+                (stored,) = self._logits(state.critics, features, taken, goal, goal)
+                weights = self._advantage_weights(stored, logits)
                 total = jnp.mean(weights * jnp.sum(self.devices.gather((action - taken) ** 2), axis=1))
             return total + config.pre_tanh_penalty * jnp.mean(mean**2), {
                 "actor_loss": value,
