@@ -133,7 +133,8 @@ def test_lights_move_as_in_mujoco(mode):
 def test_lighting_and_shadow_match_the_closed_form():
     """A ball out of view shades the middle of a matt floor, which a light meets at 45 degrees."""
     model, data = placed("""<visual><headlight active="0"/></visual><worldbody><camera pos="0 0 2"/>
-        <light directional="true" dir="1 0 -1" diffuse=".8 .8 .8" ambient=".2 .2 .2" specular="0 0 0"/>
+        <light directional="true" pos="-4 0 4" dir="1 0 -1" diffuse=".8 .8 .8"
+            ambient=".2 .2 .2" specular="0 0 0"/>
         <geom type="plane" size="0 0 1" rgba="1 .5 0 1"/><geom size=".2" pos="-3 0 3"/></worldbody>""")
     shaded, plain = (draw(model, data, Camera(9, shadows=shadows)) for shadows in (True, False))
     lit = 255 * np.array([1, 0.5, 0]) * (0.2 + 0.8 * 0.5**0.5)
