@@ -67,6 +67,10 @@ def images_per_s(renderers, qpos):
     return np.median(rates[1:], axis=0)
 
 
+def save_pairs(pairs, path):
+    Image.fromarray(np.hstack(pairs).repeat(2, axis=0).repeat(2, axis=1)).save(path)
+
+
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--states", type=int, default=64)
@@ -88,7 +92,7 @@ def main(argv=None):
         print(f"| {task.partition('_')[0]} | {whole:.1f} | {body:.1f} | {speeds} |", flush=True)
         pairs.append(np.vstack([theirs[-1], ours[-1]]))
     if args.picture:
-        Image.fromarray(np.hstack(pairs).repeat(2, axis=0).repeat(2, axis=1)).save(args.picture)
+        save_pairs(pairs, args.picture)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,7 @@ os.environ.setdefault("MUJOCO_GL", "osmesa")
 
 import mujoco
 import numpy as np
-from cameras import SIZE, images_per_s, mean_psnr
-from PIL import Image
+from cameras import SIZE, images_per_s, mean_psnr, save_pairs
 
 from cail_jax.envs.rig import CameraRig
 from cail_jax.render.camera import Camera
@@ -52,7 +51,7 @@ def main(argv=None):
         print(f"| {name} | {mean_psnr(ours, theirs):.1f} | {fast:.1f} | {slow:.1f} |", flush=True)
         pairs.append(np.vstack([theirs[-1], ours[-1]]))
     if args.picture:
-        Image.fromarray(np.hstack(pairs).repeat(2, axis=0).repeat(2, axis=1)).save(args.picture)
+        save_pairs(pairs, args.picture)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,12 @@
     python benchmarks/throughput.py --preset paper [--method cail] [--task T] [--seconds 10] [FIELD=VALUE ...]
 
 An update's frames per second are those that it would allow at the preset's update ratio if all else were
-free. With the dm_control backend, OpenGL's time counts as physics. Run it on an otherwise idle machine.
+free. Run it on an otherwise idle machine.
 """
 
 import argparse
 import functools
 import json
-import os
 import platform
 
 import jax
@@ -17,7 +16,9 @@ import numpy as np
 
 from cail_jax.bench.timing import ROUNDS, Stopwatch, built
 from cail_jax.config.presets import PRESETS
+from cail_jax.envs.host import HostEnv
 from cail_jax.files import local_path
+from cail_jax.machine import usable_cores
 from cail_jax.methods import METHODS
 from cail_jax.methods.configs import DEFAULTS, run_config
 from cail_jax.parallel import compile_for
@@ -50,16 +51,22 @@ def on_device(learner, state, expert):
 
 def on_host(learner, state, expert):
     rng, shape = np.random.default_rng(0), (learner.config.num_envs, learner.spec.action_dim)
+    env, own = learner.source.env, learner.source.physics[0]
+    bare = env.blind().physics(jax.random.PRNGKey(0), [0] * shape[0]) if isinstance(env, HostEnv) else own
 
     def physics(state, _):
-        return state, learner.source.physics[0].step(rng.uniform(-1, 1, shape)).ended
+        return state, bare.step(rng.uniform(-1, 1, shape)).ended
+
+    def drawn_ahead(state, _):
+        return state, own.images()
 
     def camera(state, _):
-        return state, learner.source.env.begin(state.env.physics).observation[:, -1]
+        return state, env.begin(state.env.physics).observation[:, -1]
 
+    is_ahead = isinstance(env, HostEnv) and own.first.images is not None
     return {
         "physics": lambda: physics,
-        "camera": builder(learner, camera, state, expert),
+        "camera": (lambda: drawn_ahead) if is_ahead else builder(learner, camera, state, expert),
         "collect": lambda: learner.source.compile_collect(learner, state, expert),
     }
 
@@ -123,7 +130,7 @@ def main(argv=None):
     learner = make_learner(config, environment)
     report = {
         "run": " ".join([args.method, args.task, args.preset, config.backend, *args.settings]),
-        "hardware": f"{jax.local_device_count()} x {jax.devices()[0].device_kind}, {os.cpu_count()} cores",
+        "hardware": f"{jax.local_device_count()} x {jax.devices()[0].device_kind}, {usable_cores()} cores",
         "software": f"Python {platform.python_version()}, jax {jax.__version__}",
     }
     print(*report.values(), sep="; ")

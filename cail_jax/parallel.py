@@ -21,14 +21,16 @@ from cail_jax.types import Array, PyTree
 
 _AXIS, _RUNS = "devices", "runs"
 
-# XLA's CPU backend hands convolutions to YNNPACK by default, which is slower at the encoder's shapes than
-# the Eigen kernels that it replaces.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# XLA's CPU backend hands convolutions to YNNPACK by default, which in float32 is slower at the encoder's
+# shapes than the Eigen kernels that it replaces.
+_EIGEN = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
-def compile_for(function: Any, *args: PyTree) -> Any:
+def compile_for(function: Any, *args: PyTree, ynnpack: bool = False) -> Any:
     """Compiles a jitted or pmapped function ahead of time: other arguments raise rather than recompile."""
-    return function.lower(*args).compile(_CPU_OPTIONS if jax.default_backend() == "cpu" else None)
+    options = _CPU_OPTIONS | ({} if ynnpack else _EIGEN)
+    return function.lower(*args).compile(options if jax.default_backend() == "cpu" else None)
 
 
 def keep_compiled_programs() -> None:
@@ -82,6 +84,8 @@ class Devices:
     runs: int = 1
     axis: str = _AXIS
     """The name of the mapped axis, which the collectives use."""
+    ynnpack: bool = False
+    """Whether a CPU takes the kernels that can multiply in bfloat16."""
 
     @property
     def local_count(self) -> int:
@@ -101,7 +105,7 @@ class Devices:
 
     def compile(self, mapped: Any, *args: PyTree) -> Callable[..., PyTree]:
         """Compiles a result of `map` ahead of time."""
-        program = compile_for(mapped, *args)
+        program = compile_for(mapped, *args, ynnpack=self.ynnpack)
         if jax.process_count() == 1:
             return program
         # Once compiled, it takes and gives arrays that span the hosts.

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import baseline
+import jax
 import numpy as np
 import probe
 import pytest
@@ -16,8 +17,9 @@ import suite
 import throughput
 import toy
 from conftest import needs_opengl
+from lowering import assert_precise, lowered_for_both
 
-from cail_jax import losses
+from cail_jax import losses, parallel
 from cail_jax.bench import parts, table, timing
 from cail_jax.bench import suite as bench
 from cail_jax.bench.flags import DOMAINS, add_bench_flags
@@ -80,8 +82,22 @@ def planned(*words):
     return bench.plan(parser.parse_args(words, argparse.Namespace(settings=TOY)))
 
 
+@pytest.fixture
+def lowered(monkeypatch):
+    """Each program that the benchmark compiles is also lowered for CUDA and TPU, and its text kept here."""
+    texts = []
+
+    def compile_for(function, *args, usual=parts.compile_for, **options):
+        texts.append(lowered_for_both(jax.jit(function), *args).as_text(debug_info=True))
+        return usual(function, *args, **options)
+
+    monkeypatch.setattr(parts, "compile_for", compile_for)
+    monkeypatch.setattr(parallel, "compile_for", compile_for)
+    return texts
+
+
 def test_the_command_writes_its_table_plot_and_trace_and_warns_of_a_busy_machine(
-    tmp_path, monkeypatch, capsys
+    tmp_path, monkeypatch, capsys, lowered
 ):
     monkeypatch.setattr(bench, "alone", lambda function, *args: function(*args))
     monkeypatch.setattr(bench.os, "getloadavg", lambda: (1e4, 0, 0))
@@ -92,7 +108,8 @@ def test_the_command_writes_its_table_plot_and_trace_and_warns_of_a_busy_machine
     assert report == json.loads(printed.out.splitlines()[-1]) and "the machine was busy" in printed.err
     rows = {row["stage"]: row for row in report["rows"]}
     framed = ["physics", "camera", "environment", "update", "loop"]
-    assert set(rows) == {*framed, *losses.__all__, "matmul"} and rows["update"]["matmul_share"] > 0
+    assert set(rows) == {*framed, *losses.__all__, "matmul", "plain", "chunked", "unfolded"}
+    assert rows["update"]["matmul_share"] > 0 and len(lowered) == len(losses.__all__) + 7
     assert [frames_a_call(rows[stage]) for stage in framed] == pytest.approx([4] * 5)
     assert "jax" in report["software"] and report["hardware"] in (tmp_path / "results.md").read_text()
     assert (tmp_path / "results.png").stat().st_size and list((tmp_path / "trace").rglob("*.xplane.pb"))
@@ -104,7 +121,7 @@ def test_the_loop_is_timed_on_every_domain_and_a_goal_method_on_a_goal_task():
     assert frames_a_call(function(*args)["update"]) == pytest.approx(16)
 
 
-def test_the_environments_are_timed_on_mjx_too(tmp_path):
+def test_the_environments_are_timed_on_mjx_too(tmp_path, lowered):
     rows = parts.environments(
         run_config(
             "cail", toy.write_puck(tmp_path), "paper", TOY, {"backend": "mjx", "observation": "state"}
@@ -114,6 +131,9 @@ def test_the_environments_are_timed_on_mjx_too(tmp_path):
     assert {stage: frames_a_call(row) for stage, row in rows.items()} == pytest.approx(
         {"physics": 4, "environment": 4}
     )
+    assert len(lowered) == 2
+    for text in lowered:
+        assert_precise(text, "physics")
 
 
 def test_ratios_are_to_the_baseline_of_the_same_task_or_method():
@@ -137,20 +157,21 @@ def test_ratios_are_to_the_baseline_of_the_same_task_or_method():
     assert [row["matmul_share"] for row in rows if "matmul_share" in row] == [0.25, 0.25]
 
 
-def test_the_script_for_an_accelerator_has_no_typo(tmp_path):
+def test_the_script_for_an_accelerator_runs_each_kind_of_step_to_its_end(tmp_path):
     script, environment = (
         Path(suite.__file__).with_name("accelerator.sh"),
         os.environ | {"OUT": str(tmp_path), "PYTHON": sys.executable},
     )
-    (tmp_path / "images").write_text("in the way")
+    (tmp_path / "fast").write_text("in the way")
     steps = [
-        (["tests", "--collect-only", "-q"], 0, "tests collected"),
+        (["tests", "-q", "-k", "test_encoder_inputs"], 0, " passed"),
         (
             ["bench", "batch_size=4", "--no-baseline", "--only", "losses", "--seconds=0.01"],
             0,
             "| goal_actor_loss |",
         ),
-        (["images"], 2, "images already exists"),
+        (["images", *toy.flags(toy.CONFIG)], 0, "20,000 frames in"),
+        (["fast"], 2, "fast already exists"),
     ]
     for words, status, said in steps:
         result = subprocess.run([script, *words], env=environment, capture_output=True, text=True)

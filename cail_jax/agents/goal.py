@@ -181,11 +181,12 @@ class GoalAgent(Agent):
             action, mean = self._sample(params, key, features, goal)
             (logits,) = self._logits(state.critics, features, action, goal, goal)
             value, cloning = self.objective.actor_loss(logits), jnp.mean((action - taken) ** 2)
-            total = (1 - weight) * value + weight * cloning
             if config.advantage_scale and config.demos:
                 (stored,) = self._logits(state.critics, features, taken, goal, goal)
                 weights = self._advantage_weights(stored, logits)
                 total = jnp.mean(weights * jnp.sum(self.devices.gather((action - taken) ** 2), axis=1))
+            else:
+                total = (1 - weight) * value + weight * cloning
             return total + config.pre_tanh_penalty * jnp.mean(mean**2), {
                 "actor_loss": value,
                 "cloning_loss": cloning,

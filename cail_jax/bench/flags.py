@@ -6,7 +6,7 @@ from cail_jax.config.presets import PRESETS
 from cail_jax.files import local_path
 from cail_jax.methods.registry import METHODS, REFERENCE_METHOD
 
-PARTS = ("environments", "losses", "updates", "loop")
+PARTS = ("environments", "losses", "convolutions", "updates", "loop")
 DOMAINS = ("cartpole_swingup", "finger_spin", "cheetah_run", "hopper_hop", "walker_walk", "quadruped_run")
 
 

@@ -1,5 +1,6 @@
 """Times the parts. Each function returns rows by the name of their stage."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -24,6 +25,8 @@ from cail_jax.learning.learner import Learner
 from cail_jax.learning.memory import check_room
 from cail_jax.methods.method import Setup
 from cail_jax.methods.registry import get_method
+from cail_jax.networks.encoder import Encoder
+from cail_jax.networks.layers import FORMS
 from cail_jax.parallel import compile_for, peak_bytes, warn_of_an_idle_accelerator
 from cail_jax.runs.assemble import make_env, make_environment, make_learner, with_backend
 from cail_jax.runs.dataset import as_expert
@@ -47,10 +50,15 @@ def time_steps(step: Callable[[Any], Any], state: Any, seconds: float, frames: f
 
 
 def time_function(
-    function: Callable[..., Any], args: PyTree, seconds: float, frames: float | None = None
+    function: Callable[..., Any],
+    args: PyTree,
+    seconds: float,
+    frames: float | None = None,
+    *,
+    ynnpack: bool = False,
 ) -> Timing:
     args = jax.device_put(args)
-    program, compiling = built(lambda: compile_for(jax.jit(function), *args))
+    program, compiling = built(lambda: compile_for(jax.jit(function), *args, ynnpack=ynnpack))
     return time_steps(lambda _: program(*args), None, seconds, frames) | compiling
 
 
@@ -126,15 +134,16 @@ def environments(config: ConfigDict, seconds: float) -> Rows:
         }
         draw, drawn, feed = jax.vmap(env.simulator.observe), state.physics, lambda: (KEY, action())
     else:
-        physics = env.physics(jnp.asarray(KEY), elapsed)
-        rows = {"physics": time_steps(lambda _: physics.step(action()).ended, None, seconds, frames)}
+        physics: Any = env.physics(jnp.asarray(KEY), elapsed)
+        # Another library's environment draws as it steps, so its camera counts as physics.
+        bare = env.blind().physics(jnp.asarray(KEY), elapsed) if isinstance(env, HostEnv) else physics
+        rows = {"physics": time_steps(lambda _: bare.step(action()).ended, None, seconds, frames)}
         state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(env.begin, physics.first))
         draw, drawn = lambda moment: newest_image(env.begin(moment).observation), physics.first
         feed = lambda: (physics.step(action()),)  # noqa: E731
-    # What is drawn before the host feeds a step counts as physics.
-    if environment.renderer and (
-        isinstance(env, DeviceEnv) or (isinstance(env, HostEnv) and not environment.renderer.on_host)
-    ):
+    if environment.renderer and isinstance(env, HostEnv) and environment.renderer.on_host:
+        rows["camera"] = time_steps(lambda _: physics.images(), None, seconds, frames)
+    elif environment.renderer and isinstance(env, DeviceEnv | HostEnv):
         rows["camera"] = time_function(draw, (drawn,), seconds, frames)
     step, compiling = built(lambda: compile_for(jax.jit(env.step), state, *feed()))
     rows["environment"] = (
@@ -165,7 +174,8 @@ def learner_of(config: ConfigDict, seeds: Sequence[int] = ()) -> Learner:
 
 def update(config: ConfigDict, seconds: float) -> Rows:
     """Times an update from a batch that is already on the device."""
-    spec, rows, n = learner_of(config).spec, config.batch_size, config.n_step
+    learner = learner_of(config)
+    spec, rows, n = learner.spec, config.batch_size, config.n_step
     agent, seen = get_method(config.method).agent(Setup(config, spec)), noise(spec.observation, n + 1, rows)
     ones, action = jnp.ones((n, rows)), np.zeros((rows, spec.action_dim), np.float32)
     seen = [jax.tree.map(operator.itemgetter(j), seen) for j in range(n + 1)]
@@ -175,7 +185,7 @@ def update(config: ConfigDict, seconds: float) -> Rows:
     batch = Batch(steps, ones, ones, ones[0] / 2, ones[0] < 0, goals, states)
     args = jax.device_put((KEY, batch, noise_expert(config, spec), Clock(*map(jnp.asarray, (0, 0, 0.0)))))
     state, function = jax.jit(agent.init)(KEY), jax.jit(agent.update, donate_argnums=0)
-    program, compiling = built(lambda: compile_for(function, state, *args))
+    program, compiling = built(lambda: compile_for(function, state, *args, ynnpack=learner.devices.ynnpack))
     flops = count_flops(function, state, *args)
     row = time_steps(
         lambda state: program(state, *args)[0],
@@ -184,6 +194,22 @@ def update(config: ConfigDict, seconds: float) -> Rows:
         config.action_repeat / config.updates_per_agent_step,
     )
     return {"update": row | compiling | ({"gflop_per_s": 1e-6 * flops / row["ms"]} if flops else {})}
+
+
+def convolutions(config: ConfigDict, seconds: float) -> Rows:
+    """Times the encoder's gradient for one batch, in each form that `convolution` may name."""
+    learner, rows = learner_of(config), {}
+    seen = noise(learner.spec.observation, config.batch_size)
+    for form in FORMS:
+        encoder = Setup(changed(config, convolution=form), learner.spec).encoder
+        gradient = jax.grad(functools.partial(_squares, encoder))
+        args = jax.jit(encoder.init_params)(KEY, seen), seen
+        rows[form] = time_function(gradient, args, seconds, ynnpack=learner.devices.ynnpack)
+    return rows
+
+
+def _squares(encoder: Encoder, params: PyTree, seen: PyTree) -> jax.Array:
+    return jnp.sum(jnp.float32(encoder.features(params, seen)) ** 2)
 
 
 def count_flops(function: Any, *args: PyTree) -> float | None:

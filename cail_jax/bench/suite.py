@@ -70,6 +70,8 @@ def plan(args: argparse.Namespace) -> list[Job]:
         ]
     if "losses" in args.only:
         jobs.append(Job("value and gradient", (parts.loss_gradients, first, seconds)))
+    if "convolutions" in args.only and (first.encoder, first.observation) == ("conv", "pixels"):
+        jobs.append(Job("the encoder's gradient", (parts.convolutions, first, seconds)))
     if "updates" in args.only:
         jobs.append(Job(first.compute_dtype, (parts.matmul, first, seconds)))
         for method in args.methods:

@@ -1,6 +1,9 @@
 """What each preset changes. The defaults are the `paper` preset, and docs/config.md explains every field."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from cail_jax.config.run import TUNED
 
 DMC, GYM = "dmc:", "gym:"
 """These begin the names of other libraries' tasks."""
@@ -52,6 +55,30 @@ _QUICK_BEYOND_CARTPOLE: dict[str, Any] = {
     "discount": 0.98,
     "warmup_frames": 4_000,
 }
+_QUICK_WALKER: dict[str, Any] = {
+    "log_every_frames": 16_000,
+    "action_repeat": 4,
+    "shadows": False,
+    "reflections": False,
+    "discount": 0.95,
+    "target_ema": 0.02,
+    "pessimism": 0.5,
+    "warmup_frames": 8_000,
+    "noise_start": 0.7,
+    "noise_end": 0.2,
+    "early_expert_share": 0.3,
+}
+QUICK_BY_TASK: dict[str, dict[str, Any]] = {
+    "walker_stand": _QUICK_WALKER | {"total_frames": 192_000, "eval_every_frames": 32_000},
+    "walker_walk": _QUICK_WALKER | {"total_frames": 896_000, "eval_every_frames": 128_000},
+}
+"""The tasks that `quick` has been tuned on, beside cartpole."""
+
+_MJX_ENVS, _MORE_STEPS = 4096, 16
+_COUNTS = (
+    *("total_frames", "eval_every_frames", "log_every_frames", "warmup_frames"),
+    *("noise_agent_steps", "random_agent_steps", "replay_agent_steps"),
+)
 
 
 def own_pace(task: str) -> dict[str, Any]:
@@ -59,9 +86,25 @@ def own_pace(task: str) -> dict[str, Any]:
     return {"action_repeat": 1} if task.startswith(GYM) or not task else {}
 
 
-def preset_settings(preset: str, task: str) -> dict[str, Any]:
+def preset_settings(preset: str, task: str, edition: int) -> dict[str, Any]:
     """Returns a preset, under what the task changes in it."""
     name = task.removeprefix(DMC)
     if preset == "paper":
         return ({"batch_size": 512, "n_step": 1} if name.startswith("walker_") else {}) | own_pace(task)
-    return PRESETS[preset] | ({} if name == "cartpole_swingup" else _QUICK_BEYOND_CARTPOLE) | own_pace(task)
+    settings = PRESETS[preset] | ({} if name == "cartpole_swingup" else _QUICK_BEYOND_CARTPOLE)
+    tuned = QUICK_BY_TASK.get(name, {}) if preset == "quick" and edition >= TUNED else {}
+    return settings | tuned | own_pace(task)
+
+
+def sized_for_mjx(settings: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what `fast` changes under MJX, which pays off only for thousands of environments.
+
+    The updates stay as many. Nothing changes if the user has `chosen` any of these fields.
+    """
+    sizes = {name: _MORE_STEPS * settings[name] for name in _COUNTS}
+    sizes |= {
+        "num_envs": _MJX_ENVS,
+        "updates_per_agent_step": settings["updates_per_agent_step"] / _MORE_STEPS,
+    }
+    is_wanted = chosen.get("backend") == "mjx" and settings["edition"] >= TUNED
+    return sizes if is_wanted and not sizes.keys() & chosen.keys() else {}

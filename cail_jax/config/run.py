@@ -4,10 +4,12 @@ import dataclasses
 
 from cail_jax.config.fields import non_negative, positive
 
-EDITION = 3
-"""The edition of the presets, the shipped demonstrations and how videos are read. A run keeps its first."""
+EDITION = 4
+"""The edition of the presets, the shipped demonstrations and the arithmetic. A run keeps its first."""
 TIMED_VIDEOS = 3
 """The first edition to match a video's rate to the task's. Earlier ones take every frame."""
+TUNED = 4
+"""The first edition with the faster camera and networks, which round differently."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -30,19 +30,23 @@ class Stacker:
     any_of: Callable[[Array], Array] = jnp.any
     state_of: Callable[[PyTree], Array] | None = None
     """Given this, transitions have states."""
+    kept: Callable[[PyTree], PyTree] = lambda physics: physics
+    """What a state holds of the physics, once that has been observed."""
 
     def begin(self, physics: PyTree) -> EnvState:
         observation = jax.tree.map(
             lambda x: jnp.repeat(x[:, None], self.frame_stack, axis=1), self._images(physics)
         )
-        return EnvState(physics, observation, jnp.zeros(_count(physics), jnp.int32))
+        return EnvState(self.kept(physics), observation, jnp.zeros(_count(physics), jnp.int32))
 
     def follow(self, state: EnvState, physics: PyTree) -> EnvState:
         def pushed(stack: Array, image: Array) -> Array:
             return jnp.concatenate([stack[:, 1:], image[:, None]], axis=1)
 
         return EnvState(
-            physics, jax.tree.map(pushed, state.observation, self._images(physics)), state.elapsed + 1
+            self.kept(physics),
+            jax.tree.map(pushed, state.observation, self._images(physics)),
+            state.elapsed + 1,
         )
 
     def restart(self, state: EnvState, ended: Array, starts: Callable[[], PyTree]) -> EnvState:

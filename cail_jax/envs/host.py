@@ -98,6 +98,10 @@ class HostPhysics:
         images = self._images(self.datas, ~diverged)
         return Feed(action, frames, images, ended, terminated, diverged, self._restart(ended))
 
+    def images(self) -> PyTree:
+        """Draws every environment, if that is the host's job."""
+        return self._images(self.datas, np.ones(len(self.datas), bool))
+
     def scenes(self) -> np.ndarray:
         return np.array(
             [self._environment.rig.stage.scene_of(self._environment.model, x) for x in self.datas]
@@ -160,6 +164,8 @@ class HostPhysics:
         sensors, rig = self._environment.sensors, self._environment.rig
         if not (sensors and sensors.on_host):
             return None
+        if not wanted.any():
+            return sensors.blank(len(wanted))
         stored = {
             name: np.array([getattr(data, name) for data in datas])[wanted] for name in ("qpos", "qvel")
         }
@@ -177,6 +183,11 @@ def scattered(rows: PyTree, wanted: np.ndarray) -> PyTree:
         return result
 
     return jax.tree.map(spread, rows)
+
+
+def _without_images(moment: Moment) -> Moment:
+    """Whether the host draws depends on the machine, and a save must not."""
+    return moment._replace(images=None)
 
 
 class HostEnv:
@@ -197,7 +208,9 @@ class HostEnv:
             Packer(environment.model),
         )
         self.episode_steps = environment.episode_frames // action_repeat
-        self._stacker = Stacker(self._observe, frame_stack, any_of, self._state if with_states else None)
+        self._stacker = Stacker(
+            self._observe, frame_stack, any_of, self._state if with_states else None, _without_images
+        )
         self._state_dim = environment.state_dim if with_states else 0
 
     def begin(self, first: Moment) -> EnvState:
@@ -228,6 +241,10 @@ class HostEnv:
 
     def physics(self, key: Array, elapsed: Sequence[int] | np.ndarray) -> HostPhysics:
         return HostPhysics(self.environment, self.action_repeat, key, elapsed)
+
+    def blind(self) -> "HostEnv":
+        """Returns the same environments without a camera."""
+        return HostEnv(Environment(self.environment.task, None), self.action_repeat, 1)
 
     def blank_feed(self, envs: int) -> Feed:
         """Returns zeros in the shapes that `physics` feeds."""

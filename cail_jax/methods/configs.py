@@ -11,7 +11,7 @@ from cail_jax.agents.exploration import ExplorationConfig
 from cail_jax.agents.imitation import ImitationConfig
 from cail_jax.augment import AugmentConfig
 from cail_jax.config.fields import Schema, changed, part
-from cail_jax.config.presets import PRESETS
+from cail_jax.config.presets import PRESETS, preset_settings, sized_for_mjx
 from cail_jax.config.run import RunConfig
 from cail_jax.demos.expert import ExpertConfig
 from cail_jax.envs.config import EnvConfig
@@ -59,8 +59,18 @@ def run_config(method: str, task: str, preset: str, *settings: Mapping[str, Any]
         named = {"method": method, "task": task, "preset": preset}
         needed = {"critic_input": "state"} if found.needs.own_state else {}
         config = schema.make(found.presets(preset, task, chosen), needed, found.settings, chosen, named)
+    if preset == "fast" and not (found.needs.goals or found.is_offline(config)):
+        config = schema.make(config.to_dict(), sized_for_mjx(config.to_dict(), chosen))
     _check_needs(found.needs, config)
     return config
+
+
+def usual_config(config: ConfigDict, edition: int) -> ConfigDict:
+    """Returns what the run's method, task and preset alone give in an edition. A method's file is not run."""
+    if config.method not in METHODS:
+        return make_config(preset_settings(config.preset, config.task, edition), {"edition": edition})
+    chosen = {"demos": "" if config.task else config.demos, "edition": edition}
+    return run_config(config.method, config.task, config.preset, chosen)
 
 
 def stored_config(values: Mapping[str, Any]) -> ConfigDict:

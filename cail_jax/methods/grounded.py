@@ -21,10 +21,10 @@ from cail_jax.agents.actor_critic import (
 )
 from cail_jax.agents.imitation import ImitationConfig, scaled
 from cail_jax.config.fields import positive
-from cail_jax.config.presets import DMC, own_pace, preset_settings
+from cail_jax.config.presets import DMC, own_pace
 from cail_jax.demos.expert import Expert
 from cail_jax.losses import discriminator_loss
-from cail_jax.methods.method import Method, Needs, Setup
+from cail_jax.methods.method import Method, Needs, Setup, usual_presets
 from cail_jax.networks.heads import MLP
 from cail_jax.rewards.adversary import AdversaryConfig
 from cail_jax.rewards.discriminator import Discriminator
@@ -191,12 +191,12 @@ class Grounded(ActorCriticAgent):
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Its schedules follow from the action repeat and the length."""
     if preset == "paper":
-        return preset_settings(preset, task)
+        return usual_presets(preset, task, chosen)
     repeat, discount, agent_steps = _BY_TASK.get(
         task.removeprefix(DMC), (own_pace(task).get("action_repeat", 2), 0.97, 120_000)
     )
     return (
-        preset_settings(preset, task)
+        usual_presets(preset, task, chosen)
         | _QUICK
         | {
             "action_repeat": repeat,

@@ -14,6 +14,7 @@ from cail_jax.agents.exploration import Exploration, ExplorationConfig
 from cail_jax.agents.imitation import Imitation, ImitationConfig
 from cail_jax.config.fields import part
 from cail_jax.config.presets import preset_settings
+from cail_jax.config.run import EDITION
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
 from cail_jax.networks.config import EncoderConfig, make_encoder
@@ -98,7 +99,7 @@ class Setup:
 
 def usual_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the fields that a preset sets on a task, for a method without presets of its own."""
-    return preset_settings(preset, task)
+    return preset_settings(preset, task, chosen.get("edition", EDITION))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,10 +5,12 @@ import dataclasses
 import jax
 
 from cail_jax.config.fields import choice, positive
+from cail_jax.config.run import TUNED
 from cail_jax.errors import UserError
 from cail_jax.networks.convolutional import ConvEncoder
 from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.joined import JoinedEncoder
+from cail_jax.networks.layers import CHUNK, FIRST_CHUNK, FORMS
 from cail_jax.networks.patches import PatchEncoder
 from cail_jax.networks.states import StateEncoder
 from cail_jax.types import PyTree
@@ -23,7 +25,9 @@ class EncoderConfig:
     encoder_strides: tuple[int, ...] = positive(ConvEncoder.strides)
     encoder_widths: tuple[int, ...] = positive(PatchEncoder.widths)
     compute_dtype: str = choice("float32", "bfloat16")
+    convolution: str = choice("auto", *FORMS)
     image_size: int
+    edition: int
 
     def __post_init__(self) -> None:
         if not len(self.encoder_channels) == len(self.encoder_kernels) == len(self.encoder_strides):
@@ -62,6 +66,6 @@ def make_encoder(config: EncoderConfig, observation: PyTree, ignored: tuple[int,
         return StateEncoder(dtype, ignored)
     if config.encoder == "patch":
         return PatchEncoder(config.encoder_widths, differences, dtype)
-    return ConvEncoder(
-        config.encoder_channels, config.encoder_kernels, config.encoder_strides, differences, dtype
-    )
+    layers = config.encoder_channels, config.encoder_kernels, config.encoder_strides
+    chunk = CHUNK if config.edition >= TUNED else FIRST_CHUNK
+    return ConvEncoder(*layers, differences, dtype, config.convolution, chunk)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from cail_jax.networks.encoder import Encoder
-from cail_jax.networks.layers import apply_layers
+from cail_jax.networks.initialisers import orthogonal_for_relu
+from cail_jax.networks.layers import CHUNK, apply_layers
 from cail_jax.types import Array, LastLayer, PyTree
 
 
@@ -23,6 +24,10 @@ class ConvEncoder(Encoder):
     """Whether it reads how the images differ, in place of the images themselves."""
     dtype: str = "float32"
     """The type of the arithmetic and the features. Weights are float32."""
+    form: str = "auto"
+    """How a CPU computes the layers: `plain`, `chunked`, `unfolded`, or by their size."""
+    chunk: int = CHUNK
+    """The images that the chunked form takes at a time."""
 
     @nn.nowrap
     def inputs(self, observation: Array) -> Array:
@@ -50,10 +55,10 @@ class ConvEncoder(Encoder):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        init, inputs, weights = nn.initializers.orthogonal(math.sqrt(2)), x.shape[-1], []
+        inputs, weights = x.shape[-1], []
         for i, (channels, size) in enumerate(zip(self.channels, self.kernels, strict=True)):
-            kernel = self.param(f"kernel_{i}", init, (size, size, inputs, channels))
+            kernel = self.param(f"kernel_{i}", orthogonal_for_relu, (size, size, inputs, channels))
             weights.append((kernel, self.param(f"bias_{i}", nn.initializers.zeros, (channels,))))
             inputs = channels
         x, weights = jax.tree.map(lambda value: value.astype(self.dtype), (x, weights))
-        return apply_layers(x, weights, self.strides).reshape(len(x), -1)
+        return apply_layers(x, weights, tuple(self.strides), self.form, self.chunk).reshape(len(x), -1)

@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 
+from cail_jax.networks.initialisers import orthogonal
 from cail_jax.networks.product import product
 from cail_jax.types import Array, PyTree
 
@@ -14,8 +15,7 @@ def _dense(size: int, dtype: Any, *, tuned: bool) -> nn.Dense:
     def dot(x: Array, w: Array, *_: Any, **__: Any) -> Array:
         return product(x, w)
 
-    init = nn.initializers.orthogonal()
-    return nn.Dense(size, dtype=dtype, kernel_init=init, dot_general=dot if tuned else None)
+    return nn.Dense(size, dtype=dtype, kernel_init=orthogonal, dot_general=dot if tuned else None)
 
 
 class MLP(nn.Module):

@@ -2,15 +2,15 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from cail_jax.fusion import unfused
 from cail_jax.networks.convolution import convolve
-from cail_jax.networks.fusion import unfused
 from cail_jax.types import Array, PyTree
 
 Weights = Sequence[tuple[Array, Array]]
@@ -18,19 +18,23 @@ Weights = Sequence[tuple[Array, Array]]
 
 # Past this many values for one image, a batch's patches no longer stay in a CPU's cache.
 _MOST_UNFOLDED = 2**15
-# So many of the paper's images, with all their activations, do stay there.
-_CHUNK = 16
+CHUNK, FIRST_CHUNK = 8, 16
+"""So many of the paper's images, with all their activations, do stay there. Early editions take more."""
 
 
-def apply_layers(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
-    """Applies unpadded layers to (B, H, W, C)."""
+# Jitted, so that it is traced and differentiated once for all batches of a size.
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def apply_layers(x: Array, weights: Weights, strides: Sequence[int], form: str, chunk: int) -> Array:
+    """Applies unpadded layers to (B, H, W, C). A CPU takes that of `FORMS`; `auto` goes by their size."""
     size, unfolded = x.shape[1], []
     for (kernel, _), stride in zip(weights, strides, strict=True):
         size = (size - len(kernel)) // stride + 1
         unfolded.append(size**2 * kernel.size // kernel.shape[-1])
     if not weights:
         return x
-    on_cpu = chunked if max(unfolded) > _MOST_UNFOLDED else multiplied
+    if form == "auto":
+        form = "chunked" if max(unfolded) > _MOST_UNFOLDED else "unfolded"
+    on_cpu = functools.partial(chunked, chunk=chunk) if form == "chunked" else FORMS[form]
     return lax.platform_dependent(
         x,
         weights,
@@ -43,9 +47,9 @@ def convolved(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
     return _activations(x, weights, strides)[-1]
 
 
-def chunked(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
+def chunked(x: Array, weights: Weights, strides: Sequence[int], chunk: int = CHUNK) -> Array:
     """Applies the layers a few images at a time, in both directions."""
-    chunks = x.reshape(-1, math.gcd(len(x), _CHUNK), *x.shape[1:])
+    chunks = x.reshape(-1, math.gcd(len(x), chunk), *x.shape[1:])
     outputs = _over_chunks(chunks, list(weights), tuple(strides))
     return outputs.reshape(-1, *outputs.shape[2:])
 
@@ -67,6 +71,9 @@ def multiplied(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
         products = kernel.reshape(-1, len(bias)).T @ patches.reshape(size * size * channels, -1)
         x = jax.nn.relu(products + bias[:, None]).reshape(-1, rows, columns, batch)
     return x.transpose(3, 1, 2, 0)
+
+
+FORMS: dict[str, Callable[..., Array]] = {"plain": convolved, "chunked": chunked, "unfolded": multiplied}
 
 
 def _rows(rows: np.ndarray, x: Array) -> Array:

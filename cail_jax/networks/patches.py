@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from cail_jax.fusion import unfused
 from cail_jax.networks.encoder import Encoder
-from cail_jax.networks.fusion import unfused
 from cail_jax.networks.product import product
 from cail_jax.types import Array, LastLayer, PyTree
 

@@ -48,6 +48,15 @@ class Frustum(NamedTuple):
     """How far its middle lies to the right of the camera's axis."""
     up: float = 0
 
+    def spacing(self, size: int) -> tuple[float, float]:
+        """Returns a pixel's width and height."""
+        return 2 * self.half_width / size, 2 * self.half_height / size
+
+    def places(self, size: int, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns how far below the axis, and how far to its right, those pixels lie."""
+        (wide, tall), middle = self.spacing(size), (size - 1) / 2
+        return (rows - middle) * tall - self.up, (columns - middle) * wide + self.right
+
     @classmethod
     def of(cls, model: mujoco.MjModel, lens: Lens) -> "Frustum":
         if isinstance(lens, FreeView) or not model.cam_sensorsize[lens, 1]:
@@ -73,11 +82,11 @@ def as_mjv_camera(model: mujoco.MjModel, lens: Lens) -> mujoco.MjvCamera:
     return view
 
 
-def fixed_rotation(model: mujoco.MjModel, lens: Lens) -> np.ndarray | None:
-    """Returns the camera's axes if it never turns."""
+def fixed_rotation(model: mujoco.MjModel, lens: Lens, *, or_tracking: bool) -> np.ndarray | None:
+    """Returns the camera's axes if it stands still, or if it follows a body without turning."""
     if isinstance(lens, FreeView):
         return lens.placed()[1]
     mode, modes = model.cam_mode[lens], mujoco.mjtCamLight
     is_bolted = mode == modes.mjCAMLIGHT_FIXED and model.cam_bodyid[lens] == 0
-    is_tracking = mode in (modes.mjCAMLIGHT_TRACK, modes.mjCAMLIGHT_TRACKCOM)
+    is_tracking = or_tracking and mode in (modes.mjCAMLIGHT_TRACK.value, modes.mjCAMLIGHT_TRACKCOM.value)
     return model.cam_mat0[lens].reshape(3, 3).astype(np.float32) if is_bolted or is_tracking else None

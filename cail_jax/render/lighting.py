@@ -11,8 +11,8 @@ from cail_jax.render.vectors import Vec
 from cail_jax.types import Array
 
 
-def light_up(scene: Scene, pose: Pose, surface: Surface, ray: Vec) -> Array:
-    """What each of L lights adds to a surface seen along unit rays, (L, 3, R)."""
+def light_up(scene: Scene, pose: Pose, surface: Surface, ray: Vec) -> list[Array]:
+    """What each light adds to a surface seen along unit rays, (3, R)."""
     point, normal, material, _ = surface
     colour, specular, shininess = material[:3], material[3], material[4]
 
@@ -23,10 +23,10 @@ def light_up(scene: Scene, pose: Pose, surface: Surface, ray: Vec) -> Array:
         matt = colour * (facing * light.diffuse[:, None] + light.ambient[:, None])
         return strength * (matt + highlight * light.specular[:, None])
 
-    return jnp.stack(list(map(add, scene.lights, pose.light_positions, pose.light_directions)))
+    return list(map(add, scene.lights, pose.light_positions, pose.light_directions))
 
 
-def light_up_plane(scene: Scene, pose: Pose, index: int, plane: Placed, at: Vec) -> Array:
+def light_up_plane(scene: Scene, pose: Pose, index: int, plane: Placed, at: Vec) -> list[Array]:
     """Lights points in a plane's own frame. OpenGL lights its grid's corners and blends between."""
 
     def sides(position: Array, half: float, cell: float) -> tuple[Array, Array, Array]:
@@ -42,18 +42,17 @@ def light_up_plane(scene: Scene, pose: Pose, index: int, plane: Placed, at: Vec)
     ys = jnp.stack([far, near, jnp.where(is_beyond, far, near)])
     weights = jnp.stack([jnp.minimum(1 - u, v), jnp.minimum(u, 1 - v), jnp.abs(u + v - 1)])
 
-    def add_corner(total: Array, corner: tuple[Array, Array, Array]) -> tuple[Array, None]:
+    def add_corner(totals: list[Array], corner: tuple[Array, Array, Array]) -> tuple[list[Array], None]:
         x, y, weight = corner
         point = plane.position + plane.turn_back(Vec(x, y, 0))
         surface = Surface(point, plane.axes[2], scene.materials[index][:, None])
-        return total + weight * light_up(
-            scene, pose, surface, (point - Vec(*pose.camera_position)).unit()
-        ), None
+        lit = light_up(scene, pose, surface, (point - Vec(*pose.camera_position)).unit())
+        return [total + weight * each for total, each in zip(totals, lit, strict=True)], None
 
-    return lax.scan(add_corner, jnp.zeros((len(scene.lights), 3, len(u))), (xs, ys, weights))[0]
+    return lax.scan(add_corner, [jnp.zeros((3, len(u)))] * len(scene.lights), (xs, ys, weights))[0]
 
 
-def mix(scene: Scene, pose: Pose, lit: Array, surface: Surface, shadows: Shadows | None) -> Array:
+def mix(scene: Scene, pose: Pose, lit: list[Array], surface: Surface, shadows: Shadows | None) -> Array:
     """Sums the lights, (3, R). Each that casts `shadows` is a pass of its own, and passes clip at 1."""
     shared = passes = jnp.zeros_like(lit[0])
     if scene.emits:
@@ -63,6 +62,17 @@ def mix(scene: Scene, pose: Pose, lit: Array, surface: Surface, shadows: Shadows
             position, direction = Vec(*pose.light_positions[index]), Vec(*pose.light_directions[index])
             to_light, reach, _ = _incoming(light, position, direction, surface.point)
             passes += jnp.where(shadows.is_lit(index, surface, to_light, reach), jnp.minimum(colour, 1), 0)
+        else:
+            shared += colour
+    return jnp.minimum(shared, 1) + passes
+
+
+def mix_in_the_open(scene: Scene, lit: list[Array], material: Array, *, shadows: bool) -> Array:
+    """Does `mix` where nothing casts a shadow."""
+    shared, passes = material[:3] * material[5] if scene.emits else 0, jnp.zeros_like(lit[0])
+    for light, colour in zip(scene.lights, lit, strict=True):
+        if shadows and light.casts_shadow:
+            passes += jnp.minimum(colour, 1)
         else:
             shared += colour
     return jnp.minimum(shared, 1) + passes

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from cail_jax.render.bounds import Reach
 from cail_jax.render.camera import Camera, to_grey
-from cail_jax.render.lighting import light_up, light_up_plane, mix
+from cail_jax.render.lighting import light_up, light_up_plane, mix, mix_in_the_open
 from cail_jax.render.meshes import Seen
 from cail_jax.render.raster import Grid
 from cail_jax.render.scene import Pose, Scene
@@ -26,46 +27,76 @@ _MOST_VEILS = 3
 
 
 def render(scene: Scene, pose: Pose, camera: Camera) -> Array:
-    """Draws a uint8 image of the camera's shape."""
-    picture = _Picture(scene, pose, camera)
-    total, depth = picture.opaque()
-    if not scene.is_opaque.all():
-        total = picture.veiled(total, depth)
-    image = jnp.round(total * 255).astype(jnp.uint8).T.reshape(camera.size, camera.size, 3)
+    """Draws a uint8 image of the camera's shape, with every ray against every solid."""
+    places = scene.frustum.places(camera.size, *np.indices((camera.size,) * 2, np.float32).reshape(2, -1))
+    picture = Picture(scene, pose, camera, *places, Solids(scene, pose))
+    return as_image(picture.colours(sky_at(scene, pose, camera, *places)), camera)
+
+
+def sky_at(scene: Scene, pose: Pose, camera: Camera, below: np.ndarray, beside: np.ndarray) -> Array:
+    """Returns (3, R) colours, which are constants if the camera never turns."""
+    spacing, xp = scene.frustum.spacing(camera.size)[1], jnp if scene.fixed_rotation is None else np
+    return scene.sky.colour(scene.rays(pose, below, beside), spacing, xp)
+
+
+def as_image(colours: Array, camera: Camera) -> Array:
+    image = jnp.round(colours * 255).astype(jnp.uint8).T.reshape(camera.size, camera.size, 3)
     return to_grey(image) if camera.grey else image
 
 
-class _Picture:
+class Picture:
     """R pixels of S samples each. Rays reach one unit along the camera's axis, so distances are depths."""
 
-    def __init__(self, scene: Scene, pose: Pose, camera: Camera) -> None:
-        self._scene, self._pose, self._camera, frustum = scene, pose, camera, scene.frustum
-        self._spacing = wide, tall = (
-            2 * frustum.half_width / camera.size,
-            2 * frustum.half_height / camera.size,
-        )
-        line = np.arange(camera.size, dtype=np.float32) - (camera.size - 1) / 2
-        grids = np.meshgrid(line * tall - frustum.up, line * wide + frustum.right, indexing="ij")
-        rows, columns = (grid.ravel() for grid in grids)
-        self._axes = pose.camera_rotation if scene.fixed_rotation is None else scene.fixed_rotation
-        right, up, back = (Vec(*axis) for axis in self._axes.T)
-        self._centre, self._across, self._down = right * columns - up * rows - back, right * wide, up * -tall
+    def __init__(
+        self,
+        scene: Scene,
+        pose: Pose,
+        camera: Camera,
+        below: Any,
+        beside: Any,
+        solids: Solids,
+        only: Reach | None = None,
+    ) -> None:
+        """The pixels lie at those `Frustum.places`, and no solid outside `only` touches them."""
+        self._scene, self._pose, self._camera, self._solids = scene, pose, camera, solids
+        self._spacing = wide, tall = scene.frustum.spacing(camera.size)
+        self._only, self._axes = only or Reach(), scene.axes(pose)
+        right, up, _ = (Vec(*axis) for axis in self._axes.T)
+        self._centre, self._across, self._down = scene.rays(pose, below, beside), right * wide, up * -tall
         self._offsets = offsets = _sample_offsets(camera.supersample)
         self._rays = self._centre + self._across * offsets[0, :, None] + self._down * offsets[1, :, None]
-        self._solids, self._eye, self._view = (
-            Solids(scene, pose),
-            Vec(*pose.camera_position),
-            self._centre.unit(),
-        )
+        self._eye, self._view = Vec(*pose.camera_position), self._centre.unit()
         self._footprints = {
             i: _footprint(self._solids.placed(i), self._eye, self._centre, self._across, self._down)
             for i in scene.planes
         }
 
-    def opaque(self) -> tuple[Array, Array]:
+    def colours(self, sky: Array) -> Array:
+        """Returns (3, R), given the sky behind the pixels."""
+        total, depth = self._opaque(sky)
+        return total if self._scene.is_opaque.all() else self._veiled(total, depth)
+
+    def bare(self, sky: Array) -> Array:
+        """Does `colours` for pixels that show planes alone, with no shadow or reflection on them."""
+        scene, solids = self._scene, self._solids
+        hits = solids.cast(self._eye, self._rays, ~solids.is_bounded, scene.near)
+        is_solid = solids.distance(hits) < scene.sky_distance
+        total = (1 - is_solid.mean(axis=0)) * sky
+        for i, (at, *steps) in self._footprints.items():
+            lit = light_up_plane(scene, self._pose, i, solids.placed(i), at)
+            colour = mix_in_the_open(scene, lit, scene.materials[i][:, None], shadows=self._camera.shadows)
+            if checker := scene.planes[i].checker:
+                colour *= checker.colour(at, *steps)
+            elif scene.atlas:
+                colour *= scene.atlas.colour(jnp.full(len(at.x), i), at, None, _longer(*steps))
+            total += (is_solid & (solids.index(hits) == i)).mean(axis=0) * jnp.minimum(colour, 1)
+        return total
+
+    def _opaque(self, sky: Array) -> tuple[Array, Array]:
         """Returns the colours without the transparent solids, (3, R), and each sample's depth."""
         scene, pose, camera, solids, eye = self._scene, self._pose, self._camera, self._solids, self._eye
-        hits, seen = solids.cast(eye, self._rays, scene.is_opaque, scene.near), self._meshes(scene.is_opaque)
+        hits = solids.cast(eye, self._rays, scene.is_opaque, scene.near, only=self._only.seen)
+        seen = self._meshes(scene.is_opaque)
         if seen:
             hits = jnp.minimum(hits, solids.hit(seen.depth, seen.solid))
         depth, index = solids.distance(hits), solids.index(hits)
@@ -83,14 +114,14 @@ class _Picture:
         }
         reflects = camera.reflections and scene.mirror is not None
         mirrored = self._reflection() if reflects else 0
-        shadows = Shadows(scene, pose, solids, camera.size) if camera.shadows else None
+        shadows = Shadows(scene, pose, solids, camera.size, self._only.shading) if camera.shadows else None
 
         def add_layer(total: Array, layer: tuple[Array, ...]) -> tuple[Array, None]:
             solid, share = layer
             surface, texture = self._surface(solid, is_solid & (index == solid), depth, seen)
             lit = light_up(scene, pose, surface, self._view)
             for plane, lights in plane_lights.items():
-                lit = jnp.where(solid == plane, lights, lit)
+                lit = [jnp.where(solid == plane, *pair) for pair in zip(lights, lit, strict=True)]
             colour = mix(scene, pose, lit, surface, shadows)
             for plane, checker in checkers.items():
                 colour = jnp.where(solid == plane, colour * checker, colour)
@@ -101,16 +132,15 @@ class _Picture:
 
         covered, in_front = is_solid.mean(axis=0), (is_solid & (index == nearest)).mean(axis=0)
         layers = jnp.stack([nearest, farthest]), jnp.stack([in_front, covered - in_front])
-        sky = scene.sky.colour(self._centre, self._spacing[1], jnp if scene.fixed_rotation is None else np)
         count = 2 if camera.supersample > 1 else 1
         return lax.scan(add_layer, (1 - covered) * sky, tuple(part[:count] for part in layers))[0], depth
 
-    def veiled(self, total: Array, behind: Array) -> Array:
+    def _veiled(self, total: Array, behind: Array) -> Array:
         """Blends the transparent solids in. MuJoCo does so from the front, and again from the back."""
         scene, solids, seen = self._scene, self._solids, self._meshes(~self._scene.is_opaque)
 
         def peel(beyond: Array, _: None) -> tuple[Array, tuple[Array, Array, Array]]:
-            hits = solids.cast(self._eye, self._rays, ~scene.is_opaque, scene.near, beyond)
+            hits = solids.cast(self._eye, self._rays, ~scene.is_opaque, scene.near, beyond, self._only.seen)
             if seen:
                 hits = jnp.minimum(
                     hits, jnp.where((own := solids.hit(seen.depth, seen.solid)) > beyond, own, hits)
@@ -147,7 +177,7 @@ class _Picture:
         eye, axes = pose.camera_position, jnp.array(to_pixels, np.float32) @ jnp.asarray(self._axes).T
         if mirror:
             up = jnp.stack(list(mirror.axes[2]))
-            eye, axes = jnp.stack(list(_mirrored(self._eye, mirror))), axes - 2 * jnp.outer(axes @ up, up)
+            eye, axes = jnp.stack(list(mirror.mirror(self._eye))), axes - 2 * jnp.outer(axes @ up, up)
         grid = Grid(size, _sample_offsets(1) if mirror else self._offsets, scene.near)
         corners = scene.meshes.corners(pose.positions, pose.rotations, among, eye, axes)
         return scene.meshes.look(corners, among, grid, -1 if mirror else 1)
@@ -164,8 +194,7 @@ class _Picture:
             return surface, None
         local, span = surface.local, self._span(surface, mean_depth, self._view)
         for plane, (at, *steps) in self._footprints.items():
-            own_span = jnp.sqrt(jnp.maximum(*(step.dot(step) for step in steps)))
-            local, span = where(solid == plane, at, local), jnp.where(solid == plane, own_span, span)
+            local, span = where(solid == plane, at, local), jnp.where(solid == plane, _longer(*steps), span)
         return surface, atlas.colour(solid, local, uv, span)
 
     def _span(self, surface: Surface, depth: Array, ray: Vec) -> Array:
@@ -182,8 +211,8 @@ class _Picture:
         assert scene.mirror is not None
         plane = solids.placed(scene.mirror)
         up, among = plane.axes[2], scene.is_opaque & solids.is_bounded
-        eye, ray = _mirrored(self._eye, plane), self._view - up * (2 * up.dot(self._view))
-        hit, normal, uv = solids.cast(eye, ray, among), None, None
+        eye, ray = plane.mirror(self._eye), self._view - up * (2 * up.dot(self._view))
+        hit, normal, uv = solids.cast(eye, ray, among, only=self._only.mirrored), None, None
         if seen := self._meshes(among, plane):
             hit = jnp.minimum(hit, solids.hit(seen.depth[0] * self._centre.dot(self._view), seen.solid[0]))
             normal, uv = Vec(*(part[0] for part in seen.normal)), seen.uv[:, 0]
@@ -200,8 +229,8 @@ class _Picture:
         )
 
 
-def _mirrored(point: Vec, plane: Placed) -> Vec:
-    return point - plane.axes[2] * (2 * plane.axes[2].dot(point - plane.position))
+def _longer(across: Vec, down: Vec) -> Array:
+    return jnp.sqrt(jnp.maximum(across.dot(across), down.dot(down)))
 
 
 def _sample_offsets(side: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from cail_jax.render.meshes import Meshes
 from cail_jax.render.parts import Part, visible_parts
 from cail_jax.render.shapes import MISS
 from cail_jax.render.textures import Checker, Sky, is_checker
-from cail_jax.render.vectors import across_of
+from cail_jax.render.vectors import Vec, across_of
 from cail_jax.types import Array
 
 _OPAQUE = 0.995
@@ -93,7 +93,7 @@ def _may_share_a_face(parts: list[Part]) -> bool:
 class Scene:
     """The part of a picture that never changes. What a model does not use is left out of the program."""
 
-    def __init__(self, model: mujoco.MjModel, lens: Lens) -> None:
+    def __init__(self, model: mujoco.MjModel, lens: Lens, *, culls: bool = True) -> None:
         self._model, self._lens = model, lens
         parts, self._places, self._stretches = visible_parts(model, lens)
         self.shapes, self.sizes = (
@@ -122,7 +122,8 @@ class Scene:
         self.sky, extent = Sky(model), model.stat.extent
         self.near, self.shadow_reach = model.vis.map.znear * extent, model.vis.map.shadowclip * extent
         self.sky_distance = min((0.7 if self.sky.is_drawn else 1) * model.vis.map.zfar * extent, MISS / 2)
-        self.fixed_rotation, self.frustum = fixed_rotation(model, lens), Frustum.of(model, lens)
+        self.frustum = Frustum.of(model, lens)
+        self.fixed_rotation = fixed_rotation(model, lens, or_tracking=culls)
         """The camera's axes if it never turns, which makes its rays and its sky constants."""
 
     def pose(self, data: Any, light_pos: Any = None) -> Pose:
@@ -144,6 +145,15 @@ class Scene:
             light_directions=jnp.stack([direction for _, direction in lights]),
         )
         return self._with_tendons(pose, jnp.asarray(data.site_xpos)) if len(self._stretches) else pose
+
+    def axes(self, pose: Pose) -> Any:
+        """Returns the camera's, as columns: right, up and back."""
+        return pose.camera_rotation if self.fixed_rotation is None else self.fixed_rotation
+
+    def rays(self, pose: Pose, below: Any, beside: Any) -> Vec:
+        """Returns the rays through `Frustum.places`, which reach one unit along the camera's axis."""
+        right, up, back = (Vec(*axis) for axis in self.axes(pose).T)
+        return right * beside - up * below - back
 
     def _with_tendons(self, pose: Pose, sites: Array) -> Pose:
         start, end = sites[self._stretches[:, 0]], sites[self._stretches[:, 1]]

@@ -28,7 +28,11 @@ class DepthMap(NamedTuple):
 
 
 class Shadows:
-    def __init__(self, scene: Scene, pose: Pose, solids: Solids, size: int) -> None:
+    def __init__(
+        self, scene: Scene, pose: Pose, solids: Solids, size: int, only: Array | None = None
+    ) -> None:
+        """No primitive outside `only` can shade the points that it is asked about."""
+        self._only = only
         self._scene, self._pose, self._solids, self._side = scene, pose, solids, max(_LEAST_MAP, 2 * size)
         has_meshes = scene.meshes and scene.meshes.has_any(scene.casts_shadow)
         self._maps = {
@@ -39,7 +43,7 @@ class Shadows:
         """`reach` is how far a spotlight is."""
         scene, start = self._scene, surface.point + surface.normal * _LIFT
         blocker = self._solids.distance(
-            self._solids.cast(start, to_light, scene.casts_shadow & self._solids.is_bounded)
+            self._solids.cast(start, to_light, scene.casts_shadow & self._solids.is_bounded, only=self._only)
         )
         is_spot = scene.lights[light].spot is not None
         if is_spot and light not in self._maps:

@@ -5,6 +5,7 @@ number, and it stops XLA from fusing the picture into one kernel that recomputes
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -34,6 +35,10 @@ class Placed(NamedTuple):
     def turn_back(self, direction: Vec) -> Vec:
         return self.axes[0] * direction.x + self.axes[1] * direction.y + self.axes[2] * direction.z
 
+    def mirror(self, point: Vec) -> Vec:
+        """Reflects a point in a plane."""
+        return point - self.axes[2] * (2 * self.axes[2].dot(point - self.position))
+
 
 class Surface(NamedTuple):
     """A point on a solid for each ray."""
@@ -59,15 +64,21 @@ class Solids:
         self._table = jnp.hstack([pose.sizes, pose.positions, axes]).T
         self.is_bounded = np.array(scene.shapes) != "plane"
 
-    def placed(self, index: int) -> Placed:
+    def placed(self, index: Any) -> Placed:
         return _placed(self._table[:, index])
 
     def cast(
-        self, origin: Vec, direction: Vec, among: np.ndarray, near: Any = 0, beyond: Array | None = None
+        self,
+        origin: Vec,
+        direction: Vec,
+        among: np.ndarray,
+        near: Any = 0,
+        beyond: Array | None = None,
+        only: Array | None = None,
     ) -> Array:
         """Returns the nearest hit on those primitives that is past `near` and the hit `beyond`, if given.
 
-        Where there is none its distance is about `MISS`.
+        Where there is none its distance is about `MISS`. Solids that `only` leaves out take no time.
         """
 
         def closer(shape: Shape, solid: Placed, index: Array, best: Array) -> Array:
@@ -81,8 +92,23 @@ class Solids:
         chosen = np.flatnonzero(among & (self._names[self._kinds] != "mesh")).astype(np.int32)
         branches = [functools.partial(closer, SHAPES[name]) for name in self._names]
         none = jnp.full(jnp.broadcast_shapes(jnp.shape(origin.x), jnp.shape(direction.x)), MISS, jnp.float32)
-        solids = self._kinds[chosen], _placed(self._table[:, chosen]), chosen
-        return lax.scan(visit, none.view(jnp.int32), solids)[0]
+        best = none.view(jnp.int32)
+        if only is None:
+            return lax.scan(visit, best, (self._kinds[chosen], _placed(self._table[:, chosen]), chosen))[0]
+        for kind in np.unique(self._kinds[chosen]):
+            best = self._over(chosen[self._kinds[chosen] == kind], only, branches[kind], best)
+        return best
+
+    def _over(self, some: np.ndarray, only: Array, closer: Callable[..., Array], best: Array) -> Array:
+        """Folds `closer` over those of some solids that are in `only`."""
+        end = len(self._kinds)
+        left = jnp.where(only[some], some, end)
+
+        def visit(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            index, best = carry
+            return jnp.where(left > index, left, end).min(), closer(self.placed(index), index, best)
+
+        return lax.while_loop(lambda carry: carry[0] < end, visit, (left.min(), best))[1]
 
     def hit(self, distance: Array, index: Array) -> Array:
         """Of two faces that lie flush OpenGL shows the later, so where any can, that is a hair nearer."""

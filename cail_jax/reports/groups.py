@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from cail_jax.config.fields import as_text
-from cail_jax.config.presets import PRESETS, preset_settings
+from cail_jax.config.fields import as_text, changed
+from cail_jax.config.presets import PRESETS
+from cail_jax.config.run import EDITION
 from cail_jax.envs.catalog import short_name
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS
-from cail_jax.methods.configs import DEFAULTS, make_config, run_config, shown_name
+from cail_jax.methods.configs import DEFAULTS, shown_name, usual_config
 from cail_jax.methods.method import Method
 from cail_jax.methods.registry import REFERENCE_METHOD, method_name
 from cail_jax.reports.runs import Run
@@ -165,16 +166,11 @@ def frameless(groups: list[Group]) -> str:
 
 
 def _variant(config: ConfigDict, *, names_edition: bool) -> Variant:
-    usual = DEFAULTS
-    if config.preset in PRESETS:
-        known = config.method in METHODS
-        usual = (
-            run_config(
-                config.method, config.task, config.preset, {"demos": "" if config.task else config.demos}
-            )
-            if known
-            else make_config(preset_settings(config.preset, config.task))
-        )
+    usual = (
+        changed(usual_config(config, config.edition), edition=EDITION)
+        if config.preset in PRESETS
+        else DEFAULTS
+    )
     fields = (
         name
         for name in dict.fromkeys([*DEFAULTS, *config])

@@ -9,7 +9,7 @@ import jax
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed, part
-from cail_jax.config.run import TIMED_VIDEOS
+from cail_jax.config.run import TIMED_VIDEOS, TUNED
 from cail_jax.demos.format import read_demos, source_format
 from cail_jax.demos.reading import Wanted
 from cail_jax.envs.absent import NoEnvironment
@@ -145,7 +145,8 @@ def make_learner(
 ) -> Learner:
     """Given `seeds`, it trains a run for each in one program on one device, in place of the config's seed."""
     method, pace = get_method(config.method), part(LearnerConfig, config)
-    devices = choose_devices(pace, len(seeds))
+    ynnpack = config.compute_dtype == "bfloat16" and config.edition >= TUNED
+    devices = dataclasses.replace(choose_devices(pace, len(seeds)), ynnpack=ynnpack)
     env = make_env(config, environment, devices)
     spec = make_spec(config, environment, env)
     source: Source = OfflineSource(env)

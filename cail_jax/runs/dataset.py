@@ -61,12 +61,9 @@ def run_demos(config: ConfigDict, environment: AnyEnvironment) -> Demos:
     demos = read_demos(
         config.demos or config.task, config.edition, wanted_by(environment, **chosen_demos(config))
     )
-    if demos.terminated is None and (demos.length * demos.action_repeat >= environment.episode_frames).all():
-        return (
-            dataclasses.replace(demos, terminated=np.zeros(len(demos.length), bool))
-            if environment.terminates
-            else demos
-        )
+    ran_out = (demos.length * demos.action_repeat >= environment.episode_frames).all()
+    if environment.terminates and demos.terminated is None and ran_out:
+        return dataclasses.replace(demos, terminated=np.zeros(len(demos.length), bool))
     return demos
 
 

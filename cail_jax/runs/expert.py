@@ -28,7 +28,7 @@ from cail_jax.runs.assemble import check_rewarded, make_env, make_environment, m
 from cail_jax.runs.checkpoint import Checkpoints
 from cail_jax.runs.evaluate import AnyEnv, Episodes, make_evaluator
 from cail_jax.runs.folder import is_finished, with_stored_backend
-from cail_jax.runs.loop import Loop, Report
+from cail_jax.runs.loop import Between, Loop, Report
 from cail_jax.runs.summary import summarise
 from cail_jax.runs.writer import RunWriter, check_usable
 from cail_jax.types import PyTree
@@ -86,11 +86,11 @@ class _ExpertLoop(Loop):
         self.best_agent, self.best_frames, self._best_return = self.agent_like(), 0, -np.inf
         self.best_compile_s = self.compile_s
 
-    def reports(self, between: Callable[[], None]) -> Iterator[Report]:
+    def reports(self, between: Between) -> Iterator[Report]:
         for report in super().reports(between):
             if report.episodes and (score := report.episodes.returns.mean()) > self._best_return:
-                self.best_agent, self.best_frames, self._best_return = report.agent, self.env_frames, score
-                self.best_compile_s = self.compile_s
+                self.best_agent, self.best_frames = report.agent, report.row["env_frames"]
+                self._best_return, self.best_compile_s = score, self.compile_s
             yield report
 
     def snapshots(self) -> list[dict[str, PyTree]]:
@@ -129,7 +129,7 @@ def _train(loop: _ExpertLoop, learner: Learner, writer: RunWriter, save_every_s:
             keep_best()
         for report in loop.reports(between):
             writer.log(report.row)
-            if report.episodes and loop.best_frames == loop.env_frames:
+            if report.episodes and loop.best_frames == report.row["env_frames"]:
                 keep_best()
 
 

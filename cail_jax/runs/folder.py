@@ -8,11 +8,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed
-from cail_jax.config.run import EDITION, TIMED_VIDEOS
+from cail_jax.config.presets import DMC, QUICK_BY_TASK
+from cail_jax.config.run import EDITION, TIMED_VIDEOS, TUNED
 from cail_jax.demos.format import is_replaced, source_format
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError, one_line
-from cail_jax.methods.configs import stored_config
+from cail_jax.methods.configs import differences, stored_config, usual_config
 
 VERSION = 1
 PLAN_SUFFIX = ".plan.json"
@@ -60,7 +61,15 @@ def latest_alike(config: ConfigDict) -> int:
     if is_replaced(config.demos or config.task, config.edition):
         return config.edition
     is_untimed = config.edition < TIMED_VIDEOS and config.demos and source_format(config.demos) == "videos"
-    return TIMED_VIDEOS - 1 if is_untimed else EDITION
+    if is_untimed:
+        return TIMED_VIDEOS - 1
+    return TUNED - 1 if config.edition < TUNED and _is_retuned(config) else EDITION
+
+
+def _is_retuned(config: ConfigDict) -> bool:
+    if config.preset != "quick" or config.task.removeprefix(DMC) not in QUICK_BY_TASK:
+        return False
+    return differences(usual_config(config, TUNED - 1), usual_config(config, TUNED)) != ["edition"]
 
 
 def is_finished(folder: Path) -> bool:

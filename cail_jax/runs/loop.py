@@ -14,15 +14,20 @@ from tqdm import tqdm
 
 from cail_jax import hosts
 from cail_jax.config.run import RunConfig
+from cail_jax.envs.foreign.fed import ForeignEnv
 from cail_jax.errors import UserError
 from cail_jax.learning.learner import Dataset, Learner
 from cail_jax.learning.snapshots import extended, restore_snapshots, take_snapshots
 from cail_jax.parallel import warn_of_an_idle_accelerator
-from cail_jax.runs.evaluate import Episodes, make_evaluator
+from cail_jax.runs.backlog import Backlog
+from cail_jax.runs.evaluate import AnyEnv, Episodes, make_evaluator
 from cail_jax.types import Array, PyTree
 
 # Iterations queued on the devices: enough to hide the host, few enough for Ctrl-C to act soon.
 _IN_FLIGHT = 3
+
+Between = Callable[[], bool | None]
+"""It may take `Loop.snapshots`. If it returns True, it is called again once the loop has no backlog."""
 
 
 class Report(NamedTuple):
@@ -40,8 +45,21 @@ def _scores(evaluations: list[Report]) -> str:
     return " ".join(["return", *(f"{report.row['eval_return']:.0f}" for report in evaluations)])
 
 
+def _stamped(reports: list[Report], when: dict[str, float]) -> list[Report]:
+    return [report._replace(row=when | report.row) for report in reports]
+
+
+def can_overlap(env: AnyEnv) -> bool:
+    """Returns whether to evaluate on a thread while training goes on.
+
+    A CPU has no time to spare, hosts must launch their programs in one order, and another library's
+    environments may be bound to their thread.
+    """
+    return jax.default_backend() != "cpu" and jax.process_count() == 1 and not isinstance(env, ForeignEnv)
+
+
 @contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
+def uncollected() -> Iterator[None]:
     """Tracing makes millions of lasting objects, which the garbage collector would keep visiting."""
     with contextlib.ExitStack() as stack:
         stack.callback(gc.set_threshold, *gc.get_threshold())
@@ -52,7 +70,7 @@ def _uncollected() -> Iterator[None]:
 class Loop:
     """Compiles when it is made, and trains as it is iterated. The last reports are of final policies."""
 
-    @_uncollected()
+    @uncollected()
     def __init__(
         self,
         learner: Learner,
@@ -73,6 +91,7 @@ class Loop:
         policy = learner.devices.first(learner.agent.policy(self._state.agent))
         self.evaluate = self._evaluator(policy)
         self.compile_s, self.env_frames = time.monotonic() - started, 0
+        self._backlog, self._overlaps = Backlog[Report](), can_overlap(learner.source.env)
         self._queued: collections.deque[Array] = collections.deque()
         self._unlogged = {seed: np.zeros(1 + len(learner.total_names)) for seed in learner.seeds}
         """How many iterations there have been since the last row, then the sums of their totals."""
@@ -94,9 +113,9 @@ class Loop:
         ):
             self._state = state
 
-    def reports(self, between: Callable[[], None]) -> Iterator[Report]:
-        """Calls `between` after the reports of every iteration but the last. It may take `snapshots`."""
-        learner, config, first = self._learner, self._config, self.env_frames
+    def reports(self, between: Between) -> Iterator[Report]:
+        """Calls `between` after every iteration but the last."""
+        learner, first = self._learner, self.env_frames
         step, end = learner.iteration_frames, learner.iterations * learner.iteration_frames
         with tqdm(
             initial=first,
@@ -107,27 +126,41 @@ class Loop:
             smoothing=0.05,
             disable=not hosts.is_leader(),
         ) as bar:
-            for frames in range(first + step, end + 1, step):
-                self._state, result = self._iterate(self._state, self._dataset)
-                self._queued.append(result)
-                self.env_frames = frames
-                evaluates = frames % config.eval_every_frames < step or frames == end
-                logs = frames % config.log_every_frames < step or evaluates
-                self._wait(0 if logs else _IN_FLIGHT)
-                bar.update(step)
-                if logs:
-                    yield from [Report(seed, self._when() | self._means(seed)) for seed in learner.seeds]
-                    self._unlogged = jax.tree.map(np.zeros_like, self._unlogged)
-                if evaluates:
-                    reports = list(
-                        map(self._evaluation, learner.seeds, learner.devices.each(self._state.agent))
-                    )
-                    if self._has_reward:
-                        bar.set_postfix_str(_scores(reports), refresh=False)
-                    when = self._when()
-                    yield from [report._replace(row=when | report.row) for report in reports]
-                if frames < end:
-                    between()
+            try:
+                for frames in range(first + step, end + 1, step):
+                    yield from self._iteration(frames, bar, is_last=frames == end)
+                    if frames < end and between():
+                        yield from self._backlog.take(waits=True)
+                        between()
+            except UserError:
+                yield from self._backlog.take(waits=True)  # It may hold the last sound checkpoint.
+                raise
+
+    def _iteration(self, frames: int, bar: tqdm, *, is_last: bool) -> Iterator[Report]:
+        learner, config, step = self._learner, self._config, self._learner.iteration_frames
+        self._state, result = self._iterate(self._state, self._dataset)
+        self._queued.append(result)
+        self.env_frames = frames
+        evaluates = frames % config.eval_every_frames < step or is_last
+        logs = frames % config.log_every_frames < step or evaluates
+        self._wait(0 if logs else _IN_FLIGHT)
+        bar.update(step)
+        if logs:
+            self._backlog.add([Report(seed, self._when() | self._means(seed)) for seed in learner.seeds])
+            self._unlogged = jax.tree.map(np.zeros_like, self._unlogged)
+        yield from self._backlog.take(waits=evaluates)
+        if not evaluates:
+            return
+        agents, when = learner.devices.each(self._state.agent), self._when()
+        if self._overlaps and not is_last:
+            self._backlog.start(lambda: _stamped(self._evaluations(agents, bar), when))
+        else:
+            yield from _stamped(self._evaluations(agents, bar), self._when())
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether reports are held back behind an evaluation. A save would then leave them out."""
+        return bool(self._backlog)
 
     @property
     def is_idle(self) -> bool:
@@ -177,6 +210,12 @@ class Loop:
             totals = self._learner.devices.each(self._queued.popleft())
             for seed, each in zip(self._learner.seeds, totals, strict=True):
                 self._unlogged[seed] += [1, *each]
+
+    def _evaluations(self, agents: list[PyTree], bar: tqdm) -> list[Report]:
+        reports = list(map(self._evaluation, self._learner.seeds, agents))
+        if self._has_reward:
+            bar.set_postfix_str(_scores(reports), refresh=False)
+        return reports
 
     def _evaluation(self, seed: int, agent: PyTree) -> Report:
         episodes = self.evaluate(self._learner.agent.policy(agent), seed)

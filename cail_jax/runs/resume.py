@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from cail_jax import hosts
 from cail_jax.errors import Stopped, UserError
 from cail_jax.runs.checkpoint import LargeCheckpoints, load_part, load_weights
 from cail_jax.runs.folder import is_finished, read_summary
-from cail_jax.runs.loop import Loop
+from cail_jax.runs.loop import Between, Loop
 from cail_jax.runs.seals import complete, damage, latest
 from cail_jax.types import PyTree
 
@@ -137,7 +137,7 @@ def _read(run: Path, like: PyTree) -> PyTree:
 
 
 @contextlib.contextmanager
-def saving(runs: Sequence[Path], loop: Loop, every_s: float) -> Iterator[Callable[[], None]]:
+def saving(runs: Sequence[Path], loop: Loop, every_s: float) -> Iterator[Between]:
     """Gives a function to call between iterations. It saves when that is due, or on a signal to stop."""
     due = time.monotonic() + every_s
 
@@ -147,20 +147,23 @@ def saving(runs: Sequence[Path], loop: Loop, every_s: float) -> Iterator[Callabl
             if waits:
                 store.wait()
 
-    def between() -> None:
+    def between() -> bool:
         nonlocal due
         # Hosts must agree, and asking them waits for the devices.
         if jax.process_count() > 1 and not loop.is_idle:
-            return
+            return False
         stop, is_due = hosts.gather(np.array([[caught[0] if caught else 0, time.monotonic() >= due]])).max(
             axis=0
         )
+        if (stop or is_due) and loop.has_backlog:
+            return True
         if stop or is_due:
             # A CPU's snapshot is a view, which would make the next iteration copy replay.
             save(waits=jax.default_backend() == "cpu")
             due = time.monotonic() + every_s
         if stop:
             raise Stopped(int(stop), f"stopped at frame {loop.env_frames:,}; the same command continues")
+        return False
 
     with _deferred_signals() as caught, contextlib.ExitStack() as stack:
         stores = [stack.enter_context(contextlib.closing(LargeCheckpoints(run / _FOLDER))) for run in runs]

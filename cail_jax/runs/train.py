@@ -28,7 +28,7 @@ from cail_jax.runs.assemble import make_environment, make_learner, with_backend
 from cail_jax.runs.checkpoint import Checkpoints
 from cail_jax.runs.dataset import find_demos, make_dataset
 from cail_jax.runs.folder import read_summary, with_stored_backend
-from cail_jax.runs.loop import Loop, Report
+from cail_jax.runs.loop import Loop, Report, uncollected
 from cail_jax.runs.playback import film
 from cail_jax.runs.provenance import read_provenance
 from cail_jax.runs.summary import summarise
@@ -107,7 +107,7 @@ def _train_in_step(
         config = changed(
             config, backend=backends[hosts.from_leader(np.array(backends.index(config.backend)))]
         )
-        with hosts.together():
+        with hosts.together(), uncollected():
             learner = make_learner(config, environment, list(folders) if one_device else ())
             video_writer = _video_writer(environment)
             check_room(learner, config.eval_episodes)
@@ -159,8 +159,10 @@ def _train_in_step(
                 path, label = out / "learning_curve.png", shown_name(config)
                 plot_returns(path, writer.rows, label, title, summary.get("expert_return"))
             if video_writer:
-                with _going_without_a_video():
+                try:
                     film(video_writer, out / "video.mp4", final.episodes, config, demos)
+                except UserError as error:
+                    _go_without_a_video(error)
             writer.finish(summary)
             resume.discard(out)
     return True
@@ -168,17 +170,17 @@ def _train_in_step(
 
 def _video_writer(environment: AnyEnvironment) -> VideoWriter | None:
     """A run from states needs no camera, so it goes without a video where its model cannot be drawn."""
-    with contextlib.nullcontext() if environment.camera else _going_without_a_video():
-        return VideoWriter(environment.rig) if environment.rig else None
-    return None
-
-
-@contextlib.contextmanager
-def _going_without_a_video() -> Iterator[None]:
     try:
-        yield
+        return VideoWriter(environment.rig) if environment.rig else None
     except UserError as error:
-        print(f"there will be no video: {error}", file=sys.stderr)
+        if environment.camera:
+            raise
+        _go_without_a_video(error)
+        return None
+
+
+def _go_without_a_video(error: UserError) -> None:
+    print(f"there will be no video: {error}", file=sys.stderr)
 
 
 def _evaluations(

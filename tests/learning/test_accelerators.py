@@ -10,7 +10,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from probe import GOALLESS, probe_config, probe_expert, probe_learner
+from lowering import assert_precise, lowered_for_both, under
+from probe import GOALLESS, GoalProbe, goal_probe_config, probe_config, probe_expert, probe_learner
 from records import write_run
 
 from cail_jax.augment import random_shift
@@ -18,6 +19,7 @@ from cail_jax.bench import parts
 from cail_jax.errors import UserError
 from cail_jax.learning.memory import check_room
 from cail_jax.learning.sources import DeviceSource
+from cail_jax.methods import METHODS
 from cail_jax.methods.configs import make_config, run_config
 from cail_jax.parallel import Devices, warn_of_an_idle_accelerator
 from cail_jax.runs.assemble import make_environment, make_learner, with_backend
@@ -27,22 +29,6 @@ from cail_jax.runs.folder import with_stored_backend
 def first_state(learner):
     init = functools.partial(DeviceSource(learner.source.env).init, learner)
     return jax.eval_shape(init, np.zeros(2, np.uint32))
-
-
-def assert_precise(text, scope):
-    """Every product under the scope, or in a function that it calls, has full precision."""
-    products = [line for line in under(text, scope) if "stablehlo.dot_general" in line]
-    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
-
-
-def under(text, scope):
-    places = set(re.findall(rf'^(#loc\d+) = loc\("[^"]*\b{scope}\b', text, re.MULTILINE))
-    bodies = {body.partition("(")[0]: body.splitlines() for body in re.split(r"func\.func \w+ @", text)[1:]}
-    lines = [line for line in text.splitlines() if line.rpartition(" loc(")[2][:-1] in places]
-    for line in lines:
-        if called := re.search(r"call @([^(]+)", line):
-            lines += bodies.pop(called[1], [])
-    return lines
 
 
 def test_the_papers_whole_iteration_lowers_for_cuda_and_tpu_and_never_calls_the_host():
@@ -123,20 +109,50 @@ def test_make_installs_for_the_gpu_and_a_run_warns_if_it_is_idle(
     assert re.findall(r'pip install "\.\[(.*)\]"', capsys.readouterr().err) == extra.split()
 
 
-@pytest.mark.parametrize("method", GOALLESS)
-def test_an_update_in_bfloat16_lowers_for_both_and_leaves_weights_metrics_and_actions_in_float32(method):
-    learner = probe_learner(probe_config(method, compute_dtype="bfloat16"))
-    spec, first = learner.spec.blank(), first_state(learner)
-    lowered = (
-        jax.jit(learner.update).trace(first, probe_expert(method)).lower(lowering_platforms=("cuda", "tpu"))
-    )
+@pytest.mark.parametrize("method", METHODS)
+def test_every_methods_iteration_lowers_for_both_and_in_bfloat16_keeps_its_weights_in_float32(method):
+    if method in GOALLESS:
+        learner, expert = probe_learner(probe_config(method, compute_dtype="bfloat16")), probe_expert(method)
+    else:
+        config = goal_probe_config(method, compute_dtype="bfloat16", shift_pad=1)
+        learner, expert = probe_learner(config, GoalProbe()), None
+    source = DeviceSource(learner.source.env)
+
+    def iterate(state, expert):
+        state, collected = (
+            source.collect(learner, state, expert) if learner.source.plays else (state, np.zeros(2))
+        )
+        return learner.learn(state, expert, collected)
+
+    lowered = lowered_for_both(jax.jit(iterate), first_state(learner), expert)
     state, metrics = lowered.out_info
-    assert "callback" not in lowered.as_text()
-    action = jax.eval_shape(learner.agent.act, learner.agent.policy(state.agent), spec)
+    shift = "\n".join(under(lowered.as_text(debug_info=True), "shift"))
+    assert "stablehlo.dot_general" in shift and "stablehlo.gather" not in shift
+    seen = jax.eval_shape(source.env.seen, state.env)
+    action = jax.eval_shape(learner.agent.act, learner.agent.policy(state.agent), seen)
     assert {leaf.dtype.name for leaf in jax.tree.leaves((state.agent, metrics, action))} == {
         "float32",
         "int32",
     }
+
+
+def test_bfloat16_gets_the_kernels_that_can_multiply_in_it():
+    def has_them(**settings):
+        devices, x = probe_learner(probe_config(**settings)).devices, np.ones((1, 256, 256), np.float32)
+        return "ynn" in devices.compile(devices.map(lambda x: x @ x), x).as_text()
+
+    assert has_them(compute_dtype="bfloat16")
+    assert not has_them() and not has_them(compute_dtype="bfloat16", edition=3)
+
+
+def test_fast_under_mjx_has_enough_environments_to_be_chosen_and_as_many_updates():
+    def sizes(*settings):
+        config = run_config("cail", "cartpole_swingup", "fast", *settings)
+        return config.num_envs, config.total_frames / config.action_repeat * config.updates_per_agent_step
+
+    assert sizes({"backend": "mjx"}) == (4096, 12_000)
+    for others in [{"backend": "auto"}, {"edition": 3}, {"warmup_frames": 0}]:
+        assert sizes({"backend": "mjx"}, others) == (64, 12_000)
 
 
 def test_a_replay_that_cannot_fit_is_refused_with_the_size_that_would(monkeypatch):

@@ -11,6 +11,7 @@ from cail_jax.cli import main
 from cail_jax.demos.format import load_demos
 from cail_jax.methods.configs import run_config
 from cail_jax.runs import dataset
+from cail_jax.runs.configure import configure
 from cail_jax.runs.writer import check_usable
 from cail_jax.sweep.plan import Arm, plan
 from experiments import table1
@@ -89,3 +90,18 @@ def test_a_sweep_of_the_first_release_keeps_one_label_for_a_method(tmp_path):
 def test_a_sweep_holds_its_runs_to_the_looks_that_it_planned(tmp_path):
     (job,) = plan([Arm("grounded")], [TASK], ["0"], "quick", {}, "frames.npz", tmp_path)
     assert {"--config.shadows=false", "--config.reflections=false"} <= set(job.command)
+
+
+def test_a_walkers_run_keeps_the_preset_that_it_began_with(tmp_path):
+    for edition in (3, 4):
+        write_run(
+            tmp_path / f"{edition}", {256_000: 500}, task="walker_walk", preset="quick", edition=edition
+        )
+    old, new = (configure("cail", "walker_walk", "quick", {}, [tmp_path / name], False) for name in "34")
+    assert (old.action_repeat, old.total_frames, old.discount, old.shadows) == (2, 256_000, 0.98, True)
+    assert (new.action_repeat, new.edition) == (4, 4)
+    assert main(["report", str(tmp_path)]) == 0
+    assert [row[1] for row in tables_of(tmp_path / "report")["Returns"][1:]] == [
+        "cail †",
+        "cail (edition=3) †",
+    ]

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import signal
+import time
 import tracemalloc
 
 import jax
@@ -43,7 +44,7 @@ def stop_at(env_frames, loop, folder, number=signal.SIGTERM):
         def between():
             if loop.env_frames == env_frames:
                 os.kill(os.getpid(), number)
-            save()
+            return save()
 
         for report in loop.reports(between):
             reports.append(report)
@@ -64,6 +65,46 @@ def test_a_signal_between_two_rows_loses_nothing(tmp_path, method, number):
     assert timeless(after) == timeless(unbroken) and after[0].row["env_frames"] == 600
     jax.tree.map(np.testing.assert_array_equal, after[-1].agent, unbroken[-1].agent)
     assert after[0].row["wall_s"] > before[-1].row["wall_s"] and signal.getsignal(number) is handler
+
+
+def test_an_accelerator_trains_on_while_it_evaluates_and_a_stop_loses_no_row(tmp_path, monkeypatch):
+    in_turn = list(new_loop("drqv2"))
+    monkeypatch.setattr("cail_jax.runs.loop.can_overlap", lambda env: True)
+    first, second, seen_at = new_loop("drqv2"), new_loop("drqv2"), []
+
+    def evaluate(policy, seed, usual=first.evaluate):
+        deadline = time.monotonic() + 60
+        while first.env_frames < 640 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(0.2)
+        seen_at.append(first.env_frames)
+        return usual(policy, seed)
+
+    first.evaluate = evaluate
+    before = stop_at(640, first, tmp_path)
+    resume.restore([tmp_path], second)
+    reports = before + list(second)
+    assert seen_at == [640] and timeless(reports) == timeless(in_turn)
+    jax.tree.map(np.testing.assert_array_equal, *([x.agent for x in run] for run in (reports, in_turn)))
+
+
+def test_a_run_that_diverges_still_reports_the_evaluation_before(monkeypatch):
+    monkeypatch.setattr("cail_jax.runs.loop.can_overlap", lambda env: True)
+    loop, reports = new_loop("drqv2"), []
+
+    def evaluate(*args, usual=loop.evaluate):
+        time.sleep(0.5)
+        return usual(*args)
+
+    def between():
+        if loop.env_frames > 400:
+            raise UserError("training diverged")
+
+    loop.evaluate = evaluate
+    with pytest.raises(UserError):
+        for report in loop.reports(between):
+            reports.append(report)
+    assert reports[-1].episodes and reports[-1].row["env_frames"] == 400
 
 
 def test_a_run_goes_on_with_another_number_of_devices_and_names_a_damaged_save(tmp_path):
