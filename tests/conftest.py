@@ -16,8 +16,8 @@ HASTY = (
 )
 # They start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = [
-    *("learning", "hosts", "survival", "tasks", "own_tasks", "goals", "cli", "agents", "goal_runs", "seeds"),
-    *("learner", "benchmarks", "camera", "grounded"),
+    *("learning", "tasks", "own_tasks", "hosts", "survival", "goals", "benchmarks", "cli", "standalone"),
+    *("seeds", "accelerators", "agents", "foreign", "learner", "scenes", "goal_runs", "camera", "grounded"),
 ]
 
 # Set before JAX or MuJoCo is imported.

@@ -2,11 +2,13 @@
 
 import itertools
 import time
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cail_jax import parallel
 from cail_jax.config.fields import part
 from cail_jax.config.run import RunConfig
 from cail_jax.demos.format import Demos
@@ -162,7 +164,9 @@ def median_score(learner, expert, episodes, score, bar):
     for seed in range(3):
         learner.seeds = (seed,)
         state = learner.start()
-        iterate = iterate or learner.compile(state, expert)
+        # These programs run for long enough to repay some optimising.
+        with mock.patch.dict(parallel._CPU_OPTIONS, xla_backend_optimization_level=1):
+            iterate = iterate or learner.compile(state, expert)
         if learner.agent.pretrain_updates:
             *_, state = learner.pretrain(state, expert)
         for _ in range(learner.iterations):

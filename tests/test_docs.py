@@ -9,7 +9,7 @@ import probe
 
 from cail_jax import losses
 from cail_jax.config.fields import as_text
-from cail_jax.config.presets import PRESETS
+from cail_jax.config.presets import PRESETS, QUICK_BY_TASK
 from cail_jax.demos.format import load_demos
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS
@@ -24,6 +24,10 @@ ROOT = Path(__file__).parent.parent
 
 def page(name):
     return (ROOT / name).read_text(encoding="utf-8")
+
+
+def results(title):
+    return page("docs/results.md").split(f"\n## {title}\n")[1].split("\n## ")[0]
 
 
 def test_the_readmes_example_runs():
@@ -69,9 +73,9 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
         mean = f"{statistics.mean(values):.0f}"
         return f"{mean} ± {statistics.stdev(values):.0f}" if len(values) > 1 else mean
 
-    runs, section = find_runs(ROOT / "experiments/results"), page("docs/results.md").split("\n## ")[2]
+    runs, section = find_runs(ROOT / "experiments/results"), results("The methods compared")
     for method in set(probe.GOALLESS) - {"grounded"}:
-        own = [run for run in runs if run.config.method == method]
+        own = [run for run in runs if (run.config.method, run.config.task) == (method, "cartpole_swingup")]
         usual = run_config(method, "cartpole_swingup", "quick", {"backend": "dm_control"})
         assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
         final = [run.summary["eval_return"] for run in own]
@@ -83,9 +87,23 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
         assert int(minutes) == round(statistics.median(run.summary["wall_s"] for run in own) / 60)
 
 
+def test_the_manuals_walkers_are_the_kept_runs_at_the_preset_that_it_gives():
+    finals, section = {}, results("CAIL on the walker")
+    for run in find_runs(ROOT / "experiments/results"):
+        task, method = run.config.task, run.config.method
+        if task in QUICK_BY_TASK and method != "grounded":
+            assert set(differences(run.config, run_config(method, task, "quick"))) <= {"seed"}
+            finals.setdefault((task, method), []).append(f"{run.summary['eval_return']:.0f}")
+    rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| ([\d, ]+) \|", section, re.MULTILINE)
+    assert finals and {(task, method): each.split(", ") for task, method, each in rows} == finals
+    for task, settings in QUICK_BY_TASK.items():
+        given = "".join(re.findall(rf"^\| `quick` \|[^|]*`{task}`.*$", page("docs/config.md"), re.MULTILINE))
+        assert {name: SCHEMA.checked(name, x) for name, x in re.findall(r"(\w+)=([\w.]+)", given)} == settings
+
+
 def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
     runs = [run for run in find_runs(ROOT / "experiments/results") if run.config.method == "grounded"]
-    section = page("docs/results.md").split("\n## ")[1]
+    section = results("The nine tasks")
     for task in TASKS:
         own = [run for run in runs if run.config.task == task and not run.config.demos]
         usual = run_config("grounded", task, "quick")

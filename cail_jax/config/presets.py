@@ -69,7 +69,7 @@ _QUICK_WALKER: dict[str, Any] = {
     "early_expert_share": 0.3,
 }
 QUICK_BY_TASK: dict[str, dict[str, Any]] = {
-    "walker_stand": _QUICK_WALKER | {"total_frames": 192_000, "eval_every_frames": 32_000},
+    "walker_stand": _QUICK_WALKER | {"total_frames": 256_000, "eval_every_frames": 64_000},
     "walker_walk": _QUICK_WALKER | {"total_frames": 896_000, "eval_every_frames": 128_000},
 }
 """The tasks that `quick` has been tuned on, beside cartpole."""
