@@ -121,6 +121,11 @@ def test_the_loop_is_timed_on_every_domain_and_a_goal_method_on_a_goal_task():
     assert frames_a_call(function(*args)["update"]) == pytest.approx(16)
 
 
+def test_an_encoder_without_convolutions_has_none_to_time(capsys):
+    assert main(["bench", "--only", "convolutions", "--config.encoder=patch"]) == 2
+    assert "no convolutions" in capsys.readouterr().err
+
+
 def test_the_environments_are_timed_on_mjx_too(tmp_path, lowered):
     rows = parts.environments(
         run_config(

@@ -197,9 +197,11 @@ def update(config: ConfigDict, seconds: float) -> Rows:
 
 
 def convolutions(config: ConfigDict, seconds: float) -> Rows:
-    """Times the encoder's gradient for one batch, in each form that `convolution` may name."""
+    """Times the encoder's gradient for up to 64 rows, in each form that `convolution` may name on a CPU."""
+    if jax.default_backend() != "cpu":
+        return {}
     learner, rows = learner_of(config), {}
-    seen = noise(learner.spec.observation, config.batch_size)
+    seen = noise(learner.spec.observation, min(config.batch_size, 64))
     for form in FORMS:
         encoder = Setup(changed(config, convolution=form), learner.spec).encoder
         gradient = jax.grad(functools.partial(_squares, encoder))

@@ -92,6 +92,8 @@ def plan(args: argparse.Namespace) -> list[Job]:
             jobs.append(
                 Job(f"{shown_name(each)} on {name} x {each.num_envs}", (parts.loop, each, seconds, trace))
             )
+    if not jobs:
+        raise UserError("these settings have no convolutions to time; choose another part")
     return jobs
 
 

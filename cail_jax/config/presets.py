@@ -1,9 +1,10 @@
 """What each preset changes. The defaults are the `paper` preset, and docs/config.md explains every field."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from cail_jax.config.run import TUNED
+from cail_jax.config.run import EDITION, TUNED
 
 DMC, GYM = "dmc:", "gym:"
 """These begin the names of other libraries' tasks."""
@@ -74,11 +75,12 @@ QUICK_BY_TASK: dict[str, dict[str, Any]] = {
 }
 """The tasks that `quick` has been tuned on, beside cartpole."""
 
-_MJX_ENVS, _MORE_STEPS = 4096, 16
-_COUNTS = (
-    *("total_frames", "eval_every_frames", "log_every_frames", "warmup_frames"),
-    *("noise_agent_steps", "random_agent_steps", "replay_agent_steps"),
-)
+_MJX_FACTORS = {
+    **dict.fromkeys(("num_envs", "total_frames", "eval_every_frames", "log_every_frames"), 64),
+    **dict.fromkeys(("warmup_frames", "noise_agent_steps", "random_agent_steps"), 64),
+    "updates_per_agent_step": 1 / 64,
+    "replay_agent_steps": 28,  # Two of the suite's episodes for each environment.
+}
 
 
 def own_pace(task: str) -> dict[str, Any]:
@@ -86,7 +88,7 @@ def own_pace(task: str) -> dict[str, Any]:
     return {"action_repeat": 1} if task.startswith(GYM) or not task else {}
 
 
-def preset_settings(preset: str, task: str, edition: int) -> dict[str, Any]:
+def preset_settings(preset: str, task: str, edition: int = EDITION) -> dict[str, Any]:
     """Returns a preset, under what the task changes in it."""
     name = task.removeprefix(DMC)
     if preset == "paper":
@@ -99,12 +101,13 @@ def preset_settings(preset: str, task: str, edition: int) -> dict[str, Any]:
 def sized_for_mjx(settings: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Returns what `fast` changes under MJX, which pays off only for thousands of environments.
 
-    The updates stay as many. Nothing changes if the user has `chosen` any of these fields.
+    The iterations and the updates stay as many. Nothing changes for a user who has `chosen` the number of
+    environments, or a shorter run.
     """
-    sizes = {name: _MORE_STEPS * settings[name] for name in _COUNTS}
-    sizes |= {
-        "num_envs": _MJX_ENVS,
-        "updates_per_agent_step": settings["updates_per_agent_step"] / _MORE_STEPS,
-    }
-    is_wanted = chosen.get("backend") == "mjx" and settings["edition"] >= TUNED
-    return sizes if is_wanted and not sizes.keys() & chosen.keys() else {}
+    is_wanted = (
+        chosen.get("backend") == "mjx"
+        and chosen.get("edition", EDITION) >= TUNED
+        and "num_envs" not in chosen
+    )
+    sizes = {name: factor * settings[name] for name, factor in _MJX_FACTORS.items()}
+    return sizes if is_wanted and chosen.get("total_frames", math.inf) >= sizes["total_frames"] else {}

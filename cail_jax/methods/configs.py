@@ -58,9 +58,10 @@ def run_config(method: str, task: str, preset: str, *settings: Mapping[str, Any]
         chosen = {name: schema.checked(name, value) for name, value in chosen.items()}
         named = {"method": method, "task": task, "preset": preset}
         needed = {"critic_input": "state"} if found.needs.own_state else {}
-        config = schema.make(found.presets(preset, task, chosen), needed, found.settings, chosen, named)
-    if preset == "fast" and not (found.needs.goals or found.is_offline(config)):
-        config = schema.make(config.to_dict(), sized_for_mjx(config.to_dict(), chosen))
+        usual = found.presets(preset, task, chosen)
+        if preset == "fast" and found.needs.play and not found.needs.goals:
+            usual = {**usual, **sized_for_mjx({**schema.defaults, **usual}, chosen)}
+        config = schema.make(usual, needed, found.settings, chosen, named)
     _check_needs(found.needs, config)
     return config
 

@@ -10,7 +10,7 @@ from cail_jax.errors import UserError
 from cail_jax.networks.convolutional import ConvEncoder
 from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.joined import JoinedEncoder
-from cail_jax.networks.layers import CHUNK, FIRST_CHUNK, FORMS
+from cail_jax.networks.layers import FORMS
 from cail_jax.networks.patches import PatchEncoder
 from cail_jax.networks.states import StateEncoder
 from cail_jax.types import PyTree
@@ -67,5 +67,4 @@ def make_encoder(config: EncoderConfig, observation: PyTree, ignored: tuple[int,
     if config.encoder == "patch":
         return PatchEncoder(config.encoder_widths, differences, dtype)
     layers = config.encoder_channels, config.encoder_kernels, config.encoder_strides
-    chunk = CHUNK if config.edition >= TUNED else FIRST_CHUNK
-    return ConvEncoder(*layers, differences, dtype, config.convolution, chunk)
+    return ConvEncoder(*layers, differences, dtype, config.convolution, config.edition >= TUNED)

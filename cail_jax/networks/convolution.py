@@ -64,10 +64,9 @@ def _input_gradient(g: Array, w: Array, stride: int, x_shape: Shape) -> Array:
 
 def _kernel_gradient(x: Array, g: Array, stride: int, w_shape: Shape) -> Array:
     def on_cpu(x: Array, g: Array) -> Array:
-        # Rows and columns that no window reaches would each add a tap to the result.
-        height, width = (stride * (n - 1) + size for n, size in zip(g.shape[1:3], w_shape, strict=False))
-        x, g = _pinned((x[:, :height, :width].transpose(3, 1, 2, 0), g.transpose(1, 2, 0, 3)))
-        return _pinned(_conv(x, g, (1, 1), "VALID", rhs_dilation=(stride, stride))).transpose(1, 2, 0, 3)
+        x, g = _pinned((x.transpose(3, 1, 2, 0), g.transpose(1, 2, 0, 3)))
+        gradient = _pinned(_conv(x, g, (1, 1), "VALID", rhs_dilation=(stride, stride)))
+        return gradient[:, : w_shape[0], : w_shape[1]].transpose(1, 2, 0, 3)
 
     def elsewhere(x: Array, g: Array) -> Array:
         like = jax.ShapeDtypeStruct(w_shape, g.dtype)

@@ -10,7 +10,7 @@ import numpy as np
 
 from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.initialisers import orthogonal_for_relu
-from cail_jax.networks.layers import CHUNK, apply_layers
+from cail_jax.networks.layers import apply_layers
 from cail_jax.types import Array, LastLayer, PyTree
 
 
@@ -26,8 +26,8 @@ class ConvEncoder(Encoder):
     """The type of the arithmetic and the features. Weights are float32."""
     form: str = "auto"
     """How a CPU computes the layers: `plain`, `chunked`, `unfolded`, or by their size."""
-    chunk: int = CHUNK
-    """The images that the chunked form takes at a time."""
+    tuned: bool = True
+    """Without this it is slower, and rounds as the first three editions do."""
 
     @nn.nowrap
     def inputs(self, observation: Array) -> Array:
@@ -61,4 +61,4 @@ class ConvEncoder(Encoder):
             weights.append((kernel, self.param(f"bias_{i}", nn.initializers.zeros, (channels,))))
             inputs = channels
         x, weights = jax.tree.map(lambda value: value.astype(self.dtype), (x, weights))
-        return apply_layers(x, weights, tuple(self.strides), self.form, self.chunk).reshape(len(x), -1)
+        return apply_layers(x, weights, tuple(self.strides), self.form, self.tuned).reshape(len(x), -1)

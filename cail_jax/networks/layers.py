@@ -18,13 +18,13 @@ Weights = Sequence[tuple[Array, Array]]
 
 # Past this many values for one image, a batch's patches no longer stay in a CPU's cache.
 _MOST_UNFOLDED = 2**15
-CHUNK, FIRST_CHUNK = 8, 16
-"""So many of the paper's images, with all their activations, do stay there. Early editions take more."""
+# So many of the paper's images, with all their activations, do stay there.
+_CHUNK, _UNTUNED_CHUNK = 8, 16
 
 
 # Jitted, so that it is traced and differentiated once for all batches of a size.
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def apply_layers(x: Array, weights: Weights, strides: Sequence[int], form: str, chunk: int) -> Array:
+def apply_layers(x: Array, weights: Weights, strides: Sequence[int], form: str, tuned: bool) -> Array:
     """Applies unpadded layers to (B, H, W, C). A CPU takes that of `FORMS`; `auto` goes by their size."""
     size, unfolded = x.shape[1], []
     for (kernel, _), stride in zip(weights, strides, strict=True):
@@ -34,7 +34,13 @@ def apply_layers(x: Array, weights: Weights, strides: Sequence[int], form: str, 
         return x
     if form == "auto":
         form = "chunked" if max(unfolded) > _MOST_UNFOLDED else "unfolded"
-    on_cpu = functools.partial(chunked, chunk=chunk) if form == "chunked" else FORMS[form]
+    on_cpu = FORMS[form]
+    if form == "chunked" and not tuned:
+        on_cpu = functools.partial(chunked, chunk=_UNTUNED_CHUNK)
+    if form != "unfolded" and tuned:
+        # A row that no window reaches would add a tap to the first kernel's gradient.
+        height, width = (side - (side - len(weights[0][0])) % strides[0] for side in x.shape[1:3])
+        x = x[:, :height, :width]
     return lax.platform_dependent(
         x,
         weights,
@@ -47,7 +53,7 @@ def convolved(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
     return _activations(x, weights, strides)[-1]
 
 
-def chunked(x: Array, weights: Weights, strides: Sequence[int], chunk: int = CHUNK) -> Array:
+def chunked(x: Array, weights: Weights, strides: Sequence[int], chunk: int = _CHUNK) -> Array:
     """Applies the layers a few images at a time, in both directions."""
     chunks = x.reshape(-1, math.gcd(len(x), chunk), *x.shape[1:])
     outputs = _over_chunks(chunks, list(weights), tuple(strides))

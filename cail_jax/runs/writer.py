@@ -12,11 +12,21 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
 from cail_jax.config.fields import as_text, changed
+from cail_jax.config.run import TUNED
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
 from cail_jax.files import PARTIAL, whole, write_whole
 from cail_jax.methods.configs import differences
-from cail_jax.runs.folder import VERSION, Row, config_text, is_started, latest_alike, read_config, read_rows
+from cail_jax.runs.folder import (
+    VERSION,
+    Row,
+    config_text,
+    is_finished,
+    is_started,
+    latest_alike,
+    read_config,
+    read_rows,
+)
 from cail_jax.runs.provenance import INPUTS, input_digests, read_provenance, same_inputs, write_provenance
 from cail_jax.runs.tracking import Tracker, library
 
@@ -130,7 +140,9 @@ def check_usable(folder: Path, config: ConfigDict, *, may_grow: bool = False) ->
     if not is_started(folder):
         return check_unused(folder)
     stored = read_config(folder)
-    if latest_alike(stored) == latest_alike(config):
+    rounds_alike = (stored.edition >= TUNED) == (config.edition >= TUNED)
+    is_done = is_finished(folder) and stored.total_frames == config.total_frames
+    if latest_alike(stored) == latest_alike(config) and (rounds_alike or is_done):
         stored.edition = config.edition
     if may_grow:
         stored.total_frames = max(stored.total_frames, config.total_frames)

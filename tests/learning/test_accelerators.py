@@ -151,8 +151,11 @@ def test_fast_under_mjx_has_enough_environments_to_be_chosen_and_as_many_updates
         return config.num_envs, config.total_frames / config.action_repeat * config.updates_per_agent_step
 
     assert sizes({"backend": "mjx"}) == (4096, 12_000)
-    for others in [{"backend": "auto"}, {"edition": 3}, {"warmup_frames": 0}]:
+    for others in [{"backend": "auto"}, {"edition": 3}, {"num_envs": 64}, {"total_frames": 768_000}]:
         assert sizes({"backend": "mjx"}, others) == (64, 12_000)
+    assert sizes({"backend": "mjx", "total_frames": 2 * 64 * 768_000}) == (4096, 24_000)
+    whole_episodes = run_config("ot", "walker_walk", "fast", {"backend": "mjx"})
+    assert make_learner(whole_episodes, make_environment(whole_episodes)).replay.rows > 1002
 
 
 def test_a_replay_that_cannot_fit_is_refused_with_the_size_that_would(monkeypatch):

@@ -8,10 +8,12 @@ from records import tables_of, write_run
 
 import cail_jax
 from cail_jax.cli import main
+from cail_jax.config.fields import changed
 from cail_jax.demos.format import load_demos
 from cail_jax.methods.configs import run_config
 from cail_jax.runs import dataset
 from cail_jax.runs.configure import configure
+from cail_jax.runs.folder import read_config
 from cail_jax.runs.writer import check_usable
 from cail_jax.sweep.plan import Arm, plan
 from experiments import table1
@@ -105,3 +107,13 @@ def test_a_walkers_run_keeps_the_preset_that_it_began_with(tmp_path):
         "cail †",
         "cail (edition=3) †",
     ]
+
+
+def test_a_run_does_not_go_on_under_an_edition_that_rounds_differently(tmp_path):
+    write_run(tmp_path / "run", {1000: 500}, edition=3)
+    check_usable(tmp_path / "run", new := changed(read_config(tmp_path / "run"), edition=4))
+    with pytest.raises(cail_jax.UserError, match="edition '3', not '4'"):
+        check_usable(tmp_path / "run", changed(new, total_frames=2 * new.total_frames), may_grow=True)
+    (tmp_path / "run/summary.json").unlink()
+    with pytest.raises(cail_jax.UserError, match="edition '3', not '4'"):
+        check_usable(tmp_path / "run", new)
