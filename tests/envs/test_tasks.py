@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from operator import itemgetter
 from pathlib import Path
 
 import jax
@@ -59,7 +60,13 @@ def test_mjx_steps_rewards_and_observes_like_dm_control(domain):
     for task in tasks:
         theirs = reference.played(task)
         before = Physics(**jax.tree.map(np.float32, theirs.before))
-        qpos, rewards, state = jax.device_get(step(before, np.float32(theirs.action)))
+        # A batch takes as many of the solver's steps as its hardest state.
+        batches = np.argsort(theirs.contacts, kind="stable").reshape(-1, 25)
+        results = [
+            step(*jax.tree.map(itemgetter(rows), (before, np.float32(theirs.action)))) for rows in batches
+        ]
+        places = np.argsort(batches.ravel())
+        qpos, rewards, state = jax.tree.map(lambda *x, places=places: np.concatenate(x)[places], *results)
         at_limit = np.abs(theirs.qpos[:, 0]) > 1.8
         assert len(qpos) == 1000 and (at_limit if domain == "cartpole" else theirs.contacts > 0).sum() > 30
         assert theirs.reward.std() > 0.1

@@ -112,7 +112,10 @@ def test_make_installs_for_the_gpu_and_a_run_warns_if_it_is_idle(
 @pytest.mark.parametrize("method", METHODS)
 def test_every_methods_iteration_lowers_for_both_and_in_bfloat16_keeps_its_weights_in_float32(method):
     if method in GOALLESS:
-        learner, expert = probe_learner(probe_config(method, compute_dtype="bfloat16")), probe_expert(method)
+        learner, expert = (
+            probe_learner(probe_config(method, compute_dtype="bfloat16", shift_pad=1)),
+            probe_expert(method),
+        )
     else:
         config = goal_probe_config(method, compute_dtype="bfloat16", shift_pad=1)
         learner, expert = probe_learner(config, GoalProbe()), None
