@@ -50,7 +50,7 @@ def reach(scene: Scene, pose: Pose, solids: Solids, rays: Vec, spread: float) ->
         is_shown = _meets_plane(plane, eye, rays, spread)
         shown = shown | (is_shown & (np.arange(len(bounded))[:, None] == index))
         if index == scene.mirror:
-            mirrored = is_shown & met(_Capsules(*map(plane.mirror, own[:2]), own.radius))
+            mirrored = is_shown & met(_Capsules(plane.mirror(own.start), plane.mirror(own.end), own.radius))
         for light, place, aim in zip(scene.lights, pose.light_positions, pose.light_directions, strict=True):
             if light.casts_shadow:
                 shading |= is_shown & met(_shadow(own, plane, light, Vec(*place), Vec(*aim)))
@@ -76,10 +76,10 @@ def _shadow(capsules: _Capsules, plane: Placed, light: Light, place: Vec, aim: V
     def cast(point: Vec) -> tuple[Vec, Array]:
         ray, height = point - place if light.spot else aim, up.dot(point - plane.position)
         drop = jnp.maximum(-up.dot(ray), 1e-6)
-        stretch, least = jnp.sqrt(ray.dot(ray)) / drop, 1e-3
+        stretch = jnp.sqrt(ray.dot(ray)) / drop
         if light.spot:
-            stretch, least = stretch * (height + drop) / jnp.maximum(drop - radius, 1e-6), least + radius
-        is_bounded = (drop > least) & (stretch > 0)
+            stretch *= (height + drop) / jnp.maximum(drop - radius, 1e-6)
+        is_bounded = (drop > 1e-3 + (radius if light.spot else 0)) & (stretch > 0)
         return point + ray * (is_bounded * height / drop), jnp.where(is_bounded, radius * stretch, MISS)
 
     (start, first), (end, second) = cast(capsules.start), cast(capsules.end)
