@@ -55,8 +55,9 @@ def run(args):
         raise UserError(f"{fixed[0]} cannot be set here; see --help")
     jobs = bench.plan(args)
     if args.baseline:
-        check_baseline(args)
+        # The first job starts the server that all are forked from, with the environment as it is then.
         os.environ.setdefault("MUJOCO_GL", default_platform())
+        check_baseline(args)
         bench.run(list(map(with_baseline, jobs)), args, ["torch"])
     else:
         bench.run(jobs, args)

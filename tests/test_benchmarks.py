@@ -162,6 +162,14 @@ def test_ratios_are_to_the_baseline_of_the_same_task_or_method():
     assert [row["matmul_share"] for row in rows if "matmul_share" in row] == [0.25, 0.25]
 
 
+def test_opengl_is_chosen_before_the_baselines_first_process_starts(monkeypatch, tmp_path):
+    seen = []
+    monkeypatch.delenv("MUJOCO_GL")
+    monkeypatch.setattr(suite, "check_baseline", lambda args: seen.append(os.environ.get("MUJOCO_GL")))
+    monkeypatch.setattr(bench, "run", lambda *args: None)
+    assert suite.main([f"--out={tmp_path}"]) == 0 and seen == [suite.default_platform()]
+
+
 def test_the_script_for_an_accelerator_runs_each_kind_of_step_to_its_end(tmp_path):
     script, environment = (
         Path(suite.__file__).with_name("accelerator.sh"),

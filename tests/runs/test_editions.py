@@ -110,7 +110,7 @@ def test_a_walkers_run_keeps_the_preset_that_it_began_with(tmp_path):
 
 
 def test_a_run_does_not_go_on_under_an_edition_that_rounds_differently(tmp_path):
-    write_run(tmp_path / "run", {1000: 500}, edition=3)
+    write_run(tmp_path / "run", {1_000_000: 500}, edition=3)
     check_usable(tmp_path / "run", new := changed(read_config(tmp_path / "run"), edition=4))
     with pytest.raises(cail_jax.UserError, match="edition '3', not '4'"):
         check_usable(tmp_path / "run", changed(new, total_frames=2 * new.total_frames), may_grow=True)
