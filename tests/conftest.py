@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import hypothesis
 import pytest
@@ -107,8 +106,6 @@ def _release_compiled_programs():
     yield
     import jax
 
-    # The next file would have to trace JAX's own functions again, so this waits until a third are used.
-    if not (maps := Path("/proc/self/maps")).exists() or maps.read_bytes().count(b"\n") > 20_000:
-        jax.clear_caches()
-        gc.collect()
-        gc.freeze()  # What is left is mostly modules, which the next collections need not visit.
+    jax.clear_caches()
+    gc.collect()
+    gc.freeze()  # What is left is mostly modules, which the next collections need not visit.

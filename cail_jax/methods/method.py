@@ -99,7 +99,10 @@ class Setup:
 
 def usual_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the fields that a preset sets on a task, for a method without presets of its own."""
-    return preset_settings(preset, task, chosen.get("edition", EDITION))
+    settings = preset_settings(preset, task, chosen.get("edition", EDITION))
+    # The user's demonstrations may be frames, which have both.
+    unset = ("shadows", "reflections") if chosen.get("demos") else ()
+    return {name: value for name, value in settings.items() if name not in unset}
 
 
 @dataclasses.dataclass(frozen=True)

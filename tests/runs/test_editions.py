@@ -117,3 +117,10 @@ def test_a_run_does_not_go_on_under_an_edition_that_rounds_differently(tmp_path)
     (tmp_path / "run/summary.json").unlink()
     with pytest.raises(cail_jax.UserError, match="edition '3', not '4'"):
         check_usable(tmp_path / "run", new)
+
+
+def test_a_sweep_on_a_walker_still_matches_the_looks_of_frames(tmp_path):
+    shipped, own = (
+        plan([Arm("cail")], ["walker_walk"], ["0"], "quick", {}, x, tmp_path)[0] for x in ("", "a.npz")
+    )
+    assert (shipped.config.shadows, own.config.shadows, own.config.reflections) == (False, True, True)
