@@ -14,6 +14,7 @@ from cail_jax.losses import discriminator_loss, gradient_penalty
 from cail_jax.methods.method import Method, Needs, Setup
 from cail_jax.networks.convolution import convolve
 from cail_jax.networks.convolutional import ConvEncoder
+from cail_jax.networks.initialisers import orthogonal_for_relu
 from cail_jax.rewards.adversary import AdversaryConfig, draw_views
 from cail_jax.rewards.model import RewardModel, RewardUpdate
 from cail_jax.types import Array, Clock, LastLayer, Metrics, PyTree, Steps
@@ -40,9 +41,7 @@ class Patches(nn.Module):
     def __call__(self, x: Array) -> Array:
         x = x.astype(self.dtype)
         for i, channels in enumerate((*self.channels, 1)):
-            kernel = self.param(
-                f"kernel_{i}", nn.initializers.orthogonal(2**0.5), (4, 4, x.shape[-1], channels)
-            )
+            kernel = self.param(f"kernel_{i}", orthogonal_for_relu, (4, 4, x.shape[-1], channels))
             bias = self.param(f"bias_{i}", nn.initializers.zeros, (channels,))
             x = jnp.pad(nn.leaky_relu(x, 0.2) if i else x, [(0, 0), (1, 1), (1, 1), (0, 0)])
             x = convolve(x, kernel.astype(self.dtype), 1 if i else 2) + bias.astype(self.dtype)

@@ -44,9 +44,10 @@ def reach(scene: Scene, pose: Pose, solids: Solids, rays: Vec, spread: float) ->
     def met(capsules: _Capsules) -> Array:
         return unfused(lambda x: bounded & x, _meets(capsules, eye, rays, spread))
 
-    direct, planes = met(own), {index: solids.placed(index) for index in scene.planes}
+    direct = met(own)
     shown, mirrored, shading = (jnp.zeros_like(direct) for _ in range(3))
-    for index, plane in planes.items():
+    for index in scene.planes:
+        plane = solids.placed(index)
         is_shown = _meets_plane(plane, eye, rays, spread)
         shown = shown | (is_shown & (np.arange(len(bounded))[:, None] == index))
         if index == scene.mirror:
