@@ -49,9 +49,16 @@ def xla_takes(flags):
     return not subprocess.run(command, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True).returncode
 
 
+def keep_to_own_cores(index, workers):
+    """Workers whose thread pools share cores spend much of their time waiting for one another."""
+    if hasattr(os, "sched_setaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= workers:
+        os.sched_setaffinity(0, cores[index::workers])
+
+
 def pytest_configure(config):
     """Sets XLA's flags and one new cache of compiled programs, which workers and subprocesses inherit."""
-    if hasattr(config, "workerinput"):
+    if worker := getattr(config, "workerinput", None):
+        keep_to_own_cores(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
         return
     if not config.getoption("optimised"):
         if xla_takes(HASTY):

@@ -4,12 +4,16 @@ import dataclasses
 
 from cail_jax.config.fields import non_negative, positive
 
-EDITION = 4
+EDITION = 5
 """The edition of the presets, the shipped demonstrations and the arithmetic. A run keeps its first."""
 TIMED_VIDEOS = 3
 """The first edition to match a video's rate to the task's. Earlier ones take every frame."""
 TUNED = 4
 """The first edition with the faster camera and networks, which round differently."""
+GAITS = 5
+"""The first edition in which `grounded` has settings of its own for the five tasks with fast gaits."""
+RESTATED_TASKS = ("hopper_hop", "quadruped_run")
+"""They have a `visible_state` from that edition on."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

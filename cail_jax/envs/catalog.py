@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cail_jax.config.presets import DMC, GYM
+from cail_jax.config.run import EDITION, GAITS, RESTATED_TASKS
 from cail_jax.envs.absent import NoEnvironment
 from cail_jax.envs.brax import BraxSimulator
 from cail_jax.envs.config import USUAL_SENSES, Senses
@@ -64,7 +65,13 @@ def short_name(task: str) -> str:
 
 
 def open_environment(
-    task: str, camera: Camera | None, renderer: str, senses: Senses = USUAL_SENSES, *, goals: bool = False
+    task: str,
+    camera: Camera | None,
+    renderer: str,
+    senses: Senses = USUAL_SENSES,
+    *,
+    goals: bool = False,
+    edition: int = EDITION,
 ) -> Environment | BraxSimulator | ForeignEnvironment:
     """A Gymnasium environment with goals is a goal task if `goals` are asked for, and else a plain one."""
     if is_foreign(task):
@@ -73,6 +80,8 @@ def open_environment(
         )
         return ForeignEnvironment(short_name(task), make, camera, renderer, senses, goals=goals)
     found = _find(locate(task))
+    if task in RESTATED_TASKS and edition < GAITS:
+        found = dataclasses.replace(found, visible_state=None)
     return (Environment if isinstance(found, Task) else BraxSimulator)(found, camera, renderer, senses)
 
 

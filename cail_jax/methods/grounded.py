@@ -21,7 +21,8 @@ from cail_jax.agents.actor_critic import (
 )
 from cail_jax.agents.imitation import ImitationConfig, scaled
 from cail_jax.config.fields import positive
-from cail_jax.config.presets import DMC, own_pace
+from cail_jax.config.grounded import grounded_settings
+from cail_jax.config.run import EDITION
 from cail_jax.demos.expert import Expert
 from cail_jax.losses import discriminator_loss
 from cail_jax.methods.method import Method, Needs, Setup, usual_presets
@@ -29,39 +30,6 @@ from cail_jax.networks.heads import MLP
 from cail_jax.rewards.adversary import AdversaryConfig
 from cail_jax.rewards.discriminator import Discriminator
 from cail_jax.types import Array, Batch, Clock, LastLayer, Metrics, PyTree, Steps
-
-_QUICK: dict[str, Any] = {
-    "image_size": 48,
-    "shadows": False,
-    "reflections": False,
-    "encoder": "patch",
-    "trunk_dim": 96,
-    "final_learning_rate_scale": 0.2,
-    "target_ema": 0.02,
-    "pessimism": 0.3,
-    "random_agent_steps": 4_000,
-    "noise_start": 0.6,
-    "noise_end": 0.2,
-    "pre_tanh_penalty": 0.003,
-    "shift_pad": 0,
-    "disc_hidden_dim": 128,
-    "disc_learning_rate": 5e-4,
-    "disc_every_updates": 2,
-    "penalty_weight": 1.0,
-    "early_expert_share": 0.3,
-    "reward_form": "logit",
-    "reward_scale": 0.5,
-}
-_BY_TASK: dict[str, tuple[int, float, int]] = {
-    "cartpole_swingup": (8, 0.96, 60_000),
-    "cheetah_run": (2, 0.99, 180_000),
-    "hopper_hop": (4, 0.97, 180_000),
-    "hopper_stand": (4, 0.97, 180_000),
-    "walker_stand": (2, 0.97, 60_000),
-    "walker_run": (2, 0.97, 180_000),
-    "quadruped_run": (4, 0.97, 120_000),
-}
-"""The action repeat, the discount and the agent steps, where they are not `walker_walk`'s."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -189,25 +157,8 @@ class Grounded(ActorCriticAgent):
 
 
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Its schedules follow from the action repeat and the length."""
-    if preset == "paper":
-        return usual_presets(preset, task, chosen)
-    repeat, discount, agent_steps = _BY_TASK.get(
-        task.removeprefix(DMC), (own_pace(task).get("action_repeat", 2), 0.97, 120_000)
-    )
-    return (
-        usual_presets(preset, task, chosen)
-        | _QUICK
-        | {
-            "action_repeat": repeat,
-            "discount": discount,
-            "total_frames": repeat * agent_steps,
-            "eval_every_frames": repeat * agent_steps // 6,
-            "log_every_frames": repeat * 4_000,
-            "warmup_frames": repeat * _QUICK["random_agent_steps"],
-            "noise_agent_steps": agent_steps * 3 // 5,
-        }
-    )
+    own = {} if preset == "paper" else grounded_settings(task, chosen.get("edition", EDITION))
+    return usual_presets(preset, task, chosen) | own
 
 
 method = Method(

@@ -44,7 +44,9 @@ def make_environment(config: ConfigDict) -> AnyEnvironment:
     sight, goals = part(EnvConfig, config), get_method(config.method).needs.goals
     if not config.task:
         return _of_the_data(config, sight, goals)
-    environment = open_environment(config.task, sight.camera, config.renderer, sight.senses, goals=goals)
+    environment = open_environment(
+        config.task, sight.camera, config.renderer, sight.senses, goals=goals, edition=config.edition
+    )
     _check_goals(config, environment)
     if environment.episode_frames % config.action_repeat and not is_foreign(config.task):
         raise UserError(f"action_repeat must divide an episode's {environment.episode_frames} frames")

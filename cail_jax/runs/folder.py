@@ -8,8 +8,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed
-from cail_jax.config.presets import DMC, QUICK_BY_TASK
-from cail_jax.config.run import EDITION, TIMED_VIDEOS, TUNED
+from cail_jax.config.presets import PRESETS
+from cail_jax.config.run import EDITION, GAITS, RESTATED_TASKS, TIMED_VIDEOS, TUNED
 from cail_jax.demos.format import is_replaced, source_format
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError, one_line
@@ -63,13 +63,17 @@ def latest_alike(config: ConfigDict) -> int:
     is_untimed = config.edition < TIMED_VIDEOS and config.demos and source_format(config.demos) == "videos"
     if is_untimed:
         return TIMED_VIDEOS - 1
-    return TUNED - 1 if config.edition < TUNED and _is_retuned(config) else EDITION
+    later = (edition for edition in (TUNED, GAITS) if edition > config.edition)
+    return next((edition - 1 for edition in later if _is_changed_by(edition, config)), EDITION)
 
 
-def _is_retuned(config: ConfigDict) -> bool:
-    if config.preset != "quick" or config.task.removeprefix(DMC) not in QUICK_BY_TASK:
+def _is_changed_by(edition: int, config: ConfigDict) -> bool:
+    """Whether the edition gave the run another preset, or its critics another state."""
+    if edition == GAITS and config.task in RESTATED_TASKS and config.critic_input == "state":
+        return True
+    if not config.task or config.preset not in PRESETS:
         return False
-    return differences(usual_config(config, TUNED - 1), usual_config(config, TUNED)) != ["edition"]
+    return differences(usual_config(config, edition - 1), usual_config(config, edition)) != ["edition"]
 
 
 def is_finished(folder: Path) -> bool:

@@ -130,6 +130,33 @@ def test_the_fingers_visible_state_changes_as_its_picture_does():
         assert np.abs(first - same).mean() < 0.05 * np.abs(first - other).mean()
 
 
+def visible_state(task, qpos):
+    environment = open_environment(task, None, "raycast")
+    data = mujoco.MjData(environment.model)
+    data.qpos = qpos
+    mujoco.mj_forward(environment.model, data)
+    return np.asarray(environment.state(Snapshot.of(data)))
+
+
+def test_the_hoppers_visible_state_forgets_its_somersaults_and_how_far_it_has_come():
+    first, same, other = (
+        visible_state("hopper_hop", [x, 0, 0.3 + turn, 0.1, -0.4, 0.5, 0.2])
+        for x, turn in [(0, 0), (7, 2 * np.pi), (0, np.pi)]
+    )
+    np.testing.assert_allclose(first, same, atol=1e-5)
+    np.testing.assert_allclose(first[:2], [np.cos(0.3), np.sin(0.3)], atol=1e-6)
+    np.testing.assert_allclose(other[:10], -first[:10], atol=1e-6)
+
+
+def test_the_quadrupeds_visible_state_says_which_way_it_has_tipped():
+    left, right = (
+        visible_state("quadruped_run", [3, 4, 2, np.cos(roll / 2), np.sin(roll / 2), 0, 0, *np.zeros(16)])
+        for roll in (1, -1)
+    )
+    np.testing.assert_allclose(left[28:34], [0, np.sin(1), np.cos(1), 1, 0, 2], atol=1e-6)
+    np.testing.assert_allclose(right[28:34], [0, -np.sin(1), np.cos(1), 1, 0, 2], atol=1e-6)
+
+
 def batch():
     rng = np.random.default_rng(0)
     seen = rng.integers(0, 256, (2, ROWS, 2, SIZE, SIZE, 1), np.uint8)

@@ -1,4 +1,4 @@
-"""A run keeps the shipped demonstrations that it began with."""
+"""A run keeps the presets and the shipped demonstrations that it began with."""
 
 import hashlib
 import json
@@ -11,7 +11,10 @@ from cail_jax.cli import main
 from cail_jax.config.fields import changed
 from cail_jax.demos.format import load_demos
 from cail_jax.methods.configs import run_config
+from cail_jax.reports.groups import pool
+from cail_jax.reports.runs import find_runs
 from cail_jax.runs import dataset
+from cail_jax.runs.assemble import make_environment
 from cail_jax.runs.configure import configure
 from cail_jax.runs.folder import read_config
 from cail_jax.runs.writer import check_usable
@@ -107,6 +110,46 @@ def test_a_walkers_run_keeps_the_preset_that_it_began_with(tmp_path):
         "cail †",
         "cail (edition=3) †",
     ]
+
+
+@pytest.mark.parametrize(
+    ("task", "frames", "discount", "state_dim"),
+    [
+        ("finger_spin", 240_000, 0.97, 7),
+        ("cheetah_run", 360_000, 0.99, 17),
+        ("walker_run", 360_000, 0.97, 24),
+        ("hopper_hop", 720_000, 0.97, 15),
+        ("quadruped_run", 480_000, 0.97, 78),
+    ],
+)
+def test_a_grounded_run_keeps_the_preset_and_the_state_that_it_began_with(
+    tmp_path, task, frames, discount, state_dim
+):
+    write_run(tmp_path / "old", {1000: 1}, "grounded", task=task, preset="quick", edition=4)
+    old, new = (configure("grounded", task, "quick", {}, [tmp_path / name], False) for name in ("old", "new"))
+    assert (old.total_frames, old.discount, old.n_step, old.penalty_weight) == (frames, discount, 3, 1)
+    assert (old.noise_end, old.final_learning_rate_scale, old.estimate_weight) == (0.2, 0.2, 3)
+    assert make_environment(old).state_dim == state_dim and new.penalty_weight > 1
+
+
+@pytest.mark.parametrize(
+    ("method", "task", "preset", "settings", "groups"),
+    [
+        ("grounded", "cheetah_run", "quick", {}, 2),
+        ("grounded", "dmc:cheetah_run", "fast", {}, 2),
+        ("grounded", "cheetah_run", "paper", {}, 1),
+        ("grounded", "hopper_stand", "quick", {}, 1),
+        ("cail", "hopper_hop", "paper", {"critic_input": "state"}, 2),
+        ("cail", "hopper_hop", "quick", {}, 1),
+    ],
+)
+def test_a_report_parts_the_runs_whose_preset_or_state_an_edition_changed(
+    tmp_path, method, task, preset, settings, groups
+):
+    for edition in (4, 5):
+        own = settings | {"task": task, "preset": preset, "edition": edition, "seed": edition}
+        write_run(tmp_path / f"{edition}", {1000: 1}, method, **own)
+    assert len(pool(find_runs(tmp_path))[0]) == groups
 
 
 def test_a_run_does_not_go_on_under_an_edition_that_rounds_differently(tmp_path):

@@ -51,11 +51,19 @@ def _state(model: MjModel, data: Snapshot) -> Array:
     return jnp.hstack([*joints, *torso, imu, jnp.arcsinh(sensors(model, data, *toes))])
 
 
+def _visible_state(model: MjModel, data: Snapshot) -> Array:
+    """It has the torso's tilt, heading and height, and neither forces nor the joints' speeds."""
+    turn = data.xmat[model.body("torso").id]
+    torso = [turn[2], turn[:2, 0], data.qpos[2], data.qvel[:6], sensors(model, data, "velocimeter")]
+    return jnp.hstack([data.qpos[7:], data.act, *torso])
+
+
 RUN = Task(
     suite_file("quadruped"),
     reward=_reward,
     reset=_reset,
     state=_state,
+    visible_state=_visible_state,
     camera=2,
     substeps=4,
     edit=_edit,
