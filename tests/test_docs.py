@@ -135,18 +135,28 @@ def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
 
 
 def test_the_manual_gives_grounded_its_recipe_on_every_task():
-    section = page("docs/config.md").split("### grounded")[1].split("\n##")[0]
-    recipe = {name: SCHEMA.checked(name, value) for name, value in re.findall(r"`(\w+)=([\w.]+)`", section)}
-    found = {}
-    for tasks, *values in re.findall(r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|$", section, re.MULTILINE):
-        repeat, discount, frames = (float(value.replace(",", "")) for value in values)
-        own = {"action_repeat": repeat, "discount": discount, "total_frames": frames}
-        own |= dict.fromkeys(["warmup_frames", "log_every_frames"], 4000 * repeat)
-        own |= {"eval_every_frames": frames / 6, "noise_agent_steps": frames / repeat * 3 / 5}
-        found |= dict.fromkeys(re.findall(r"`(\w+)`", tasks), recipe | own)
-    assert found.keys() == TASKS.keys()
-    for task, settings in found.items():
-        assert METHODS["grounded"].presets("quick", task, {}) == usual_presets("quick", task, {}) | settings
+    def settings_in(text):
+        return {name: SCHEMA.checked(name, value) for name, value in re.findall(r"`(\w+)=([\w.]+)`", text)}
+
+    def by_task(title):
+        section, found = page("docs/config.md").split(f"# {title}\n")[1].split("\n##")[0], {}
+        for tasks, *values, also in re.findall(
+            r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|(.*)$", section, re.MULTILINE
+        ):
+            repeat, discount, frames = (float(value.replace(",", "")) for value in values)
+            own = {"action_repeat": repeat, "discount": discount, "total_frames": frames}
+            own |= dict.fromkeys(["warmup_frames", "log_every_frames"], 4000 * repeat)
+            own |= {"eval_every_frames": frames / 6, "noise_agent_steps": frames / repeat * 3 / 5}
+            own |= settings_in(section.partition("\n|")[0] + also)
+            found |= dict.fromkeys(re.findall(r"`(\w+)`", tasks), own)
+        return found
+
+    usual, gaits = by_task("grounded"), by_task("Fast gaits")
+    assert usual.keys() == TASKS.keys()
+    for task, settings in usual.items():
+        for preset, edition, more in [("quick", 5, gaits.get(task, {})), ("quick", 4, {}), ("fast", 5, {})]:
+            given = METHODS["grounded"].presets(preset, task, {"edition": edition})
+            assert given == usual_presets(preset, task, {}) | settings | more
 
 
 def test_the_manual_gives_the_goal_presets():

@@ -38,36 +38,41 @@ class _Pace(NamedTuple):
 
 _PACES = {
     "cartpole_swingup": _Pace(8, 0.96, 60_000),
+    "cheetah_run": _Pace(2, 0.99, 180_000),
+    "hopper_hop": _Pace(4, 0.97, 180_000),
     "hopper_stand": _Pace(4, 0.97, 180_000),
     "walker_stand": _Pace(2, 0.97, 60_000),
+    "walker_run": _Pace(2, 0.97, 180_000),
+    "quadruped_run": _Pace(4, 0.97, 120_000),
 }
 """Where it is not `walker_walk`'s."""
 _GAITS: dict[str, tuple[_Pace, dict[str, Any]]] = {
-    "finger_spin": (_Pace(2, 0.97, 180_000), {"penalty_weight": 10.0, "n_step": 1}),
-    "cheetah_run": (_Pace(2, 0.98, 420_000), {"penalty_weight": 5.0, "n_step": 1, "target_ema": 0.05}),
+    "finger_spin": (
+        _Pace(2, 0.97, 150_000),
+        {"penalty_weight": 10.0, "n_step": 1, "noise_agent_steps": 40_000},
+    ),
+    "cheetah_run": (
+        _Pace(2, 0.98, 360_000),
+        {"penalty_weight": 5.0, "n_step": 1, "target_ema": 0.05, "replay_agent_steps": 360_000},
+    ),
     "walker_run": (_Pace(2, 0.97, 300_000), {"penalty_weight": 5.0}),
-    "hopper_hop": (_Pace(4, 0.97, 300_000), {"penalty_weight": 5.0}),
+    "hopper_hop": (_Pace(4, 0.97, 300_000), {"penalty_weight": 10.0, "early_expert_share": 0.1}),
     "quadruped_run": (_Pace(4, 0.97, 300_000), {"penalty_weight": 5.0, "noise_start": 0.8}),
 }
-_PACES_BEFORE_GAITS = {
-    "cheetah_run": _Pace(2, 0.99, 180_000),
-    "walker_run": _Pace(2, 0.97, 180_000),
-    "hopper_hop": _Pace(4, 0.97, 180_000),
-    "quadruped_run": _Pace(4, 0.97, 120_000),
-}
+"""What `quick` takes in place of those, over `_FAST_GAIT`."""
 
 
-def grounded_settings(task: str, edition: int) -> dict[str, Any]:
+def grounded_settings(preset: str, task: str, edition: int) -> dict[str, Any]:
     """The schedules follow from the action repeat and the length."""
     name, settings = task.removeprefix(DMC), _QUICK
-    if name in _GAITS and edition >= GAITS:
+    if name in _GAITS and preset == "quick" and edition >= GAITS:
         pace, own = _GAITS[name]
         settings = settings | _FAST_GAIT | own
     else:
         usual = _Pace(own_pace(task).get("action_repeat", 2), 0.97, 120_000)
-        pace = (_PACES | _PACES_BEFORE_GAITS).get(name, usual)
+        pace = _PACES.get(name, usual)
     repeat, discount, agent_steps = pace
-    return settings | {
+    schedules = {
         "action_repeat": repeat,
         "discount": discount,
         "total_frames": repeat * agent_steps,
@@ -76,3 +81,4 @@ def grounded_settings(task: str, edition: int) -> dict[str, Any]:
         "warmup_frames": repeat * _QUICK["random_agent_steps"],
         "noise_agent_steps": agent_steps * 3 // 5,
     }
+    return schedules | settings

@@ -11,7 +11,7 @@ TIMED_VIDEOS = 3
 TUNED = 4
 """The first edition with the faster camera and networks, which round differently."""
 GAITS = 5
-"""The first edition in which `grounded` has settings of its own for the five tasks with fast gaits."""
+"""The first edition in which `grounded`'s `quick` has settings for the five tasks with fast gaits."""
 RESTATED_TASKS = ("hopper_hop", "quadruped_run")
 """They have a `visible_state` from that edition on."""
 

@@ -157,7 +157,7 @@ class Grounded(ActorCriticAgent):
 
 
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    own = {} if preset == "paper" else grounded_settings(task, chosen.get("edition", EDITION))
+    own = {} if preset == "paper" else grounded_settings(preset, task, chosen.get("edition", EDITION))
     return usual_presets(preset, task, chosen) | own
 
 

@@ -136,7 +136,8 @@ def test_a_grounded_run_keeps_the_preset_and_the_state_that_it_began_with(
     ("method", "task", "preset", "settings", "groups"),
     [
         ("grounded", "cheetah_run", "quick", {}, 2),
-        ("grounded", "dmc:cheetah_run", "fast", {}, 2),
+        ("grounded", "dmc:cheetah_run", "quick", {}, 2),
+        ("grounded", "cheetah_run", "fast", {}, 1),
         ("grounded", "cheetah_run", "paper", {}, 1),
         ("grounded", "hopper_stand", "quick", {}, 1),
         ("cail", "hopper_hop", "paper", {"critic_input": "state"}, 2),
