@@ -16,6 +16,7 @@ from cail_jax.methods.configs import DEFAULTS, shown_name, usual_config
 from cail_jax.methods.method import Method
 from cail_jax.methods.registry import REFERENCE_METHOD, method_name
 from cail_jax.reports.runs import Run
+from cail_jax.runs.folder import latest_alike
 
 NOT_COMPARABLE = "†"
 LATEST_EVALUATION = 1.03
@@ -133,12 +134,9 @@ def pool(runs: list[Run]) -> tuple[list[Group], str]:
     """The groups, and the settings that all share, which their labels leave out."""
     pooled: dict[tuple[str, Variant], list[Run]] = collections.defaultdict(list)
     runs = [run for run in runs if run.config]
-    editions = collections.Counter(
-        task for task, _ in {(run.config.task, run.config.edition) for run in runs}
-    )
+    mixed = _of_mixed_editions([run.config for run in runs])
     for run in runs:
-        is_mixed = editions[run.config.task] > 1
-        pooled[run.config.task, _variant(run.config, names_edition=is_mixed)].append(run)
+        pooled[run.config.task, _variant(run.config, names_edition=run.config.task in mixed)].append(run)
     settings = {variant: _settings(variant) for *_, variant in pooled}
     shared = [word for word in next(iter(settings.values()), []) if all(word in s for s in settings.values())]
     names = collections.Counter(map(short_name, {task for task, *_ in pooled}))
@@ -163,6 +161,17 @@ def marked(text: str, variant: Variant) -> str:
 def frameless(groups: list[Group]) -> str:
     """Returns the names of the methods that take no frames, for a note."""
     return " and ".join(dict.fromkeys(group.variant.method for group in groups if not group.takes_frames))
+
+
+def _of_mixed_editions(configs: list[ConfigDict]) -> set[str]:
+    """Returns the tasks whose runs no one edition gives."""
+    first = {config.task: config.edition for config in sorted(configs, key=lambda config: -config.edition)}
+    return {
+        config.task
+        for config in configs
+        if config.edition > first[config.task]
+        and config.edition > latest_alike(changed(config, edition=first[config.task]))
+    }
 
 
 def _variant(config: ConfigDict, *, names_edition: bool) -> Variant:

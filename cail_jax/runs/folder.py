@@ -42,9 +42,14 @@ def is_started(folder: Path) -> bool:
     return (folder / "config.json").is_file() and (folder / "config.json").stat().st_size > 0
 
 
+def plan_of(folder: Path) -> Path:
+    return folder.parent / (folder.name + PLAN_SUFFIX)
+
+
 def edition_in(folders: Iterable[Path]) -> int:
-    """Returns the edition that any runs there began with, which the same command keeps."""
-    return min((read_config(folder).edition for folder in folders if is_started(folder)), default=EDITION)
+    """Returns the edition that any runs there began with or were planned in, which the same command keeps."""
+    files = (folder / "config.json" if is_started(folder) else plan_of(folder) for folder in folders)
+    return min((read_config_file(file).edition for file in files if file.is_file()), default=EDITION)
 
 
 def with_stored_backend(config: ConfigDict, folder: Path) -> ConfigDict:

@@ -16,7 +16,7 @@ from cail_jax.errors import UserError
 from cail_jax.files import write_whole
 from cail_jax.methods.configs import DEFAULTS, SCHEMA, run_config
 from cail_jax.methods.registry import get_method, locate_method, method_name
-from cail_jax.runs.folder import PLAN_SUFFIX, config_text, edition_in, is_finished, is_started
+from cail_jax.runs.folder import PLAN_SUFFIX, config_text, edition_in, is_finished, is_started, plan_of
 from cail_jax.runs.writer import check_usable
 
 _REPLAY_SHARE = 0.5
@@ -54,7 +54,7 @@ class Job:
 
     def announce(self) -> None:
         """Tells reports that the run is expected."""
-        write_whole(self.folder.with_name(self.folder.name + PLAN_SUFFIX), config_text(self.config) + "\n")
+        write_whole(plan_of(self.folder), config_text(self.config) + "\n")
 
 
 Endings = Generator[tuple[Job, int | str], None, None]
@@ -77,7 +77,7 @@ def plan(
     located = list(dict.fromkeys(map(locate, tasks)))
     if len(set(map(short_name, located))) < len(located):
         raise UserError("two of the tasks have the same name, and so the same folder; rename one")
-    jobs, editions = [], {task: edition_in((out / short_name(task)).glob("*/seed-*")) for task in located}
+    jobs, editions = [], {task: edition_in(_folders(out / short_name(task))) for task in located}
     for seed in dict.fromkeys(SCHEMA.checked("seed", seed, "--seeds") for seed in seeds):
         for task in located:
             for arm in arms:
@@ -101,6 +101,11 @@ def plan(
                 ]
                 jobs.append(Job(name, out / name, config, command))
     return jobs
+
+
+def _folders(task: Path) -> set[Path]:
+    """Returns the folders of a task's runs, with those that are only planned."""
+    return {path.with_name(path.name.removesuffix(PLAN_SUFFIX)) for path in task.glob("*/seed-*")}
 
 
 def share_programs(jobs: Sequence[Job], seeds_at_once: int | None, memory: int) -> list[Job]:

@@ -1,6 +1,7 @@
 """A run keeps the presets and the shipped demonstrations that it began with."""
 
 import hashlib
+import itertools
 import json
 
 import pytest
@@ -16,7 +17,7 @@ from cail_jax.reports.runs import find_runs
 from cail_jax.runs import dataset
 from cail_jax.runs.assemble import make_environment
 from cail_jax.runs.configure import configure
-from cail_jax.runs.folder import read_config
+from cail_jax.runs.folder import config_text, plan_of, read_config
 from cail_jax.runs.writer import check_usable
 from cail_jax.sweep.plan import Arm, plan
 from experiments import table1
@@ -151,6 +152,25 @@ def test_a_report_parts_the_runs_whose_preset_or_state_an_edition_changed(
         own = settings | {"task": task, "preset": preset, "edition": edition, "seed": edition}
         write_run(tmp_path / f"{edition}", {1000: 1}, method, **own)
     assert len(pool(find_runs(tmp_path))[0]) == groups
+
+
+@pytest.mark.parametrize("edition", [3, 4])
+def test_the_runs_of_one_edition_keep_one_label_though_a_later_one_changed_some(tmp_path, edition):
+    for method, task in itertools.product(["cail", "grounded"], ["cheetah_run", "walker_walk"]):
+        write_run(tmp_path / task / method, {1000: 1}, method, task=task, preset="quick", edition=edition)
+    assert {group.label for group in pool(find_runs(tmp_path))[0]} == {"cail †", "grounded [own state] †"}
+
+
+def test_a_run_that_an_earlier_release_planned_starts_in_that_edition(tmp_path):
+    def planned(**settings):
+        return plan([Arm("grounded")], ["cheetah_run"], ["0"], "quick", settings, "", tmp_path)[0]
+
+    job = planned(edition="4")
+    job.folder.parent.mkdir(parents=True)
+    plan_of(job.folder).write_text(config_text(job.config))
+    queued = configure("grounded", "cheetah_run", "quick", {}, [job.folder], False)
+    assert planned().config.total_frames == queued.total_frames == 360_000
+    assert planned(edition="5").config.total_frames == 720_000
 
 
 def test_a_run_does_not_go_on_under_an_edition_that_rounds_differently(tmp_path):
