@@ -56,7 +56,6 @@ _GAITS: dict[str, tuple[_Pace, dict[str, Any]]] = {
         {"penalty_weight": 5.0, "n_step": 1, "target_ema": 0.05, "replay_agent_steps": 360_000},
     ),
     "walker_run": (_Pace(2, 0.97, 300_000), {"penalty_weight": 5.0}),
-    "hopper_hop": (_Pace(4, 0.97, 300_000), {"penalty_weight": 10.0, "early_expert_share": 0.1}),
     "quadruped_run": (_Pace(4, 0.97, 300_000), {"penalty_weight": 5.0, "noise_start": 0.8}),
 }
 """What `quick` takes in place of those, over `_FAST_GAIT`."""

@@ -11,8 +11,8 @@ TIMED_VIDEOS = 3
 TUNED = 4
 """The first edition with the faster camera and networks, which round differently."""
 GAITS = 5
-"""The first edition in which `grounded`'s `quick` has settings for the five tasks with fast gaits."""
-RESTATED_TASKS = ("hopper_hop", "quadruped_run")
+"""The first edition in which `grounded`'s `quick` has settings for the four tasks with fast gaits."""
+RESTATED_TASKS = ("quadruped_run",)
 """They have a `visible_state` from that edition on."""
 
 

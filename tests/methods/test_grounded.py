@@ -138,16 +138,6 @@ def visible_state(task, qpos):
     return np.asarray(environment.state(Snapshot.of(data)))
 
 
-def test_the_hoppers_visible_state_forgets_its_somersaults_and_how_far_it_has_come():
-    first, same, other = (
-        visible_state("hopper_hop", [x, 0, 0.3 + turn, 0.1, -0.4, 0.5, 0.2])
-        for x, turn in [(0, 0), (7, 2 * np.pi), (0, np.pi)]
-    )
-    np.testing.assert_allclose(first, same, atol=1e-5)
-    np.testing.assert_allclose(first[:2], [np.cos(0.3), np.sin(0.3)], atol=1e-6)
-    np.testing.assert_allclose(other[:10], -first[:10], atol=1e-6)
-
-
 def test_the_quadrupeds_visible_state_says_which_way_it_has_tipped():
     left, right = (
         visible_state("quadruped_run", [3, 4, 2, np.cos(roll / 2), np.sin(roll / 2), 0, 0, *np.zeros(16)])

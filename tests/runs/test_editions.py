@@ -119,7 +119,6 @@ def test_a_walkers_run_keeps_the_preset_that_it_began_with(tmp_path):
         ("finger_spin", 240_000, 0.97, 7),
         ("cheetah_run", 360_000, 0.99, 17),
         ("walker_run", 360_000, 0.97, 24),
-        ("hopper_hop", 720_000, 0.97, 15),
         ("quadruped_run", 480_000, 0.97, 78),
     ],
 )
@@ -141,8 +140,8 @@ def test_a_grounded_run_keeps_the_preset_and_the_state_that_it_began_with(
         ("grounded", "cheetah_run", "fast", {}, 1),
         ("grounded", "cheetah_run", "paper", {}, 1),
         ("grounded", "hopper_stand", "quick", {}, 1),
-        ("cail", "hopper_hop", "paper", {"critic_input": "state"}, 2),
-        ("cail", "hopper_hop", "quick", {}, 1),
+        ("cail", "quadruped_run", "paper", {"critic_input": "state"}, 2),
+        ("cail", "quadruped_run", "quick", {}, 1),
     ],
 )
 def test_a_report_parts_the_runs_whose_preset_or_state_an_edition_changed(

@@ -53,13 +53,6 @@ def _state(model: MjModel, data: Snapshot) -> Array:
     return jnp.hstack([data.qpos[1:], data.qvel, jnp.log1p(sensors(model, data, "touch_toe", "touch_heel"))])
 
 
-def _visible_state(model: MjModel, data: Snapshot) -> Array:
-    """The torso's angle counts whole turns, which no image shows, so each body gives its direction."""
-    heights = [data.xipos[model.body(name).id, 2] for name in ("torso", "foot")]
-    velocity = sensors(model, data, "torso_subtreelinvel")[::2]
-    return jnp.hstack([data.xmat[1:, 0, ::2].ravel(), *heights, data.qvel, velocity])
-
-
 STAND = Task(
     suite_file("hopper"),
     reward=_stand,
@@ -69,4 +62,4 @@ STAND = Task(
     substeps=4,
     line_search_steps=8,
 )
-HOP = dataclasses.replace(STAND, reward=_hop, hint=_rising, visible_state=_visible_state)
+HOP = dataclasses.replace(STAND, reward=_hop, hint=_rising)
