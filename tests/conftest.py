@@ -28,6 +28,9 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_force_host_p
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["MUJOCO_GL"] = "osmesa" if ctypes.util.find_library("OSMesa") else "disable"
 
+# Each of the many processes that the tests start would compile the package's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # Tracing makes millions of lasting objects, which the garbage collector would keep visiting.
 gc.set_threshold(200_000, 20, 100)
 

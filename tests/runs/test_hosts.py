@@ -1,12 +1,15 @@
 """One run on two real processes, which meet on loopback."""
 
 import contextlib
+import functools
 import signal
 import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import forks
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
@@ -30,43 +33,45 @@ def words(method, task="cartpole_swingup", **settings):
     return ["train", "--method", method, "--task", task, *flags]
 
 
-@contextlib.contextmanager
-def two_hosts(out, leader, follower=None, program=toy.PYTHON):
-    """The follower is given a folder of its own, as on hosts that share no disk."""
+def both(out, leader, follower=None):
+    """Each host's words. The follower is given a folder of its own, as on hosts that share no disk."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         meeting = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--hosts=2"
-    processes = [
-        subprocess.Popen(
-            [*program, *own, *meeting, f"--host-index={index}", f"--out={folder}"],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+    return [
+        [*own, *meeting, f"--host-index={index}", f"--out={folder}"]
         for index, (own, folder) in enumerate([(leader, out), (follower or leader, out.with_name("unused"))])
     ]
-    try:
-        yield processes
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-            process.stdout.close()
+
+
+def logs(out):
+    return [out.with_suffix(f".{index}.log") for index in range(2)]
+
+
+@contextlib.contextmanager
+def two_hosts(out, leader, follower=None):
+    with contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(forks.started(*each))
+            for each in zip(both(out, leader, follower), logs(out), strict=True)
+        ]
     assert not out.with_name("unused").exists()
 
 
-def ends(processes, status):
-    outputs = [process.communicate(timeout=600)[0] for process in processes]
-    assert [process.returncode for process in processes] == [status] * 2, outputs
+def ends(out, processes, status):
+    statuses, outputs = list(map(forks.status, processes)), [log.read_text() for log in logs(out)]
+    assert statuses == [status] * 2, outputs
     return outputs
 
 
 def stop_through_the_follower(out, command):
     with two_hosts(out, command) as processes:
         while not (out / "metrics.jsonl").exists():
-            assert all(process.poll() is None for process in processes), processes[0].communicate()
+            assert all(process.is_alive() for process in processes), logs(out)[0].read_text()
             time.sleep(0.01)
         processes[1].terminate()
-        assert all("the same command continues" in text for text in ends(processes, 128 + signal.SIGTERM))
+        assert all(
+            "the same command continues" in text for text in ends(out, processes, 128 + signal.SIGTERM)
+        )
 
 
 def assert_same_run(*runs):
@@ -97,18 +102,23 @@ def test_two_hosts_with_their_own_physics_go_on_as_if_unbroken(tmp_path):
     assert states.dtype == np.float64 and len(np.unique(states, axis=0)) == 4
     for name in ("stopped", "unbroken"):
         with two_hosts(tmp_path / name, command) as processes:
-            leader, follower = ends(processes, 0)
+            leader, follower = ends(tmp_path / name, processes, 0)
         assert "frames/s" in leader and "frames/s" not in follower
     assert_same_run(tmp_path / "stopped", tmp_path / "unbroken")
 
 
 def test_a_mistake_on_one_host_ends_both(tmp_path):
+    """The first two are whole commands, which also end as a user's do."""
     (tmp_path / "run").write_text("mine")
-    with two_hosts(tmp_path / "run", words("cail"), program=COMMAND) as processes:
-        leader, follower = ends(processes, 2)
-    assert "already exists" in leader and "host 0 has stopped" in follower
-    with two_hosts(tmp_path / "other", words("cail"), words("gail"), COMMAND) as processes:
-        assert all("differ in disc_augmentation, method" in text for text in ends(processes, 2))
+    run = functools.partial(subprocess.run, capture_output=True, text=True, timeout=600)
+    with ThreadPoolExecutor() as pool:
+        leader, follower = pool.map(run, [COMMAND + own for own in both(tmp_path / "run", words("cail"))])
+    assert leader.returncode == follower.returncode == 2 and not (tmp_path / "unused").exists()
+    assert "already exists" in leader.stderr and "host 0 has stopped" in follower.stderr
+    with two_hosts(tmp_path / "other", words("cail"), words("gail")) as processes:
+        assert all(
+            "differ in disc_augmentation, method" in text for text in ends(tmp_path / "other", processes, 2)
+        )
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import forks
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,7 +67,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(unbroken, 
 
     def wait_until(is_time):
         while True:
-            assert process.poll() is None
+            assert process.is_alive()
             try:
                 if is_time():
                     return
@@ -74,20 +75,16 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(unbroken, 
                 pass
             time.sleep(0.001)
 
-    rng, command, in_mid_save = (
-        np.random.default_rng(0),
-        [*toy.PYTHON, *toy.words(tmp_path, save_every_s=0.1)],
-        0,
-    )
+    rng, in_mid_save = np.random.default_rng(0), 0
     for count, frames in enumerate(np.sort(rng.integers(18_000, size=KILLS + 1))):
         log = tmp_path.with_suffix(f".{count}.log")
-        with log.open("w") as file, subprocess.Popen(command, stderr=file) as process:
+        with forks.started(toy.words(tmp_path, save_every_s=0.1), log) as process:
             wait_until(lambda: "frames/s" in log.read_text() and reached() > frames)  # noqa: B023
             time.sleep(rng.uniform(0, 0.05))
             if count % 2:
                 wait_until(unfinished_saves)
-            process.send_signal(signal.SIGKILL if count < KILLS else signal.SIGTERM)
-        assert process.returncode == (-signal.SIGKILL if count < KILLS else 143)
+            os.kill(process.pid, signal.SIGKILL if count < KILLS else signal.SIGTERM)
+            assert forks.status(process) == (-signal.SIGKILL if count < KILLS else 143)
         in_mid_save += bool(unfinished_saves())
     print(f"{KILLS} kills, {in_mid_save} in mid-save")
     assert in_mid_save and main(toy.words(tmp_path)) == 0
