@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -170,11 +171,17 @@ def test_opengl_is_chosen_before_the_baselines_first_process_starts(monkeypatch,
     assert suite.main([f"--out={tmp_path}"]) == 0 and seen == [suite.default_platform()]
 
 
+PYTHON_WITHOUT_PICTURES = f"""#!/bin/sh
+if [ "$1 $2" = "-m cail_jax" ]; then shift 2; exec {shlex.join(toy.PYTHON)} "$@"; fi
+exec {shlex.quote(sys.executable)} "$@"
+"""
+
+
 def test_the_script_for_an_accelerator_runs_each_kind_of_step_to_its_end(tmp_path):
-    script, environment = (
-        Path(suite.__file__).with_name("accelerator.sh"),
-        os.environ | {"OUT": str(tmp_path), "PYTHON": sys.executable},
-    )
+    script, python = Path(suite.__file__).with_name("accelerator.sh"), tmp_path / "python"
+    python.write_text(PYTHON_WITHOUT_PICTURES)
+    python.chmod(0o700)
+    environment = os.environ | {"OUT": str(tmp_path), "PYTHON": str(python)}
     (tmp_path / "fast").write_text("in the way")
     steps = [
         (["tests", "-q", "-k", "test_encoder_inputs"], 0, " passed"),

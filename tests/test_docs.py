@@ -87,15 +87,35 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
         assert int(minutes) == round(statistics.median(run.summary["wall_s"] for run in own) / 60)
 
 
-def test_the_manuals_walkers_are_the_kept_runs_at_the_preset_that_it_gives():
+def test_the_manuals_walkers_are_the_kept_runs_at_the_edition_that_it_gives():
     finals, section = {}, results("CAIL on the walker")
-    for run in find_runs(ROOT / "experiments/results"):
-        task, method = run.config.task, run.config.method
-        if task in QUICK_BY_TASK and method != "grounded":
-            assert set(differences(run.config, run_config(method, task, "quick"))) <= {"seed"}
-            finals.setdefault((task, method), []).append(f"{run.summary['eval_return']:.0f}")
-    rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| ([\d, ]+) \|", section, re.MULTILINE)
-    assert finals and {(task, method): each.split(", ") for task, method, each in rows} == finals
+    for run in find_runs(ROOT / "experiments/results/walker_stand"):
+        if (method := run.config.method) != "grounded" and run.config.edition <= 5:
+            usual = run_config(method, "walker_stand", "quick", {"edition": 5})
+            assert set(differences(run.config, usual)) <= {"seed"}
+            finals.setdefault(method, []).append(f"{run.summary['eval_return']:.0f}")
+    rows = re.findall(r"^\| `walker_stand` \| `(\w+)` \| ([\d, ]+) \|", section, re.MULTILINE)
+    assert finals and {method: each.split(", ") for method, each in rows} == finals
+
+
+def test_the_manuals_cail_beyond_cartpole_is_the_kept_runs_at_todays_preset():
+    runs, section = find_runs(ROOT / "experiments/results"), results("CAIL beyond cartpole")
+    for task in QUICK_BY_TASK:
+        usual = run_config("cail", task, "quick")
+        own = [run for run in runs if set(differences(run.config, usual)) <= {"seed"}]
+        assert own and [run.config.seed for run in own] == list(range(len(own)))
+        final, expert = [run.summary["eval_return"] for run in own], load_demos(task).returns().mean()
+        assert re.search(rf"^\| `{task}` \| (.*) \|$", section, re.MULTILINE)[1].split(" | ") == [
+            ", ".join(f"{value:.0f}" for value in final),
+            f"{expert:.0f}",
+            f"{statistics.mean(final) / expert:.0%}",
+            f"{usual.total_frames // 1000}K",
+            f"{statistics.mean(run.summary['wall_s'] for run in own) / 60:.0f}",
+            *(f"{find(task, 'cail', 'shift', at).mean:.0f}" for at in FRAMES),
+        ]
+
+
+def test_the_manual_gives_the_tuned_tasks_their_settings():
     for task, settings in QUICK_BY_TASK.items():
         given = "".join(re.findall(rf"^\| `quick` \|[^|]*`{task}`.*$", page("docs/config.md"), re.MULTILINE))
         assert {name: SCHEMA.checked(name, x) for name, x in re.findall(r"(\w+)=([\w.]+)", given)} == settings
@@ -154,9 +174,9 @@ def test_the_manual_gives_grounded_its_recipe_on_every_task():
     usual, gaits = by_task("grounded"), by_task("Fast gaits")
     assert usual.keys() == TASKS.keys()
     for task, settings in usual.items():
-        for preset, edition, more in [("quick", 5, gaits.get(task, {})), ("quick", 4, {}), ("fast", 5, {})]:
+        for preset, edition, more in [("quick", 6, gaits.get(task, {})), ("quick", 4, {}), ("fast", 6, {})]:
             given = METHODS["grounded"].presets(preset, task, {"edition": edition})
-            assert given == usual_presets(preset, task, {}) | settings | more
+            assert given == usual_presets(preset, task, {"edition": 5}) | settings | more
 
 
 def test_the_manual_gives_the_goal_presets():

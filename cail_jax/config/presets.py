@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from cail_jax.config.run import EDITION, TUNED
+from cail_jax.config.run import EDITION, FINER, TUNED
 
 DMC, GYM = "dmc:", "gym:"
 """These begin the names of other libraries' tasks."""
@@ -56,7 +56,7 @@ _QUICK_BEYOND_CARTPOLE: dict[str, Any] = {
     "discount": 0.98,
     "warmup_frames": 4_000,
 }
-_QUICK_WALKER: dict[str, Any] = {
+_COARSE_WALKER: dict[str, Any] = {
     "log_every_frames": 16_000,
     "action_repeat": 4,
     "shadows": False,
@@ -69,9 +69,44 @@ _QUICK_WALKER: dict[str, Any] = {
     "noise_end": 0.2,
     "early_expert_share": 0.3,
 }
+_COARSE_BY_TASK: dict[str, dict[str, Any]] = {
+    "walker_stand": _COARSE_WALKER | {"total_frames": 256_000, "eval_every_frames": 64_000},
+    "walker_walk": _COARSE_WALKER | {"total_frames": 896_000, "eval_every_frames": 128_000},
+}
+"""What editions 4 and 5 have in place of `QUICK_BY_TASK`."""
+
+_QUICK_TUNED: dict[str, Any] = {
+    "shadows": False,
+    "reflections": False,
+    "discount": 0.97,
+    "pessimism": 0.5,
+    "unsup_weight": 0.1,
+}
+_QUICK_WALKER = _QUICK_TUNED | {
+    "log_every_frames": 16_000,
+    "warmup_frames": 8_000,
+    "updates_per_agent_step": 0.125,
+    "trunk_dim": 96,
+    "learning_rate": 7e-4,
+    "n_step": 4,
+    "target_ema": 0.02,
+    "noise_start": 0.7,
+    "noise_end": 0.25,
+    "noise_agent_steps": 100_000,
+    "early_expert_share": 0.3,
+}
 QUICK_BY_TASK: dict[str, dict[str, Any]] = {
-    "walker_stand": _QUICK_WALKER | {"total_frames": 256_000, "eval_every_frames": 64_000},
-    "walker_walk": _QUICK_WALKER | {"total_frames": 896_000, "eval_every_frames": 128_000},
+    "finger_spin": _QUICK_TUNED
+    | {
+        "total_frames": 160_000,
+        "log_every_frames": 8_000,
+        "n_step": 1,
+        "target_ema": 0.03,
+        "noise_start": 0.6,
+    },
+    "walker_stand": _QUICK_WALKER | {"total_frames": 320_000, "eval_every_frames": 64_000},
+    "walker_walk": _QUICK_WALKER
+    | {"total_frames": 1_024_000, "eval_every_frames": 128_000, "replay_agent_steps": 512_000},
 }
 """The tasks that `quick` has been tuned on, beside cartpole."""
 
@@ -94,7 +129,8 @@ def preset_settings(preset: str, task: str, edition: int = EDITION) -> dict[str,
     if preset == "paper":
         return ({"batch_size": 512, "n_step": 1} if name.startswith("walker_") else {}) | own_pace(task)
     settings = PRESETS[preset] | ({} if name == "cartpole_swingup" else _QUICK_BEYOND_CARTPOLE)
-    tuned = QUICK_BY_TASK.get(name, {}) if preset == "quick" and edition >= TUNED else {}
+    by_task = QUICK_BY_TASK if edition >= FINER else _COARSE_BY_TASK
+    tuned = by_task.get(name, {}) if preset == "quick" and edition >= TUNED else {}
     return settings | tuned | own_pace(task)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 
 from cail_jax.config.fields import non_negative, positive
 
-EDITION = 5
+EDITION = 6
 """The edition of the presets, the shipped demonstrations and the arithmetic. A run keeps its first."""
 TIMED_VIDEOS = 3
 """The first edition to match a video's rate to the task's. Earlier ones take every frame."""
@@ -12,8 +12,13 @@ TUNED = 4
 """The first edition with the faster camera and networks, which round differently."""
 GAITS = 5
 """The first edition in which `grounded`'s `quick` has settings for the four tasks with fast gaits."""
-RESTATED_TASKS = ("quadruped_run",)
-"""They have a `visible_state` from that edition on."""
+FINER = 6
+"""The first edition in which `quick` is tuned on the finger, and acts every second frame on the walkers."""
+
+
+def has_visible_state(task: str, edition: int) -> bool:
+    """Whether the task keeps any `visible_state` that it defines."""
+    return task != "quadruped_run" or edition >= GAITS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cail_jax.config.presets import DMC, GYM
-from cail_jax.config.run import EDITION, GAITS, RESTATED_TASKS
+from cail_jax.config.run import EDITION, has_visible_state
 from cail_jax.envs.absent import NoEnvironment
 from cail_jax.envs.brax import BraxSimulator
 from cail_jax.envs.config import USUAL_SENSES, Senses
@@ -80,7 +80,7 @@ def open_environment(
         )
         return ForeignEnvironment(short_name(task), make, camera, renderer, senses, goals=goals)
     found = _find(locate(task))
-    if task in RESTATED_TASKS and edition < GAITS:
+    if not has_visible_state(task, edition):
         found = dataclasses.replace(found, visible_state=None)
     return (Environment if isinstance(found, Task) else BraxSimulator)(found, camera, renderer, senses)
 

@@ -22,7 +22,7 @@ from cail_jax.agents.actor_critic import (
 from cail_jax.agents.imitation import ImitationConfig, scaled
 from cail_jax.config.fields import positive
 from cail_jax.config.grounded import grounded_settings
-from cail_jax.config.run import EDITION
+from cail_jax.config.run import EDITION, FINER
 from cail_jax.demos.expert import Expert
 from cail_jax.losses import discriminator_loss
 from cail_jax.methods.method import Method, Needs, Setup, usual_presets
@@ -157,8 +157,10 @@ class Grounded(ActorCriticAgent):
 
 
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    own = {} if preset == "paper" else grounded_settings(preset, task, chosen.get("edition", EDITION))
-    return usual_presets(preset, task, chosen) | own
+    edition = chosen.get("edition", EDITION)
+    own = {} if preset == "paper" else grounded_settings(preset, task, edition)
+    # What that edition tuned is for critics that read pixels.
+    return usual_presets(preset, task, {**chosen, "edition": min(edition, FINER - 1)}) | own
 
 
 method = Method(

@@ -101,7 +101,9 @@ def usual_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str
     """Returns the fields that a preset sets on a task, for a method without presets of its own."""
     settings = preset_settings(preset, task, chosen.get("edition", EDITION))
     # The user's demonstrations may be frames, which have both.
-    unset = ("shadows", "reflections") if chosen.get("demos") else ()
+    unset = {"shadows", "reflections"} if chosen.get("demos") else set()
+    # A preset's longer replay is sized for its own images.
+    unset |= {"replay_agent_steps"} if {"image_size", "grey", "cameras"} & chosen.keys() else set()
     return {name: value for name, value in settings.items() if name not in unset}
 
 

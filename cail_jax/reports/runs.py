@@ -15,6 +15,7 @@ from cail_jax.methods.configs import differences
 from cail_jax.runs.folder import (
     PLAN_SUFFIX,
     Row,
+    folder_of,
     is_finished,
     is_started,
     latest_alike,
@@ -88,7 +89,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, Path]]:
         skipped = ("checkpoints", "resume", "tensorboard", "wandb") if _is_run(folder) else ()
         folders[:] = sorted(name for name in folders if name not in skipped and not name.startswith("."))
         for name in files:
-            planned = folder / name.removesuffix(PLAN_SUFFIX)
+            planned = folder_of(folder / name)
             if name.endswith(PLAN_SUFFIX) and not name.startswith(".") and not _is_run(planned):
                 yield planned, folder / name
 

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from cail_jax import hosts
 from cail_jax.methods.configs import run_config
 from cail_jax.runs.folder import edition_in
-from cail_jax.runs.looks import LOOKS, match_renderer, shown_observation
+from cail_jax.runs.looks import LOOKS, fitting_edition, match_renderer, shown_observation
 
 
 def configure(
@@ -23,6 +23,9 @@ def configure(
     edition = hosts.from_leader(np.array(edition)).item()
     with hosts.together():
         config = run_config(method, task, preset, {"edition": edition}, settings)
+        if fitting := fitting_edition(config, settings):
+            edition = fitting
+            config = run_config(method, task, preset, {"edition": edition}, settings)
         if (
             config.demos
             and "observation" not in settings

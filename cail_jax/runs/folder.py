@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed
 from cail_jax.config.presets import PRESETS
-from cail_jax.config.run import EDITION, GAITS, RESTATED_TASKS, TIMED_VIDEOS, TUNED
+from cail_jax.config.run import EDITION, TIMED_VIDEOS, TUNED, has_visible_state
 from cail_jax.demos.format import is_replaced, source_format
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError, one_line
@@ -46,6 +46,11 @@ def plan_of(folder: Path) -> Path:
     return folder.parent / (folder.name + PLAN_SUFFIX)
 
 
+def folder_of(path: Path) -> Path:
+    """Reverses `plan_of`, and leaves any other path as it is."""
+    return path.parent / path.name.removesuffix(PLAN_SUFFIX)
+
+
 def edition_in(folders: Iterable[Path]) -> int:
     """Returns the edition that any runs there began with or were planned in, which the same command keeps."""
     files = (folder / "config.json" if is_started(folder) else plan_of(folder) for folder in folders)
@@ -68,13 +73,14 @@ def latest_alike(config: ConfigDict) -> int:
     is_untimed = config.edition < TIMED_VIDEOS and config.demos and source_format(config.demos) == "videos"
     if is_untimed:
         return TIMED_VIDEOS - 1
-    later = (edition for edition in (TUNED, GAITS) if edition > config.edition)
+    later = range(max(TUNED, config.edition + 1), EDITION + 1)
     return next((edition - 1 for edition in later if _is_changed_by(edition, config)), EDITION)
 
 
 def _is_changed_by(edition: int, config: ConfigDict) -> bool:
     """Whether the edition gave the run another preset, or its critics another state."""
-    if edition == GAITS and config.task in RESTATED_TASKS and config.critic_input == "state":
+    is_restated = has_visible_state(config.task, edition) != has_visible_state(config.task, edition - 1)
+    if is_restated and config.critic_input == "state":
         return True
     if not config.task or config.preset not in PRESETS:
         return False

@@ -1,4 +1,4 @@
-"""Matches the agent's camera to demonstrations that are frames."""
+"""Matches what the agent sees, and how often, to the user's demonstrations."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from collections.abc import Collection
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed
+from cail_jax.config.run import FINER
 from cail_jax.demos.conversion import wanted_by
 from cail_jax.demos.fit import check_task
 from cail_jax.demos.format import OWN_RENDERER, UNKNOWN_RENDERER, Demos, read_demos, source_format
@@ -14,7 +15,7 @@ from cail_jax.demos.reading import Wanted
 from cail_jax.demos.sources import DATASETS
 from cail_jax.envs.catalog import is_foreign, open_environment, short_name
 from cail_jax.errors import UserError
-from cail_jax.methods.configs import SCHEMA
+from cail_jax.methods.configs import SCHEMA, usual_config
 from cail_jax.methods.registry import get_method
 from cail_jax.render.camera import Camera
 from cail_jax.runs.assemble import chosen_demos
@@ -98,6 +99,20 @@ def shown_observation(config: ConfigDict) -> str:
         if demos.frames is None and demos.state is not None and demos.qpos is None
         else config.observation
     )
+
+
+def fitting_edition(config: ConfigDict, settings: Collection[str]) -> int | None:
+    """Returns an earlier edition if only its action repeat suits the demonstrations, and says so."""
+    if config.edition < FINER or {"edition", "action_repeat"} & set(settings):
+        return None
+    if not (config.demos and get_method(config.method).needs.demos and _is_there(config.demos)):
+        return None
+    earlier = usual_config(config, FINER - 1).action_repeat
+    is_changed = earlier != usual_config(config, FINER).action_repeat == config.action_repeat
+    if not is_changed or _sample(config).action_repeat != earlier:
+        return None
+    print(f"edition {FINER - 1}, which acts as often as the demonstrations have images", file=sys.stderr)
+    return FINER - 1
 
 
 def _is_there(source: str) -> bool:

@@ -16,7 +16,8 @@ from cail_jax.errors import UserError
 from cail_jax.files import write_whole
 from cail_jax.methods.configs import DEFAULTS, SCHEMA, run_config
 from cail_jax.methods.registry import get_method, locate_method, method_name
-from cail_jax.runs.folder import PLAN_SUFFIX, config_text, edition_in, is_finished, is_started, plan_of
+from cail_jax.runs.folder import config_text, edition_in, folder_of, is_finished, is_started, plan_of
+from cail_jax.runs.looks import fitting_edition
 from cail_jax.runs.writer import check_usable
 
 _REPLAY_SHARE = 0.5
@@ -77,21 +78,32 @@ def plan(
     located = list(dict.fromkeys(map(locate, tasks)))
     if len(set(map(short_name, located))) < len(located):
         raise UserError("two of the tasks have the same name, and so the same folder; rename one")
-    jobs, editions = [], {task: edition_in(_folders(out / short_name(task))) for task in located}
+
+    def flags_of(arm: Arm, task: str, seed: int) -> dict[str, Any]:
+        source = demos.replace("{task}", short_name(task)) if get_method(arm.method).needs.takes_demos else ""
+        return {"method": arm.method, "task": task, "preset": preset, "seed": seed, "demos": source}
+
+    def configured(arm: Arm, task: str, seed: int, edition: int) -> ConfigDict:
+        return run_config(
+            arm.method, task, preset, {"edition": edition}, arm.settings, settings, flags_of(arm, task, seed)
+        )
+
+    def shared_edition(task: str) -> int:
+        """A new run joins the edition of its task's others, to be pooled with them."""
+        edition = edition_in(_folders(out / short_name(task)))
+        fitting = (
+            fitting_edition(configured(arm, task, 0, edition), {*arm.settings, *settings}) for arm in arms
+        )
+        return min(filter(None, fitting), default=edition)
+
+    jobs, editions = [], {task: shared_edition(task) for task in located}
     for seed in dict.fromkeys(SCHEMA.checked("seed", seed, "--seeds") for seed in seeds):
         for task in located:
             for arm in arms:
-                source = (
-                    demos.replace("{task}", short_name(task))
-                    if get_method(arm.method).needs.takes_demos
-                    else ""
-                )
-                flags = {"method": arm.method, "task": task, "preset": preset, "seed": seed, "demos": source}
-                fields = arm.settings | dict(settings)
+                flags, fields = flags_of(arm, task, seed), arm.settings | dict(settings)
                 name = f"{short_name(task)}/{arm.name}/seed-{seed}"
-                # A new run joins the edition of its task's others, to be pooled with them.
                 edition = edition_in([out / name]) if is_started(out / name) else editions[task]
-                config = run_config(arm.method, task, preset, {"edition": edition}, fields, flags)
+                config = configured(arm, task, seed, edition)
                 # Left open, `train` might choose these otherwise than planned.
                 fields |= {field: config[field] for field in _CHOSEN if config[field] != DEFAULTS[field]}
                 command = [
@@ -105,7 +117,7 @@ def plan(
 
 def _folders(task: Path) -> set[Path]:
     """Returns the folders of a task's runs, with those that are only planned."""
-    return {path.with_name(path.name.removesuffix(PLAN_SUFFIX)) for path in task.glob("*/seed-*")}
+    return set(map(folder_of, task.glob("*/seed-*")))
 
 
 def share_programs(jobs: Sequence[Job], seeds_at_once: int | None, memory: int) -> list[Job]:

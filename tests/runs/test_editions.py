@@ -4,14 +4,15 @@ import hashlib
 import itertools
 import json
 
+import numpy as np
 import pytest
 from records import tables_of, write_run
 
 import cail_jax
 from cail_jax.cli import main
 from cail_jax.config.fields import changed
-from cail_jax.demos.format import load_demos
-from cail_jax.methods.configs import run_config
+from cail_jax.demos.format import Demos, load_demos, save_demos
+from cail_jax.methods.configs import differences, run_config
 from cail_jax.reports.groups import pool
 from cail_jax.reports.runs import find_runs
 from cail_jax.runs import dataset
@@ -51,7 +52,7 @@ def test_a_stopped_run_goes_on_with_its_own_demonstrations_and_a_new_one_takes_t
         raise KeyboardInterrupt
 
     monkeypatch.setattr(dataset, "check_fit", stop)
-    write_run(tmp_path / "old", {1000: 1}, task=TASK, preset="quick", demos=demos)
+    write_run(tmp_path / "old", {1000: 1}, task=TASK, preset="quick", demos=demos, edition=1)
     as_the_first_release_wrote(tmp_path / "old")
     for name in ("old", "new"):
         assert (
@@ -108,9 +109,55 @@ def test_a_walkers_run_keeps_the_preset_that_it_began_with(tmp_path):
     assert (new.action_repeat, new.edition) == (4, 4)
     assert main(["report", str(tmp_path)]) == 0
     assert [row[1] for row in tables_of(tmp_path / "report")["Returns"][1:]] == [
-        "cail †",
         "cail (edition=3) †",
+        "cail (edition=5) †",
     ]
+
+
+@pytest.mark.parametrize(
+    ("task", "before", "now"),
+    [
+        ("finger_spin", (2, 256_000, 3, 50), (2, 160_000, 1, 50)),
+        ("walker_stand", (4, 256_000, 3, 50), (2, 320_000, 4, 96)),
+        ("walker_walk", (4, 896_000, 3, 50), (2, 1_024_000, 4, 96)),
+    ],
+)
+def test_a_run_from_pixels_alone_keeps_the_pace_and_the_weights_that_it_began_with(
+    tmp_path, task, before, now
+):
+    write_run(tmp_path / "old", {1000: 1}, task=task, preset="quick", edition=5)
+    old, new = (configure("cail", task, "quick", {}, [tmp_path / name], False) for name in ("old", "new"))
+    assert [(c.action_repeat, c.total_frames, c.n_step, c.trunk_dim) for c in (old, new)] == [before, now]
+    assert (old.unsup_weight, new.unsup_weight) == (1, 0.1)
+    assert differences(*(run_config("grounded", task, "quick", {"edition": x}) for x in (5, 6))) == [
+        "edition"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("repeat", "settings", "wanted"),
+    [(4, {}, (5, 4)), (2, {}, (6, 2)), (4, {"action_repeat": 8}, (6, 8)), (4, {"edition": 6}, (6, 2))],
+)
+def test_a_walkers_file_of_every_fourth_frame_still_trains_without_a_flag(tmp_path, repeat, settings, wanted):
+    save_demos(Demos("walker_walk", repeat, np.array([5]), *np.zeros((2, 1, 6, 9))), tmp_path / "a.npz")
+    task, demos = "walker_walk", str(tmp_path / "a.npz")
+    alone = configure("cail", task, "quick", settings | {"demos": demos}, [tmp_path / "run"], False)
+    job, other = plan(
+        [Arm("cail"), Arm("drqv2")], [task], ["0"], "quick", settings, demos, tmp_path / "sweep"
+    )
+    assert (alone.edition, alone.action_repeat) == (job.config.edition, job.config.action_repeat) == wanted
+    assert other.config.edition == job.config.edition
+
+
+def test_a_later_preset_neither_reshapes_a_programs_agent_nor_triples_the_memory_of_larger_images():
+    old, new = (
+        cail_jax.make_agent(
+            "cail", observation_shape=(3, 42, 42, 1), action_dim=6, task="walker_walk", **more
+        ).config
+        for more in ({}, {"edition": 6})
+    )
+    assert [(config.trunk_dim, config.n_step) for config in (old, new)] == [(50, 3), (96, 4)]
+    assert run_config("cail", "walker_walk", "quick", {"image_size": 84}).replay_agent_steps == 150_000
 
 
 @pytest.mark.parametrize(

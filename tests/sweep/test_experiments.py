@@ -18,7 +18,18 @@ from cail_jax.reports import paper
 from cail_jax.runs.checkpoint import Checkpoints
 from cail_jax.runs.folder import config_text
 from cail_jax.sweep import script as sweep
-from experiments import compare, figure4, figure5, figure6, grounded, table1, table2, table3, walkers
+from experiments import (
+    compare,
+    figure4,
+    figure5,
+    figure6,
+    grounded,
+    pixels_alone,
+    table1,
+    table2,
+    table3,
+    walkers,
+)
 
 
 def check_script(out, script, arm, seeds, flags=()):
@@ -113,6 +124,7 @@ def test_a_tables_script_has_a_run_for_each_of_the_papers_cells_and_no_other(scr
         (compare, 30),
         (grounded, 27),
         (walkers, 9),
+        (pixels_alone, 6),
     ],
 )
 def test_a_dry_run_lists_every_run_and_writes_nothing(tmp_path, capsys, script, runs):
