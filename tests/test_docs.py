@@ -103,7 +103,7 @@ def test_the_manuals_cail_beyond_cartpole_is_the_kept_runs_at_todays_preset():
     for task in QUICK_BY_TASK:
         usual = run_config("cail", task, "quick")
         own = [run for run in runs if set(differences(run.config, usual)) <= {"seed"}]
-        assert own and [run.config.seed for run in own] == list(range(len(own)))
+        assert [run.config.seed for run in own] == [0, 1]
         final, expert = [run.summary["eval_return"] for run in own], load_demos(task).returns().mean()
         assert re.search(rf"^\| `{task}` \| (.*) \|$", section, re.MULTILINE)[1].split(" | ") == [
             ", ".join(f"{value:.0f}" for value in final),
