@@ -11,21 +11,24 @@ from ml_collections import ConfigDict
 from cail_jax import hosts
 from cail_jax.methods.configs import run_config
 from cail_jax.runs.folder import edition_in
-from cail_jax.runs.looks import LOOKS, fitting_edition, match_renderer, shown_observation
+from cail_jax.runs.looks import LOOKS, chosen_before, fitting_edition, match_renderer, shown_observation
 
 
 def configure(
     method: str, task: str, preset: str, settings: Mapping[str, Any], folders: Iterable[Path], allow_gap: bool
 ) -> ConfigDict:
     """What `settings` leave open follows the edition of runs in `folders`, and the demonstrations' looks."""
+    held = list(folders) if hosts.is_leader() else []
     with hosts.together():
-        edition = edition_in(folders if hosts.is_leader() else [])
+        edition = edition_in(held)
     edition = hosts.from_leader(np.array(edition)).item()
     with hosts.together():
         config = run_config(method, task, preset, {"edition": edition}, settings)
         if fitting := fitting_edition(config, settings):
             edition = fitting
             config = run_config(method, task, preset, {"edition": edition}, settings)
+        if kept := chosen_before(config, held):
+            return run_config(method, task, preset, {"edition": edition} | kept, settings)
         if (
             config.demos
             and "observation" not in settings

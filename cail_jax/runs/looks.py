@@ -2,7 +2,9 @@
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -19,6 +21,7 @@ from cail_jax.methods.configs import SCHEMA, usual_config
 from cail_jax.methods.registry import get_method
 from cail_jax.render.camera import Camera
 from cail_jax.runs.assemble import chosen_demos
+from cail_jax.runs.folder import is_started, read_config
 
 LOOKS = "renderer", "shadows", "reflections"
 
@@ -113,6 +116,17 @@ def fitting_edition(config: ConfigDict, settings: Collection[str]) -> int | None
         return None
     print(f"edition {FINER - 1}, which acts as often as the demonstrations have images", file=sys.stderr)
     return FINER - 1
+
+
+def chosen_before(config: ConfigDict, folders: Iterable[Path]) -> dict[str, Any]:
+    """Returns what demonstrations that are no longer there chose for the run in one of `folders`."""
+    if not config.demos or source_format(config.demos):
+        return {}
+    names = ["observation"] if get_method(config.method).is_offline(config) else []
+    for stored in map(read_config, filter(is_started, folders)):
+        if stored.demos == config.demos:
+            return {name: stored[name] for name in (*names, *LOOKS) if stored[name] != config[name]}
+    return {}
 
 
 def _is_there(source: str) -> bool:

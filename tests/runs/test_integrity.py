@@ -246,3 +246,25 @@ def test_a_containers_limits_are_seen(tmp_path, monkeypatch, own, files):
     assert (machine.host_memory_bytes(), machine.usable_cores()) == (3000, 1)
     (tmp_path / "own").write_text("")
     assert machine.usable_cores() == 3
+
+
+@pytest.mark.parametrize(
+    ("method", "task", "chosen"),
+    [
+        ("bc", "", {"observation": "state"}),
+        ("cail", "cartpole_swingup", {"renderer": "opengl"}),
+        ("grounded", "walker_walk", {"shadows": True, "reflections": True}),
+    ],
+)
+def test_a_complete_run_is_left_alone_though_the_data_that_chose_its_looks_is_gone(
+    tmp_path, capsys, method, task, chosen
+):
+    gone, run = tmp_path / "gone.npz", tmp_path / "run"
+    write_run(run, {768_000: 1}, method, task, "quick", demos=str(gone), **chosen)
+    asked = {"method": method, "demos": str(gone), "out": run} | ({"task": task} if task else {})
+    cail_jax.train(asked)
+    assert "already complete" in capsys.readouterr().err
+    name = next(iter(chosen))
+    other = {"observation": "pixels", "renderer": "raycast", "shadows": "false"}[name]
+    with pytest.raises(cail_jax.UserError, match=rf"another run \({name}"):
+        cail_jax.train(asked | {name: other})
