@@ -4,6 +4,7 @@ Every host must make the same calls in the same order. Only the first, the leade
 """
 
 import contextlib
+import json
 import re
 import zlib
 from collections.abc import Iterator, Mapping
@@ -59,6 +60,13 @@ def gather(tree: PyTree) -> PyTree:
 def from_leader(tree: PyTree) -> PyTree:
     """The other hosts give arrays of the same shapes and dtypes."""
     return tree if jax.process_count() == 1 else jax.tree.map(lambda x: _of_first(1, x)[0], tree)
+
+
+def leaders_choice(value: Any) -> Any:
+    """Returns the leader's value, which is anything that JSON holds."""
+    sent = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    size = from_leader(np.array(len(sent))).item()
+    return json.loads(from_leader(np.resize(sent, size)).tobytes())
 
 
 def check_same(values: Mapping[str, Any]) -> None:

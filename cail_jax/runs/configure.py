@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax import hosts
@@ -21,13 +20,16 @@ def configure(
     held = list(folders) if hosts.is_leader() else []
     with hosts.together():
         edition = edition_in(held)
-    edition = hosts.from_leader(np.array(edition)).item()
+    edition = hosts.leaders_choice(edition)
     with hosts.together():
         config = run_config(method, task, preset, {"edition": edition}, settings)
         if fitting := fitting_edition(config, settings):
             edition = fitting
             config = run_config(method, task, preset, {"edition": edition}, settings)
-        if kept := chosen_before(config, held):
+        kept = chosen_before(config, held)
+    kept = hosts.leaders_choice(kept)
+    with hosts.together():
+        if kept is not None:
             return run_config(method, task, preset, {"edition": edition} | kept, settings)
         if (
             config.demos

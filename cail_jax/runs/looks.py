@@ -118,15 +118,15 @@ def fitting_edition(config: ConfigDict, settings: Collection[str]) -> int | None
     return FINER - 1
 
 
-def chosen_before(config: ConfigDict, folders: Iterable[Path]) -> dict[str, Any]:
-    """Returns what demonstrations that are no longer there chose for the run in one of `folders`."""
+def chosen_before(config: ConfigDict, folders: Iterable[Path]) -> dict[str, Any] | None:
+    """Returns what demonstrations that are no longer there chose for a run in `folders`, if there is one."""
     if not config.demos or source_format(config.demos):
-        return {}
+        return None
     names = ["observation"] if get_method(config.method).is_offline(config) else []
     for stored in map(read_config, filter(is_started, folders)):
         if stored.demos == config.demos:
             return {name: stored[name] for name in (*names, *LOOKS) if stored[name] != config[name]}
-    return {}
+    return None
 
 
 def _is_there(source: str) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
@@ -20,7 +19,7 @@ from cail_jax.envs.catalog import AnyEnvironment, short_name
 from cail_jax.errors import UserError
 from cail_jax.learning.learner import Learner
 from cail_jax.learning.memory import check_room
-from cail_jax.methods.configs import SCHEMA, shown_name
+from cail_jax.methods.configs import shown_name
 from cail_jax.methods.registry import get_method, method_name
 from cail_jax.pictures.video import VideoWriter
 from cail_jax.runs import resume
@@ -103,10 +102,7 @@ def _train_in_step(
             config = with_backend(
                 with_stored_backend(config, runs[0]) if hosts.is_leader() else config, environment
             )
-        backends = SCHEMA.choices("backend")
-        config = changed(
-            config, backend=backends[hosts.from_leader(np.array(backends.index(config.backend)))]
-        )
+        config = changed(config, backend=hosts.leaders_choice(config.backend))
         with hosts.together(), uncollected():
             learner = make_learner(config, environment, list(folders) if one_device else ())
             video_writer = _video_writer(environment)

@@ -15,6 +15,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 import toy
+from records import write_run
 
 from cail_jax.cli import main
 from cail_jax.demos.format import Demos, save_demos
@@ -119,6 +120,16 @@ def test_a_mistake_on_one_host_ends_both(tmp_path):
         assert all(
             "differ in disc_augmentation, method" in text for text in ends(tmp_path / "other", processes, 2)
         )
+
+
+def test_both_hosts_leave_a_complete_run_alone_though_the_data_that_chose_its_looks_is_gone(tmp_path):
+    gone, run = str(tmp_path / "gone.npz"), tmp_path / "run"
+    summary = {"updates": 1, "eval_return_std": 0, "eval_diverged": 0}
+    write_run(run, {768_000: 1}, "cail", "cartpole_swingup", "quick", summary, demos=gone, renderer="opengl")
+    with two_hosts(
+        run, ["train", "--method=cail", "--task=cartpole_swingup", f"--demos={gone}"]
+    ) as processes:
+        assert all("already complete" in text for text in ends(run, processes, 0))
 
 
 @pytest.mark.parametrize(

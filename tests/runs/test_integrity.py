@@ -268,3 +268,14 @@ def test_a_complete_run_is_left_alone_though_the_data_that_chose_its_looks_is_go
     other = {"observation": "pixels", "renderer": "raycast", "shadows": "false"}[name]
     with pytest.raises(cail_jax.UserError, match=rf"another run \({name}"):
         cail_jax.train(asked | {name: other})
+
+
+def test_a_complete_run_is_left_alone_though_the_folder_of_its_demonstrations_is_emptied(tmp_path, capsys):
+    emptied, run = tmp_path / "expert", tmp_path / "run"
+    emptied.mkdir()
+    write_run(run, {768_000: 1}, "cail", "cartpole_swingup", "quick", demos=str(emptied))
+    asked = {"method": "cail", "task": "cartpole_swingup", "demos": str(emptied), "out": run}
+    cail_jax.train(asked)
+    assert "already complete" in capsys.readouterr().err
+    with pytest.raises(cail_jax.UserError, match="holds no demonstrations"):
+        cail_jax.train(asked | {"out": tmp_path / "new"})
