@@ -13,7 +13,7 @@ TUNED = 4
 GAITS = 5
 """The first edition in which `grounded`'s `quick` has settings for the four tasks with fast gaits."""
 FINER = 6
-"""The first edition in which `quick` is tuned on the finger, and acts every second frame on the walkers."""
+"""The first edition with `quick` tuned on the finger, finer steps on the walkers, and longer fast gaits."""
 
 
 def has_visible_state(task: str, edition: int) -> bool:

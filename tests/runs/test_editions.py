@@ -129,9 +129,25 @@ def test_a_run_from_pixels_alone_keeps_the_pace_and_the_weights_that_it_began_wi
     old, new = (configure("cail", task, "quick", {}, [tmp_path / name], False) for name in ("old", "new"))
     assert [(c.action_repeat, c.total_frames, c.n_step, c.trunk_dim) for c in (old, new)] == [before, now]
     assert (old.unsup_weight, new.unsup_weight) == (1, 0.1)
-    assert differences(*(run_config("grounded", task, "quick", {"edition": x}) for x in (5, 6))) == [
-        "edition"
-    ]
+
+
+@pytest.mark.parametrize(
+    ("task", "frames", "replay"),
+    [
+        ("finger_spin", (300_000, 600_000), (150_000, 150_000)),
+        ("cheetah_run", (720_000, 900_000), (360_000, 450_000)),
+        ("walker_run", (600_000, 900_000), (150_000, 150_000)),
+        ("walker_stand", (120_000, 120_000), (150_000, 150_000)),
+        ("walker_walk", (240_000, 240_000), (150_000, 150_000)),
+    ],
+)
+def test_a_grounded_run_keeps_the_length_that_it_began_with(tmp_path, task, frames, replay):
+    write_run(tmp_path / "old", {1000: 1}, "grounded", task=task, preset="quick", edition=5)
+    old, new = (configure("grounded", task, "quick", {}, [tmp_path / name], False) for name in ("old", "new"))
+    assert (old.total_frames, new.total_frames) == frames
+    assert (old.replay_agent_steps, new.replay_agent_steps) == replay
+    lengths = {"total_frames", "eval_every_frames", "noise_agent_steps", "replay_agent_steps"}
+    assert set(differences(old, new)) <= {"edition", *(lengths if frames[0] != frames[1] else ())}
 
 
 @pytest.mark.parametrize(
