@@ -18,6 +18,8 @@ class Camera(NamedTuple):
     shadows: bool = True
     reflections: bool = True
     grey: bool = False
+    crops: bool = False
+    """Whether a stored picture that is not square is cropped to its centre, in place of being stretched."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
