@@ -9,8 +9,9 @@ import mujoco
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from cail_jax.envs.config import USUAL_SENSES, Senses
+from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, Senses
 from cail_jax.envs.device import Ending, Simulator
+from cail_jax.envs.generators import without_draws
 from cail_jax.envs.rig import CameraRig
 from cail_jax.envs.sensors import Sensors
 from cail_jax.envs.snapshot import is_unstable
@@ -26,6 +27,8 @@ class BraxPhysics(NamedTuple):
     state: Any
     qpos: Array
     qvel: Array
+    scene: Any = None
+    """The poses of any mocap bodies, which only Brax's `mjx` pipeline moves."""
 
 
 def _precise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,7 +49,14 @@ class BraxSimulator(Simulator):
 
     backends, episode_frames, terminates, can_imitate_states = ("brax",), 1000, True, False
 
-    def __init__(self, env: Any, camera: Camera | None, renderer: str, senses: Senses = USUAL_SENSES) -> None:
+    def __init__(
+        self,
+        env: Any,
+        camera: Camera | None,
+        renderer: str,
+        senses: Senses = USUAL_SENSES,
+        conventions: Conventions = USUAL_CONVENTIONS,
+    ) -> None:
         from cail_jax.envs import mjx  # Slow to load, and every run loads this file.
 
         if senses.is_dict:
@@ -69,6 +79,7 @@ class BraxSimulator(Simulator):
         self.camera, self.sensors = camera, Sensors(self.rig, camera, senses) if self.rig and camera else None
         self.frame_seconds = self.rig.frame_seconds if self.rig else 0
         self.action_range = ActionRange.between(-np.ones(self.action_dim), np.ones(self.action_dim))
+        self._shows_mocap = bool(model and model.nmocap) and conventions.picture != "plain"
         self._kinematics = mjx.Kinematics(model) if model and camera else None
 
     def reset(self, key: Array) -> BraxPhysics:
@@ -83,7 +94,7 @@ class BraxSimulator(Simulator):
 
     def observe(self, physics: BraxPhysics) -> Array:
         if self.renderer and self._kinematics:
-            return self.renderer.draw(self._kinematics.at(physics.qpos))
+            return self.renderer.draw(self._kinematics.at(physics.qpos, physics.scene))
         return self.state(physics)
 
     def state(self, physics: BraxPhysics) -> Array:
@@ -95,8 +106,9 @@ class BraxSimulator(Simulator):
     def _traced_state_dim(self) -> int:
         """Returns the size of `obs`, and refuses an environment that JAX cannot trace."""
         try:
-            state = jax.eval_shape(self._reset, jax.random.PRNGKey(0))
-            jax.eval_shape(self._step, state, jnp.zeros(self.action_dim))
+            with without_draws():
+                state = jax.eval_shape(self._reset, jax.random.PRNGKey(0))
+                jax.eval_shape(self._step, state, jnp.zeros(self.action_dim))
             return sum(part.size for part in jax.tree.leaves(state.obs))
         except Exception as error:
             raise UserError(
@@ -107,4 +119,7 @@ class BraxSimulator(Simulator):
     def _physics(self, state: Any) -> BraxPhysics:
         if not self.rig:
             return BraxPhysics(state, jnp.zeros(0), jnp.zeros(0))
-        return BraxPhysics(state, state.pipeline_state.q, state.pipeline_state.qd)
+        data, scene = state.pipeline_state, None
+        if self._shows_mocap and hasattr(data, "mocap_pos"):
+            scene = jnp.hstack([data.mocap_pos.ravel(), data.mocap_quat.ravel()])
+        return BraxPhysics(state, data.q, data.qd, scene)

@@ -9,11 +9,12 @@ from typing import Any
 
 from cail_jax.config.presets import DMC, GYM
 from cail_jax.envs.brax import BraxSimulator
-from cail_jax.envs.config import USUAL_SENSES, Senses
+from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, Senses
 from cail_jax.envs.environment import Environment
 from cail_jax.envs.foreign.dmc import SuiteInstance
 from cail_jax.envs.foreign.environment import ForeignEnvironment
 from cail_jax.envs.foreign.gym import GymInstance
+from cail_jax.envs.generators import Generators
 from cail_jax.envs.mujoco_task import MujocoEnvironment
 from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.envs.tasks.task import Task
@@ -72,6 +73,7 @@ def open_environment(
     *,
     goals: bool = False,
     visible_state: bool = True,
+    conventions: Conventions = USUAL_CONVENTIONS,
 ) -> Environment:
     """Returns the environment of a task.
 
@@ -82,17 +84,21 @@ def open_environment(
         senses: Any further cameras, and proprioception.
         goals: Whether a Gymnasium environment that has goals is opened as a goal task.
         visible_state: If False, critics read the task's full `state` even if it defines a visible one.
+        conventions: How the task's picture, start and action space are taken.
     """
+    if conventions.picture == "render" and not task.startswith(GYM):
+        raise UserError(f"only a gym: task has a `render` of its own; leave out --config.picture for {task}")
     if is_foreign(task):
         make = functools.partial(
             SuiteInstance if task.startswith(DMC) else GymInstance, task.partition(":")[2]
         )
-        return ForeignEnvironment(short_name(task), make, camera, renderer, senses, goals=goals)
-    found = _find(locate(task))
+        return ForeignEnvironment(short_name(task), make, camera, renderer, senses, conventions, goals=goals)
+    with Generators(0):
+        found = _find(locate(task))
     if not isinstance(found, Task):
-        return BraxSimulator(found, camera, renderer, senses)
+        return BraxSimulator(found, camera, renderer, senses, conventions)
     found = found if visible_state else dataclasses.replace(found, visible_state=None)
-    return MujocoEnvironment(found, camera, renderer, senses)
+    return MujocoEnvironment(found, camera, renderer, senses, conventions)
 
 
 def _find(task: str) -> Any:

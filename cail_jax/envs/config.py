@@ -21,7 +21,15 @@ class Senses(NamedTuple):
         return len(self.cameras) > 1 or self.proprioception
 
 
-USUAL_SENSES = Senses()
+class Conventions(NamedTuple):
+    """The fields of `EnvConfig` that say how a task's picture, start and action space are taken."""
+
+    picture: str = "auto"
+    keyframe: str = "auto"
+    shift_actions: bool = True
+
+
+USUAL_SENSES, USUAL_CONVENTIONS = Senses(), Conventions()
 _MUJOCO_BACKENDS = "dm_control", "mjx"
 
 
@@ -66,6 +74,16 @@ class EnvConfig:
     """Whether observations also have the driven joints' positions and speeds."""
     visible_state: bool = only(True, needs="has_critics", backends=_MUJOCO_BACKENDS)
     """With `critic_input=state`, whether critics read the task's `visible_state` or its full `state`."""
+    picture: str = choice(USUAL_CONVENTIONS.picture, "render", "plain")
+    """What the agent sees of a task: with `auto`, all that it shows; with `render`, a `gym:` task's own
+    pixels; with `plain`, its model without what its code draws, or else the centre of its picture.
+    """
+    keyframe: str = only(USUAL_CONVENTIONS.keyframe, backends=_MUJOCO_BACKENDS)
+    """The model's keyframe that episodes start from, or `none`. `auto` takes `home` or the only one, unless
+    the task has a `reset`.
+    """
+    shift_actions: bool = USUAL_CONVENTIONS.shift_actions
+    """Whether [-1, 1] is shifted into the range of a control that has one limit, or only clipped to it."""
 
     def __post_init__(self) -> None:
         if self.observation == "state" and self.senses != USUAL_SENSES:
@@ -79,7 +97,12 @@ class EnvConfig:
         )
 
     @property
+    def conventions(self) -> Conventions:
+        """The fields `picture`, `keyframe` and `shift_actions`."""
+        return Conventions(self.picture, self.keyframe, self.shift_actions)
+
+    @property
     def camera(self) -> Camera | None:
         """The camera's size and options, or None in a run from states."""
         camera = Camera(self.image_size, self.supersample, self.shadows, self.reflections, self.grey)
-        return camera if self.observation == "pixels" else None
+        return camera._replace(crops=self.picture == "plain") if self.observation == "pixels" else None

@@ -89,8 +89,12 @@ class Environment(abc.ABC):
         return ()
 
     def changes_scene(self) -> bool:
-        """Returns whether a reset moves something that a picture shows and `qpos` does not hold."""
+        """Returns whether the task moves something that a picture shows and `qpos` does not hold."""
         return False
+
+    def draws_itself(self) -> bool:
+        """Returns whether an agent that names no camera sees the environment's own pixels, and not ours."""
+        return self.rig is None
 
     def with_hint(self) -> "Environment":
         """Returns the environment that an expert trains in, whose reward includes the task's hint."""

@@ -254,7 +254,8 @@ class HostEnv(VectorEnv):
         return HostPhysics(self.environment, self.action_repeat, key, elapsed)
 
     def without_camera(self) -> VectorEnv:
-        return HostEnv(type(self.environment)(self.environment.task, None), self.action_repeat, 1)
+        seeing = self.environment
+        return HostEnv(type(seeing)(seeing.task, None, conventions=seeing.conventions), self.action_repeat, 1)
 
     def blank_feed(self, envs: int) -> Feed:
         sensors, flags = self.environment.sensors, np.zeros(envs, bool)

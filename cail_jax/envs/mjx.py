@@ -53,6 +53,14 @@ def _put(model: mujoco.MjModel) -> tuple[mjx.Model, mjx.Data]:
     return mjx.put_model(model, device, impl="jax"), mjx.make_data(model, device, impl="jax")
 
 
+def _mocap(scene: Array | None) -> dict[str, Array]:
+    """Returns the fields of `mjx.Data` that a scene holds."""
+    if scene is None:
+        return {}
+    places, turns = jnp.split(scene, [len(scene) // 7 * 3])
+    return {"mocap_pos": places.reshape(-1, 3), "mocap_quat": turns.reshape(-1, 4)}
+
+
 def _through(stages: Sequence[Callable[..., mjx.Data]], model: mjx.Model, data: mjx.Data) -> Snapshot:
     with _full_precision():
         return Snapshot.of(functools.reduce(lambda data, stage: stage(model, data), stages, data))
@@ -66,9 +74,9 @@ class Kinematics:
         model.geom_contype[:] = model.geom_conaffinity[:] = 0
         self._model, self._blank = _put(model)
 
-    def at(self, qpos: Array) -> Snapshot:
-        """Returns a snapshot with the bodies, geoms and cameras placed for `qpos`, (nq,)."""
-        return _through(_PLACE, self._model, self._blank.replace(qpos=qpos))
+    def at(self, qpos: Array, scene: Array | None = None) -> Snapshot:
+        """Returns a snapshot with the bodies, geoms and cameras placed for `qpos` and any mocap poses."""
+        return _through(_PLACE, self._model, self._blank.replace(qpos=qpos, **_mocap(scene)))
 
 
 class MjxSimulator(Simulator):
@@ -84,6 +92,8 @@ class MjxSimulator(Simulator):
             self._model, self._blank = _put(model)
         except NotImplementedError as error:
             raise UserError(f"MJX cannot simulate this model ({error}); use backend=dm_control") from None
+        home = {name: jnp.float32(getattr(environment.home, name)) for name in ("act", "ctrl", "time")}
+        self._blank = self._blank.replace(**home)
         # Jitted, so that each is traced once for all the programs that hold it.
         self._advance, self.snapshot = jax.jit(self._advanced), jax.jit(self._snapshot)
 
@@ -133,10 +143,8 @@ class MjxSimulator(Simulator):
 
     def _data(self, physics: Physics) -> mjx.Data:
         fields = {name: value for name, value in physics._asdict().items() if value is not None}
-        if "scene" in fields:
-            places, turns = jnp.split(fields.pop("scene"), [3 * self._model.nmocap])
-            fields |= {"mocap_pos": places.reshape(-1, 3), "mocap_quat": turns.reshape(-1, 4)}
-        return self._blank.replace(**fields)
+        mocap = _mocap(fields.pop("scene", None))
+        return self._blank.replace(**fields, **mocap)
 
     def _carried(self, data: mjx.Data | mujoco.MjData) -> Physics:
         model = self.environment.model

@@ -1,5 +1,6 @@
 """A `Task` with its MuJoCo model loaded, which the backends `mjx` and `dm_control` simulate."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -10,15 +11,17 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from cail_jax.envs.config import USUAL_SENSES, Senses
+from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, Senses
 from cail_jax.envs.environment import Environment, States, VectorEnv
+from cail_jax.envs.generators import Generators, without_draws
 from cail_jax.envs.host import HostEnv
 from cail_jax.envs.rig import CameraRig
 from cail_jax.envs.sensors import Sensors
 from cail_jax.envs.snapshot import Packer, Snapshot
 from cail_jax.envs.spaces import ActionRange
+from cail_jax.envs.stage import layout
 from cail_jax.envs.tasks.task import Task
-from cail_jax.errors import UserError, one_line
+from cail_jax.errors import UserError, lookup, one_line
 from cail_jax.render.camera import Camera
 from cail_jax.types import Array, PyTree
 
@@ -40,7 +43,12 @@ class MujocoEnvironment(Environment):
     action_range: ActionRange
 
     def __init__(
-        self, task: Task, camera: Camera | None, renderer: str = "raycast", senses: Senses = USUAL_SENSES
+        self,
+        task: Task,
+        camera: Camera | None,
+        renderer: str = "raycast",
+        senses: Senses = USUAL_SENSES,
+        conventions: Conventions = USUAL_CONVENTIONS,
     ) -> None:
         self.camera, self._senses, self.terminates = camera, senses, task.terminate is not None
         self.task, self.model, self.has_goals = task, task.load_model(), task.goal is not None
@@ -48,10 +56,19 @@ class MujocoEnvironment(Environment):
         self.action_dim, self.episode_frames = self.model.nu, task.episode_frames
         if not self.action_dim:
             raise UserError(f"{task.xml} has no actuator, so there is nothing to control; add one")
+        self.conventions = conventions
+        self._layout: dict[str, bytes] | None = None
+        self.home, self._is_homeless = _home(self.model, task, conventions.keyframe)
+        """What every start begins as, before the task's `reset` and `settle`."""
+        self._settle(copy.copy(self.home), 0)
+        self._layout = None if conventions.picture == "plain" else layout(self.model)
         self.frame_seconds = self.model.opt.timestep * task.substeps
         self.rig = CameraRig(self.model, task.camera, renderer, self.frame_seconds)
         self.sensors = Sensors(self.rig, camera, senses) if camera else None
-        self.action_range = ActionRange.between(*self.model.actuator_ctrlrange.T)
+        low, high = self.model.actuator_ctrlrange.T
+        is_unset = (low > high) | ((low == 0) & (high == 0))
+        limits = ActionRange.between(np.where(is_unset, -np.inf, low), np.where(is_unset, np.inf, high))
+        self.action_range = limits if conventions.shift_actions else limits.unshifted()
         widths = {"qpos": self.model.nq, "qvel": self.model.nv, "act": self.model.na}
         self.state_widths = {name: width for name, width in widths.items() if width}
         self._draw_starts, self.nth_goal = jax.jit(self._drawn_starts), jax.jit(self._nth_goal)
@@ -60,6 +77,12 @@ class MujocoEnvironment(Environment):
         self.goal_radius = task.goal.radius if task.goal else 0
 
     def vectorise(self, backend: str, *args: Any, **options: Any) -> VectorEnv:
+        if self._is_homeless:
+            names = ", ".join(self.model.key(index).name or str(index) for index in range(self.model.nkey))
+            raise UserError(
+                f"the pose of {self.task.xml} is outside its joints' ranges, and none of its keyframes is "
+                f"named home; choose one with --config.keyframe: {names}"
+            )
         if backend != "mjx":
             return HostEnv(self, *args, **options)
         from cail_jax.envs import mjx  # Slow to load.
@@ -71,7 +94,7 @@ class MujocoEnvironment(Environment):
         if not self.task.hint:
             return self
         task = dataclasses.replace(self.task, reward=lambda _, data: self.reward(data) + self._hint(data))
-        return MujocoEnvironment(task, self.camera, self.rig.kind, self._senses)
+        return MujocoEnvironment(task, self.camera, self.rig.kind, self._senses, self.conventions)
 
     def controls(self, action: Any) -> Any:
         """Maps (..., A) actions in [-1, 1] to the actuators' ranges."""
@@ -153,7 +176,8 @@ class MujocoEnvironment(Environment):
 
     def start(self, key: Array) -> tuple[Array, Array]:
         """Draws a start's `qpos` and `qvel`, before the task's `settle`."""
-        qpos, qvel = (jnp.asarray(part, jnp.float32) for part in self.task.reset(self.model, key))
+        drawn = self.task.reset(self.model, key) if self.task.reset else (self.home.qpos, self.home.qvel)
+        qpos, qvel = (jnp.asarray(part, jnp.float32) for part in drawn)
         if (qpos.shape, qvel.shape) != (wanted := ((self.model.nq,), (self.model.nv,))):
             raise ValueError(f"(qpos, qvel) must have shapes {wanted}, not {qpos.shape, qvel.shape}")
         return qpos, qvel
@@ -175,20 +199,30 @@ class MujocoEnvironment(Environment):
         data, refusals = mujoco.MjData(self.model), 0
         while True:
             key, drawn = jax.device_get(self._draw_starts(key))
-            for qpos, qvel in zip(*drawn, strict=True):
-                mujoco.mj_resetData(self.model, data)
+            seeds = np.random.SeedSequence(key.tolist()).generate_state(_DRAWN_AT_ONCE).tolist()
+            for qpos, qvel, seed in zip(*drawn, seeds, strict=True):
+                mujoco.mj_copyData(data, self.model, self.home)
                 data.qpos, data.qvel = qpos, qvel
-                refusals = 0 if self._settle(data) else refusals + 1
+                refusals = 0 if self._settle(data, seed) else refusals + 1
                 if not refusals:
                     yield data
                 elif refusals == _MOST_REFUSALS:
                     raise UserError(f"the task's settle refused {refusals} starts in a row; return True")
 
-    def _settle(self, data: mujoco.MjData) -> bool:
+    def _settle(self, data: mujoco.MjData, seed: int) -> bool:
+        if not self.task.settle:
+            return True
         try:
-            return not self.task.settle or bool(self.task.settle(self.model, data))
+            with Generators(seed):
+                is_accepted = bool(self.task.settle(self.model, data))
         except Exception as error:
             raise UserError(f"the task's settle fails ({one_line(error)}); see docs/tasks.md") from None
+        if self._layout and (changed := dict(layout(self.model).items() - self._layout.items())):
+            raise UserError(
+                f"the task's settle changes the model's {min(changed)} from one start to the next, but all "
+                "environments share one model; move a mocap body by `data.mocap_pos` instead"
+            )
+        return is_accepted
 
     def _hint(self, data: Snapshot) -> Array:
         return self._score(self.task.hint, data)
@@ -212,7 +246,6 @@ class MujocoEnvironment(Environment):
 
     def _check_functions(self) -> None:
         """Tries the task's functions, so that a mistake in one is named before anything compiles."""
-        self._settle(mujoco.MjData(self.model))
         data = self._blank()
         calls: dict[str, tuple[Any, Any]] = {
             "reset": (self.start, jax.random.PRNGKey(0)),
@@ -230,7 +263,8 @@ class MujocoEnvironment(Environment):
             )
         for name, (function, argument) in calls.items():
             try:
-                jax.eval_shape(function, argument)
+                with without_draws():
+                    jax.eval_shape(function, argument)
             except Exception as error:
                 raise UserError(
                     f"the task's {name} fails under JAX ({one_line(error)}); see docs/tasks.md"
@@ -241,4 +275,25 @@ class MujocoEnvironment(Environment):
 
     def _drawn_starts(self, key: Array) -> tuple[Array, tuple[Array, Array]]:
         keys = jax.random.split(key, 1 + _DRAWN_AT_ONCE)
-        return keys[0], jax.vmap(self.start)(keys[1:])
+        return jax.random.key_data(keys[0]), jax.vmap(self.start)(keys[1:])
+
+
+def _home(model: mujoco.MjModel, task: Task, keyframe: str) -> tuple[mujoco.MjData, bool]:
+    """Returns the state at the `keyframe` of `EnvConfig`, and whether the user has yet to choose one.
+
+    The model's mocap bodies are moved to the keyframe's poses, where every backend and camera then has them.
+    """
+    keys = {model.key(index).name or str(index): index for index in range(model.nkey)}
+    data = mujoco.MjData(model)
+    if keyframe == "none" or (keyframe == "auto" and task.reset):
+        return data, False
+    if keyframe == "auto" and "home" not in keys and len(keys) != 1:
+        is_limited = model.jnt_limited.astype(bool) & (model.jnt_type != mujoco.mjtJoint.mjJNT_BALL)
+        places = model.jnt_qposadr[is_limited]
+        data.qpos[places] = data.qpos[places].clip(*model.jnt_range[is_limited].T)
+        return data, bool(keys and not task.settle and (data.qpos != model.qpos0).any())
+    index = keys.get("home", 0) if keyframe == "auto" else lookup("keyframe", keyframe, keys)
+    mujoco.mj_resetDataKeyframe(model, data, index)
+    bodies = np.flatnonzero(model.body_mocapid >= 0)
+    model.body_pos[bodies], model.body_quat[bodies] = data.mocap_pos, data.mocap_quat
+    return data, False

@@ -40,7 +40,8 @@ def usable_platform() -> str:
     return "disable" if platform == "osmesa" and not ctypes.util.find_library("OSMesa") else platform
 
 
-def _new_context(size: int) -> Any:
+def new_context(size: int) -> Any:
+    """Returns an OpenGL context for pictures with sides up to `size`."""
     platform = os.environ.get("MUJOCO_GL", "").lower() or default_platform()
     try:
         kind = importlib.import_module(f"mujoco.{platform}").GLContext
@@ -54,6 +55,13 @@ def _new_context(size: int) -> Any:
         ) from None
 
 
+def scene_options() -> mujoco.MjvOption:
+    """Returns the choice of what is drawn, which is dm_control's."""
+    options = mujoco.MjvOption()
+    options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
+    return options
+
+
 def _free(context: Any, resources: mujoco.MjrContext) -> None:
     with context.as_current():
         resources.free()
@@ -65,16 +73,16 @@ class OpenGlRenderer:
 
     on_host = True
 
-    def __init__(self, stage: Stage, lens: Lens, camera: Camera) -> None:
+    def __init__(self, stage: Stage, lens: Lens, camera: Camera, aspect: float = 1) -> None:
         self.camera, self.lens, self._stage, self._model = camera, lens, stage, stage.model
         self._model.vis.global_.offwidth = self._model.vis.global_.offheight = camera.size
-        self._context, self._lock = _new_context(camera.size), threading.Lock()
+        self._context, self._lock = new_context(camera.size), threading.Lock()
         with self._context.as_current():
             self._resources = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_100)
             mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
         weakref.finalize(self, _free, self._context, self._resources)
-        self._eye, self._options = as_mjv_camera(self._model, lens), mujoco.MjvOption()
-        self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
+        self._eye, self._options = as_mjv_camera(self._model, lens), scene_options()
+        self._aspect = aspect
         self._scene = mujoco.MjvScene(self._model, _MOST_GEOMS)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = camera.shadows
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = camera.reflections
@@ -106,6 +114,9 @@ class OpenGlRenderer:
                 self._stage.set(*pose)
                 everything = mujoco.mjtCatBit.mjCAT_ALL
                 mujoco.mjv_updateScene(model, data, self._options, None, self._eye, everything, self._scene)
+                for eye in self._scene.camera if self._aspect != 1 else ():
+                    half_height = (eye.frustum_top - eye.frustum_bottom) / 2
+                    eye.frustum_width = eye.frustum_width or self._aspect * half_height
                 mujoco.mjr_render(viewport, self._scene, self._resources)
                 mujoco.mjr_readPixels(image, None, viewport, self._resources)
         return to_grey(images[:, ::-1]) if self.camera.grey else images[:, ::-1]

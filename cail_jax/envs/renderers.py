@@ -52,9 +52,9 @@ def with_scenes(
 class RaycastRenderer:
     """A `Renderer` in JAX. On a CPU the host calls it, so that only the images needed are drawn."""
 
-    def __init__(self, stage: Stage, lens: Lens, camera: Camera) -> None:
+    def __init__(self, stage: Stage, lens: Lens, camera: Camera, aspect: float = 1) -> None:
         self.camera, self.lens, self._stage, self._packer = camera, lens, stage, Packer(stage.model)
-        self._scene, self.on_host = Scene(stage.original, lens), jax.default_backend() == "cpu"
+        self._scene, self.on_host = Scene(stage.original, lens, aspect), jax.default_backend() == "cpu"
         draw = functools.partial(self._draw, render)
         # Under vmap, every image would loop over triangles for as long as the fullest.
         is_serial = self._scene.meshes and self.on_host

@@ -19,6 +19,7 @@ class CameraRig:
         renderer: `raycast` or `opengl`.
         frame_seconds: The duration of a frame.
         edited: Whether the environment changes the model's fields as it runs (see `Stage`).
+        aspect: The width over the height of the default camera's view, which is stretched to the square.
     """
 
     def __init__(
@@ -29,16 +30,19 @@ class CameraRig:
         frame_seconds: float,
         *,
         edited: bool = False,
+        aspect: float = 1,
     ) -> None:
         self.model, self.kind, self.frame_seconds = model, renderer, frame_seconds
-        self.stage = Stage(model, edited=edited)
+        self.stage, self._aspect = Stage(model, edited=edited), aspect
         self.lens = FreeView.usual(model) if camera is None and not model.ncam else self._find(camera or 0)
 
     def renderer(self, camera: Camera, name: str | None = None) -> Renderer:
         """Returns a renderer for the default camera, or for the one with that name or number."""
         renderer = OpenGlRenderer if self.kind == "opengl" else RaycastRenderer
         lens = self.lens if name is None else self._find(int(name) if name.isdecimal() else name)
-        return renderer(Stage(self.model, edited=self.stage.edited), lens, camera)
+        return renderer(
+            Stage(self.model, edited=self.stage.edited), lens, camera, self._aspect if name is None else 1
+        )
 
     def _find(self, camera: Lens | str) -> Lens:
         try:

@@ -12,18 +12,28 @@ _GOAL_KEYS = ("achieved_goal", "desired_goal")
 
 
 class ActionRange(NamedTuple):
-    """Stretches actions in [-1, 1] over the controls that an environment takes."""
+    """Stretches actions in [-1, 1] over the controls that an environment takes, from `low` to `high`."""
 
     middle: np.ndarray
     reach: np.ndarray
+    low: Any = -np.inf
+    high: Any = np.inf
 
     @classmethod
     def between(cls, low: Any, high: Any) -> "ActionRange":
-        """Returns the range from `low` to `high`. A control without finite limits gets [-1, 1]."""
+        """Returns the range from `low` to `high`.
+
+        A control that lacks a limit gets [-1, 1], shifted as far as it must be to lie within the other limit.
+        """
         low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
-        has_range = (-low < _UNBOUNDED) & (low < high) & (high < _UNBOUNDED)
-        low, high = np.where(has_range, low, -1), np.where(has_range, high, 1)
-        return cls((high + low) / 2, (high - low) / 2)
+        is_closed = _is_closed(low, high)
+        middle = np.where(low > -_UNBOUNDED, np.maximum(low + 1, 0), np.minimum(high - 1, 0))
+        first, last = np.where(is_closed, low, middle - 1), np.where(is_closed, high, middle + 1)
+        return cls((last + first) / 2, (last - first) / 2, low, high)
+
+    def unshifted(self) -> "ActionRange":
+        """Returns the range in which a control that lacks a limit is the action, clipped to the other."""
+        return self._replace(middle=np.where(_is_closed(self.low, self.high), self.middle, 0))
 
     @classmethod
     def of(cls, space: Any) -> "ActionRange":
@@ -32,20 +42,24 @@ class ActionRange(NamedTuple):
             getattr(space, name) for name in ("low", "high", "minimum", "maximum") if hasattr(space, name)
         ]
         if len(limits) != 2 or np.dtype(space.dtype).kind != "f":
-            raise UserError(f"actions must be continuous, as in a Box, not {space}")
+            raise UserError(f"actions must be continuous, as in a Box of floats, not {space}")
         return cls.between(*(np.broadcast_to(limit, space.shape) for limit in limits))
 
     def controls(self, action: Any) -> Any:
-        """Maps (..., A) actions to controls, after clipping them to [-1, 1]."""
-        return self.middle + self.reach * action.clip(-1, 1)
+        """Maps (..., A) actions to controls, which not even rounding takes beyond their limits."""
+        return (self.middle + self.reach * action.clip(-1, 1)).clip(self.low, self.high)
 
     def holds(self, controls: np.ndarray) -> bool:
         """Returns whether all controls are in range, or overshoot it by at most a tenth."""
-        return bool(np.all(np.abs(controls - self.middle) <= 1.1 * self.reach))
+        return bool(np.all(np.abs(controls - self.middle) <= 1.1 * self.reach + 1e-6 * np.abs(self.middle)))
 
     def actions(self, controls: np.ndarray) -> np.ndarray:
-        """Maps (..., A) controls to actions, and clips those to [-1, 1]."""
-        return ((controls - self.middle) / self.reach).clip(-1, 1)
+        """Maps (..., A) controls to actions, and clips those to [-1, 1]. A constant control gives 0."""
+        return ((controls - self.middle) / np.where(self.reach > 0, self.reach, np.inf)).clip(-1, 1)
+
+
+def _is_closed(low: Any, high: Any) -> np.ndarray:
+    return (low > -_UNBOUNDED) & (high < _UNBOUNDED)
 
 
 class Parts(NamedTuple):

@@ -13,6 +13,20 @@ _PLACES = ("body_pos", "body_quat", "geom_pos", "geom_quat", "site_pos", "site_q
 _APPEARANCE = ("geom_size", "geom_rgba", "site_size", "site_rgba", "mat_rgba")
 
 
+def place(model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    """Brings all that a picture shows up to date with `qpos` and the mocap poses."""
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_camlight(model, data)
+    mujoco.mj_flex(model, data)
+    mujoco.mj_tendon(model, data)
+
+
+def layout(model: mujoco.MjModel) -> dict[str, bytes]:
+    """Returns the contents of the model's positions, sizes and colours, by their names."""
+    return {name: getattr(model, name).tobytes() for name in (*_PLACES, *_APPEARANCE, "cam_pos", "cam_quat")}
+
+
 class Stage:
     """Poses its own copy of a model.
 
@@ -37,11 +51,7 @@ class Stage:
         data.qpos = qpos
         for field, end in zip(self._fields if self.width else (), self._ends, strict=False):
             field[:] = values[end - field.size : end]
-        mujoco.mj_kinematics(model, data)
-        mujoco.mj_comPos(model, data)
-        mujoco.mj_camlight(model, data)
-        mujoco.mj_flex(model, data)
-        mujoco.mj_tendon(model, data)
+        place(model, data)
 
     def changed_appearance(self, scenes: np.ndarray) -> list[str]:
         """Returns the sizes and colours that are not the model's own in any of (N, width) scenes."""

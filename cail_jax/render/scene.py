@@ -97,10 +97,11 @@ def _may_share_a_face(parts: list[Part]) -> bool:
 class Scene:
     """The constant part of a picture: a model's solids, materials, lights and sky, and one camera.
 
-    Features that the model does not use are left out of the compiled program.
+    Features that the model does not use are left out of the compiled program. The square image holds a view
+    that is `aspect` times as wide as it is high, unless the camera's intrinsics give its width.
     """
 
-    def __init__(self, model: mujoco.MjModel, lens: Lens) -> None:
+    def __init__(self, model: mujoco.MjModel, lens: Lens, aspect: float = 1) -> None:
         self._model, self._lens = model, lens
         parts, self._places, self._segments = visible_parts(model, lens)
         self.shapes, self.sizes = (
@@ -130,6 +131,8 @@ class Scene:
         self.near, self.shadow_reach = model.vis.map.znear * extent, model.vis.map.shadowclip * extent
         self.sky_distance = min((0.7 if self.sky.is_drawn else 1) * model.vis.map.zfar * extent, MISS / 2)
         self.frustum = Frustum.of(model, lens)
+        if isinstance(lens, FreeView) or not model.cam_sensorsize[lens, 1]:
+            self.frustum = self.frustum._replace(half_width=aspect * self.frustum.half_width)
         self.fixed_rotation = fixed_rotation(model, lens)
         """The camera's axes if it never turns, which makes its rays and its sky constants."""
 

@@ -28,9 +28,9 @@ def suite_tasks() -> dict[str, tuple[str, str]]:
 
 
 class SuiteInstance(Instance):
-    """One copy of the suite's task of that `DOMAIN_TASK` name."""
+    """One copy of the suite's task of that `DOMAIN_TASK` name. Copies differ only by their resets."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, number: int = 0) -> None:
         self._domain, task = lookup("task of dm_control.suite", name, suite_tasks())
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*settotalmass")  # The suite's cheetah uses it.

@@ -1,7 +1,6 @@
 """Another library's environment as an `Environment`."""
 
 import contextlib
-import copy
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -11,29 +10,26 @@ import jax
 import mujoco
 import numpy as np
 
-from cail_jax.envs.config import USUAL_SENSES, Senses
+from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, Senses
 from cail_jax.envs.environment import Environment, States, VectorEnv
 from cail_jax.envs.foreign.fed import ForeignEnv
 from cail_jax.envs.foreign.instance import Instance
-from cail_jax.envs.rig import CameraRig
+from cail_jax.envs.foreign.likeness import Likeness
 from cail_jax.envs.sensors import Sensors
 from cail_jax.envs.spaces import ActionRange, Parts, as_rgb, choose_camera, is_image
 from cail_jax.errors import UserError, one_line
 from cail_jax.render.camera import Camera
-from cail_jax.render.resize import as_seen, resized
+from cail_jax.render.resize import as_seen
 from cail_jax.types import PyTree
 
 _log = logging.getLogger(__name__)
-
-_PROBES = 4
-_UNSTORED = {"hfield_data": "height field", "tex_data": "texture"}
 
 
 class ForeignEnvironment(Environment):
     """Wraps the instances that `make` returns. The other arguments are those of `open_environment`.
 
     Without a `camera`, the agent sees the observation's numbers. With one, it sees the observation if that is
-    an image, or else the MuJoCo model, or else what `render` gives.
+    an image, or else the MuJoCo model if our camera shows what `render` does, or else what `render` gives.
     """
 
     backends, can_end_mid_step = ("own",), True
@@ -46,6 +42,7 @@ class ForeignEnvironment(Environment):
         camera: Camera | None,
         renderer: str,
         senses: Senses = USUAL_SENSES,
+        conventions: Conventions = USUAL_CONVENTIONS,
         *,
         goals: bool = False,
     ) -> None:
@@ -56,18 +53,22 @@ class ForeignEnvironment(Environment):
         with self.reporting_failures():
             probe.reset(0, 0)
         parts = Parts.of(probe.observation)
-        self.action_range, self.action_dim = probe.action_range, len(probe.action_range.middle)
+        self.action_range = (
+            probe.action_range if conventions.shift_actions else probe.action_range.unshifted()
+        )
+        self.action_dim = len(probe.action_range.middle)
         self.episode_frames, self.frame_seconds = probe.episode_frames, probe.frame_seconds
         self.terminates = probe.terminates
         self.has_goals = goals and (bool(parts.goal_size) or probe.goal is not None)
         self.goal_size = parts.goal_size
         self.state_dim = parts.state.size - (self.goal_size if self.has_goals else 0)
-        if (physics := probe.physics()) and not parts.images:
-            seconds = self.frame_seconds or physics[0].opt.timestep
-            self.rig = CameraRig(copy.copy(physics[0]), probe.lens(), renderer, seconds, edited=True)
+        self._picture, self._options = conventions.picture, dict[str, bool]()
+        """The options are those with which instances are made."""
+        self._likeness = self._liken(renderer) if probe.physics() and not parts.images else None
+        self.rig = self._likeness.rig if self._likeness else None
         self._image, self._recorded_size = next(iter(parts.images), ""), 0
         """The name of the observation's image, and the side at which `own_picture` is recorded, or 0."""
-        self._renders = bool(camera and not self.rig and not parts.images)
+        self._renders = False
         if camera:
             self._mount(camera, senses, parts)
         if self.has_goals:
@@ -87,23 +88,24 @@ class ForeignEnvironment(Environment):
             raise UserError(f"{self.name} fails in its own code ({one_line(error)})") from None
 
     def prepare_recording(self, image_size: int) -> bool:
-        """Where there is no model to draw, makes later instances record their own pictures."""
-        self._recorded_size = 0 if self.rig else image_size
-        if self.rig or self._image or self._renders:
+        """Where our camera cannot draw what the environment shows, makes instances record their pictures."""
+        if not self.draws_itself():
             return True
+        self._recorded_size, options = image_size, self._options
         try:
-            self._renders = True
-            with self.reporting_failures():
-                (instance := self.instance()).reset(0, 0)
-            self.own_picture(instance)
+            if not self._image:
+                self._use_render()
         except UserError as error:
             _log.warning(f"the demonstrations will have states but no frames: {error}")
-            self._recorded_size, self._renders = 0, False
+            self._recorded_size, self._renders, self._options = 0, False, options
         return True
 
-    def instance(self) -> Instance:
-        """Returns a new copy of the environment."""
-        return self._make(renders=True) if self._renders else self._make()
+    def instance(self, number: int = 0) -> Instance:
+        """Returns a new copy of the environment. Copies of one `number` are made alike."""
+        instance = self._make(number, **self._options)
+        if self._likeness:
+            instance.aim(self._likeness.rig.lens)
+        return instance
 
     def state(self, instance: Instance) -> np.ndarray:
         """Returns the observation's numbers, (`state_dim`,), without a goal task's desired goal."""
@@ -125,11 +127,12 @@ class ForeignEnvironment(Environment):
 
     def stored(self, instance: Instance, with_frames: bool = False) -> States:
         """Returns the arrays that demonstrations keep of the instance as it is now."""
-        rows = {"state": Parts.of(instance.observation).state} | self._pose(instance)
+        rows = {"state": Parts.of(instance.observation).state}
         if with_frames and self._recorded_size:
-            rows["frames"] = resized([self.own_picture(instance)], self._recorded_size, self._recorded_size)[
-                0
-            ]
+            camera = Camera(self._recorded_size, crops=self._picture == "plain")
+            rows["frames"] = as_seen([self.own_picture(instance)], camera)[0]
+        if self.rig and self._likeness:
+            rows |= self._likeness.pose(instance, calls_render=not self._renders)[0]
         return {name: row for name, row in rows.items() if row.size}
 
     def images(self, instances: Sequence[Instance]) -> PyTree:
@@ -146,16 +149,20 @@ class ForeignEnvironment(Environment):
         """Returns the picture that the environment itself draws, (H, W, 3) uint8."""
         if not self._renders:
             return Parts.of(instance.observation).images[self._image]
-        with self.reporting_failures():
-            picture = np.asarray(instance.render())
+        picture = np.asarray(instance.render())
         if not is_image(picture):
-            raise UserError(
-                f"{self.name} has no MuJoCo model and renders no image; set --config.observation=state"
-            )
+            raise UserError(f"{self.name} renders no image")
         return as_rgb(picture)
 
+    def draws_itself(self) -> bool:
+        if not self._likeness or self._picture == "render":
+            return True
+        with self.reporting_failures():
+            return self._likeness.has_picture and bool(self._likeness.fault)
+
     def changes_scene(self) -> bool:
-        return len(np.unique(self._scenes, axis=0)) > 1
+        with self.reporting_failures():
+            return bool(self.rig and self._likeness and len(np.unique(self._likeness.scenes, axis=0)) > 1)
 
     @functools.cached_property
     def blank(self) -> dict[str, Any]:
@@ -166,38 +173,68 @@ class ForeignEnvironment(Environment):
         image = self.sensors.blank(1) if self.sensors else self.images([instance])
         return {"image": image, "goal": self.goal(instance)[None] if self.has_goals else None}
 
-    @functools.cached_property
-    def _scenes(self) -> np.ndarray:
-        """Returns the scenes of a few starts. It refuses changes that no scene holds."""
-        scenes = []
-        for seed in range(_PROBES if self.rig else 0):
+    def _liken(self, renderer: str) -> Likeness:
+        """Returns our camera for the model, set up as `render` would show it."""
+        probe = self._probe
+        if self._picture != "plain" and probe.can_render:
+            with contextlib.suppress(UserError):  # It may list the mode, and yet take no `render_mode`.
+                probe = self._make(renders=True, is_dry=True)
+        with self.reporting_failures():
+            probe.reset(0, 0)
+            likeness = Likeness(probe, renderer, is_plain=self._picture == "plain")
+        self._takes_mode = probe is not self._probe
+        if likeness.calls_render:
+            self._options = {"renders": self._takes_mode, "is_dry": True}
+        return likeness
+
+    def _use_render(self) -> None:
+        """Makes the agent see what `render` returns, and refuses if that is no image."""
+        self._renders, self._options = True, {"renders": self._takes_mode if self._likeness else True}
+        try:
+            instance = self.instance()
             with self.reporting_failures():
-                self._probe.reset(seed, seed)
-            scenes.append(self._pose(self._probe)["scene"])
-            physics = self._probe.physics()
-            assert self.rig and physics
-            for field, part in _UNSTORED.items() if self.camera else ():
-                if not np.array_equal(getattr(physics[0], field), getattr(self.rig.model, field)):
-                    raise UserError(
-                        f"{self.name} makes a new {part} at each reset, which no renderer here follows; "
-                        "set --config.observation=state"
-                    )
-        return np.array(scenes)
+                instance.reset(0, 0)
+            self.own_picture(instance)
+        except UserError as error:
+            if not self._likeness:
+                raise UserError(
+                    f"{error}, and it has no MuJoCo model to draw; set --config.observation=state"
+                ) from None
+            cause = self._likeness.fault or "is asked for its own picture"
+            raise UserError(
+                f"{self.name} {cause}, so the agent must see what its `render` returns, but {error}. If it "
+                "lacks OpenGL, install libosmesa6 and set MUJOCO_GL=osmesa; or set --config.observation=state"
+            ) from None
 
     def _pose(self, instance: Instance) -> dict[str, np.ndarray]:
-        if not (self.rig and (physics := instance.physics())):
-            return {}
-        state = {name: getattr(physics[1], name).astype(np.float32) for name in ("qpos", "qvel", "act")}
-        return state | {"scene": self.rig.stage.scene_of(*physics)}
+        assert self._likeness
+        pose, fault = self._likeness.pose(instance)
+        if fault and self._is_checked:
+            raise self._unfollowed(self._likeness, fault)
+        return pose
+
+    def _unfollowed(self, likeness: Likeness, fault: str) -> UserError:
+        cure = "picture=render, in a new run" if likeness.has_picture else "observation=state"
+        return UserError(f"{self.name} {fault}, which no renderer here follows; set --config.{cure}")
 
     def _mount(self, camera: Camera, senses: Senses, parts: Parts) -> None:
-        if self.rig:
-            scenes, self.sensors = self._scenes, Sensors(self.rig, camera, senses)
-            self.sensors.first.check(scenes)
+        likeness = self._likeness
+        # A camera that the user names is not the environment's view, so only its model must be followed.
+        self._is_checked = self._picture == "auto" and not senses.cameras
+        if likeness and ((senses.cameras and self._picture != "render") or not self.draws_itself()):
+            with self.reporting_failures():
+                fault = likeness.model_fault
+            if fault:
+                raise self._unfollowed(likeness, fault)
+            self.sensors = Sensors(likeness.rig, camera, senses)
+            self.sensors.first.check(likeness.scenes)
         elif senses.is_dict or (senses.cameras and not parts.images):
             raise UserError(f"{self.name} draws its own one image; leave out cameras and proprioception")
         elif parts.images:
             self._image = choose_camera(list(parts.images), "".join(senses.cameras), "--config.cameras")
+        else:
+            self._use_render()
+            self.rig = None
 
     def _check_goals(self, parts: Parts) -> None:
         goal = None if self.goal_size else np.asarray(self._probe.goal)

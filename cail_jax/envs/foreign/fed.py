@@ -130,9 +130,10 @@ class ForeignPhysics:
             snapshot[x].copy() for x in ("seeds", "episodes", "elapsed")
         )
         for index, (steps, actions) in enumerate(zip(snapshot["steps"], snapshot["actions"], strict=True)):
-            self._reset(index)
-            for action in actions[:steps]:
-                self._repeat(index, action)
+            self._replay(index, actions[:steps], is_watched=False)
+            # Drawing is slow, so it is replayed only for an environment whose `render` acts on its episodes.
+            if self._environment.camera and self._checksum(index) != snapshot["checks"][index]:
+                self._replay(index, actions[:steps], is_watched=True)
         self._is_lost = self._checksums() != snapshot["checks"]
         if self._is_lost.any():
             _log.warning(
@@ -141,10 +142,18 @@ class ForeignPhysics:
                 "new ones"
             )
 
+    def _replay(self, index: int, actions: np.ndarray, *, is_watched: bool) -> None:
+        for action in (None, *actions):
+            self._reset(index) if action is None else self._repeat(index, action)
+            if is_watched:
+                self._environment.images([self.instances[index]])
+
     def _checksums(self) -> np.ndarray:
-        each = (Parts.of(instance.observation) for instance in self.instances)
-        contents = (b"".join(x.tobytes() for x in (parts.state, *parts.images.values())) for parts in each)
-        return np.array([zlib.crc32(content) >> 1 for content in contents])
+        return np.array([*map(self._checksum, range(len(self.instances)))])
+
+    def _checksum(self, index: int) -> int:
+        parts = Parts.of(self.instances[index].observation)
+        return zlib.crc32(b"".join(x.tobytes() for x in (parts.state, *parts.images.values()))) >> 1
 
     def _reset(self, index: int) -> None:
         episode, self._steps[index] = int(self._episodes[index]), 0
@@ -206,10 +215,10 @@ class ForeignEnv(VectorEnv):
             )
 
     def physics(self, key: Array, elapsed: Sequence[int] | np.ndarray) -> ForeignPhysics:
-        return ForeignPhysics(self, [self.environment.instance() for _ in elapsed], key, elapsed)
+        return ForeignPhysics(self, [*map(self.environment.instance, range(len(elapsed)))], key, elapsed)
 
     def evaluation_physics(self, count: int) -> Callable[[Array, bool], ForeignPhysics]:
-        instances = [self.environment.instance() for _ in range(count)]  # They are slow to make.
+        instances = [*map(self.environment.instance, range(count))]  # They are slow to make.
         return lambda key, records_all: ForeignPhysics(self, instances, key, [0] * count, records_all)
 
     def blank(self, envs: int) -> Observed:

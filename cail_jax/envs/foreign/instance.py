@@ -1,11 +1,14 @@
 """The interface to one copy of another library's environment."""
 
 import abc
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
+from cail_jax.envs.foreign.shots import Shot
 from cail_jax.envs.spaces import ActionRange
 from cail_jax.render.lens import Lens
 
@@ -34,6 +37,8 @@ class Instance(abc.ABC):
     goal: Any = None
     """A goal that comes apart from the observation."""
     success: bool | None = None
+    can_render: bool = False
+    """Whether the environment says that it can return RGB images."""
 
     @abc.abstractmethod
     def reset(self, seed: int, episode: int) -> None:
@@ -50,6 +55,17 @@ class Instance(abc.ABC):
     def lens(self) -> Lens | None:
         """Returns the view that the environment itself would draw, if it is not the model's first camera."""
         return None
+
+    def aim(self, lens: Lens) -> None:
+        """Points `render` where `lens` looks, if each copy would otherwise choose by its first state."""
+        return
+
+    @contextlib.contextmanager
+    def shown(self, shot: Shot | None) -> Iterator[tuple[mujoco.MjModel, mujoco.MjData]]:
+        """Gives `physics()`. With a `shot` to fill in, it is as `render` has set it up for a picture."""
+        physics = self.physics()
+        assert physics
+        yield physics
 
     def render(self) -> np.ndarray | None:
         """Returns the environment's own picture, or None if it draws none."""

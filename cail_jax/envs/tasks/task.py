@@ -10,13 +10,10 @@ from typing import Any
 import jax.numpy as jnp
 import mujoco
 
+from cail_jax.envs.generators import Generators
 from cail_jax.envs.snapshot import Snapshot
 from cail_jax.errors import UserError, one_line
 from cail_jax.types import Array
-
-
-def _at_rest(model: mujoco.MjModel, key: Array) -> tuple[Array, Array]:
-    return jnp.asarray(model.qpos0), jnp.zeros(model.nv)
 
 
 def _joint_state(model: mujoco.MjModel, data: Snapshot) -> Array:
@@ -53,8 +50,8 @@ class Task:
 
     Nothing else reads it, and no evaluation counts it.
     """
-    reset: Callable[[mujoco.MjModel, Array], tuple[Array, Array]] = _at_rest
-    """Draws (qpos, qvel) from a key."""
+    reset: Callable[[mujoco.MjModel, Array], tuple[Array, Array]] | None = None
+    """Draws (qpos, qvel) from a key. By default episodes start from the keyframe `home`, or the only one."""
     state: Callable[[mujoco.MjModel, Snapshot], Array] = _joint_state
     """The vector that an expert learns from."""
     visible_state: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
@@ -99,7 +96,8 @@ class Task:
     def _edit(self, spec: mujoco.MjSpec) -> None:
         try:
             if self.edit:
-                self.edit(spec)
+                with Generators(0):
+                    self.edit(spec)
         except Exception as error:
             raise UserError(f"the task's edit fails ({one_line(error)}); see docs/tasks.md") from None
 
