@@ -10,7 +10,8 @@ import numpy as np
 from cail_jax.config.presets import DMC, GYM
 from cail_jax.envs.spaces import ActionRange, Parts, choose_camera
 from cail_jax.errors import UserError
-from cail_jax.render.resize import resized
+from cail_jax.render.camera import Camera
+from cail_jax.render.resize import as_seen
 from cail_jax.runs.folder import read_config
 from cail_jax.runs.policy import policy_of
 from cail_jax.types import PyTree
@@ -21,6 +22,8 @@ class Actor:
 
     def __init__(self, run: Path, action_space: Any) -> None:
         config, self._range = read_config(run), ActionRange.of(action_space)
+        self._range = self._range if config.shift_actions else self._range.unshifted()
+        self._crops = config.picture == "plain"
         self._policy, self._specs = policy_of(run)
         self._space, self._repeat, self._camera = action_space, config.action_repeat, config.cameras
         self._keeps_order = bool(config.task) and not config.task.startswith((DMC, GYM))
@@ -74,7 +77,7 @@ class Actor:
         state, images, _ = Parts.of(value)
         if len(shape) == 3 and images:
             name = choose_camera(list(images), self._camera if len(images) > 1 else "", "--config.cameras")
-            return resized([images[name]], *shape[:2])[0]
+            return as_seen([images[name]], Camera(shape[0], crops=self._crops))[0]
         if state.shape != shape:
             wanted = "a uint8 image of any size" if len(shape) == 3 else f"{shape[0]} numbers"
             found = "an image" if images and not state.size else f"{state.size} numbers"

@@ -47,6 +47,7 @@ def make_environment(config: ConfigDict) -> Environment:
         sight.senses,
         goals=goals,
         visible_state=sight.visible_state,
+        conventions=sight.conventions,
     )
     _check_goals(config, environment)
     if environment.episode_frames % config.action_repeat and not environment.can_end_mid_step:

@@ -6,6 +6,7 @@ No other module knows how run folders have changed. Nothing here writes a file.
 from collections.abc import Mapping
 from typing import Any
 
+from cail_jax.config.presets import GYM
 from cail_jax.demos.format import source_format
 from cail_jax.demos.sources import VIDEOS
 from cail_jax.scripts import is_script
@@ -25,6 +26,15 @@ def _video_repeat(config: Stored) -> int:
         return 0
     demos = str(config.get("demos", ""))
     return 2 if demos.lower().endswith(VIDEOS) or source_format(demos) == "videos" else 0
+
+
+def _is_users(config: Stored) -> bool:
+    """Returns whether the task is a file, a `gym:` task or none, whose picture, start or actions may differ.
+
+    Such a run began with wide pictures cropped, `render` and keyframes unread, and no actions shifted.
+    """
+    task = str(config.get("task", ""))
+    return not task or task.startswith(GYM) or task.lower().endswith((".xml", ".py"))
 
 
 ADDED_FIELDS: dict[str, Any] = {
@@ -55,6 +65,9 @@ ADDED_FIELDS: dict[str, Any] = {
     "visible_state": _had_visible_state,
     "video_repeat": _video_repeat,
     "projection_input": "trunk",
+    "picture": lambda config: "plain" if _is_users(config) else "auto",
+    "keyframe": lambda config: "none" if _is_users(config) else "auto",
+    "shift_actions": lambda config: not _is_users(config),
 }
 """Every config field added since the first stored run, with the value that older runs had.
 

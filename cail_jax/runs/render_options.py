@@ -7,13 +7,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cail_jax.config.fields import changed
+from cail_jax.config.fields import changed, part
 from cail_jax.demos.conversion import read_options_for
 from cail_jax.demos.fit import check_task
 from cail_jax.demos.format import OWN_RENDERER, UNKNOWN_RENDERER, Demos, read_demos, source_format
 from cail_jax.demos.reading import ReadOptions
 from cail_jax.demos.sources import DATASETS
 from cail_jax.envs.catalog import is_foreign, open_environment, short_name
+from cail_jax.envs.config import EnvConfig
+from cail_jax.envs.environment import Environment
 from cail_jax.errors import UserError
 from cail_jax.methods.configs import SCHEMA, run_config
 from cail_jax.methods.registry import get_method
@@ -42,6 +44,9 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
         return config
     demos = _sample(config)
     check_task(demos, short_name(config.task))
+    if demos.qpos is not None and demos.scene is None and _draws_a_scene(config):
+        cause = "the task moves parts that `qpos` does not hold, but the demonstrations have no 'scene'"
+        _report_gap(config, cause, "record new ones with `cail-jax expert`", allow_gap)
     if demos.qpos is not None or demos.frames is None:
         return config
     if is_foreign(config.task) and not _has_model(config):
@@ -134,7 +139,18 @@ def _sample(config: ConfigDict) -> Demos:
 
 
 def _has_model(config: ConfigDict) -> bool:
-    return bool(open_environment(config.task, None, config.renderer).rig)
+    environment = _opened(config)
+    return bool(environment.rig and (config.cameras or not environment.draws_itself()))
+
+
+def _draws_a_scene(config: ConfigDict) -> bool:
+    return _opened(config).changes_scene() and _has_model(config)
+
+
+def _opened(config: ConfigDict) -> Environment:
+    return open_environment(
+        config.task, None, config.renderer, conventions=part(EnvConfig, config).conventions
+    )
 
 
 def _report_gap(config: ConfigDict, cause: str, cure: str, is_allowed: bool) -> None:
