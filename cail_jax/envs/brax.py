@@ -12,9 +12,8 @@ from jax.flatten_util import ravel_pytree
 from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, Senses
 from cail_jax.envs.device import Ending, Simulator
 from cail_jax.envs.generators import without_draws
-from cail_jax.envs.rig import CameraRig
-from cail_jax.envs.sensors import Sensors
-from cail_jax.envs.snapshot import is_unstable
+from cail_jax.envs.rig import CameraRig, Sensors
+from cail_jax.envs.snapshot import is_unstable, mocap_scene
 from cail_jax.envs.spaces import ActionRange
 from cail_jax.errors import UserError, one_line
 from cail_jax.render.camera import Camera
@@ -119,7 +118,6 @@ class BraxSimulator(Simulator):
     def _physics(self, state: Any) -> BraxPhysics:
         if not self.rig:
             return BraxPhysics(state, jnp.zeros(0), jnp.zeros(0))
-        data, scene = state.pipeline_state, None
-        if self._shows_mocap and hasattr(data, "mocap_pos"):
-            scene = jnp.hstack([data.mocap_pos.ravel(), data.mocap_quat.ravel()])
+        data = state.pipeline_state
+        scene = mocap_scene(data) if self._shows_mocap and hasattr(data, "mocap_pos") else None
         return BraxPhysics(state, data.q, data.qd, scene)

@@ -21,8 +21,7 @@ import numpy as np
 
 from cail_jax.envs.episodes import EnvState
 from cail_jax.envs.renderers import Renderer
-from cail_jax.envs.rig import CameraRig
-from cail_jax.envs.sensors import Sensors
+from cail_jax.envs.rig import CameraRig, Sensors
 from cail_jax.envs.spaces import ActionRange
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.render.camera import Camera

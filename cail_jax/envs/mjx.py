@@ -15,7 +15,7 @@ import numpy as np
 
 from cail_jax.envs.device import Ending, Simulator
 from cail_jax.envs.mujoco_task import MujocoEnvironment
-from cail_jax.envs.snapshot import Snapshot, is_unstable
+from cail_jax.envs.snapshot import Snapshot, is_unstable, mocap_fields, mocap_scene
 from cail_jax.errors import UserError
 from cail_jax.types import Array, PyTree
 
@@ -53,14 +53,6 @@ def _put(model: mujoco.MjModel) -> tuple[mjx.Model, mjx.Data]:
     return mjx.put_model(model, device, impl="jax"), mjx.make_data(model, device, impl="jax")
 
 
-def _mocap(scene: Array | None) -> dict[str, Array]:
-    """Returns the fields of `mjx.Data` that a scene holds."""
-    if scene is None:
-        return {}
-    places, turns = jnp.split(scene, [len(scene) // 7 * 3])
-    return {"mocap_pos": places.reshape(-1, 3), "mocap_quat": turns.reshape(-1, 4)}
-
-
 def _through(stages: Sequence[Callable[..., mjx.Data]], model: mjx.Model, data: mjx.Data) -> Snapshot:
     with _full_precision():
         return Snapshot.of(functools.reduce(lambda data, stage: stage(model, data), stages, data))
@@ -76,7 +68,7 @@ class Kinematics:
 
     def at(self, qpos: Array, scene: Array | None = None) -> Snapshot:
         """Returns a snapshot with the bodies, geoms and cameras placed for `qpos` and any mocap poses."""
-        return _through(_PLACE, self._model, self._blank.replace(qpos=qpos, **_mocap(scene)))
+        return _through(_PLACE, self._model, self._blank.replace(qpos=qpos, **mocap_fields(scene)))
 
 
 class MjxSimulator(Simulator):
@@ -143,7 +135,7 @@ class MjxSimulator(Simulator):
 
     def _data(self, physics: Physics) -> mjx.Data:
         fields = {name: value for name, value in physics._asdict().items() if value is not None}
-        mocap = _mocap(fields.pop("scene", None))
+        mocap = mocap_fields(fields.pop("scene", None))
         return self._blank.replace(**fields, **mocap)
 
     def _carried(self, data: mjx.Data | mujoco.MjData) -> Physics:
@@ -152,7 +144,7 @@ class MjxSimulator(Simulator):
         if mujoco.mjtSensor.mjSENS_CLOCK in model.sensor_type:
             physics = physics._replace(time=data.time)
         if model.nmocap:
-            physics = physics._replace(scene=jnp.hstack([data.mocap_pos.ravel(), data.mocap_quat.ravel()]))
+            physics = physics._replace(scene=mocap_scene(data))
         return physics
 
     @functools.cached_property

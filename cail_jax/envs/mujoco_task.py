@@ -15,9 +15,8 @@ from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, S
 from cail_jax.envs.environment import Environment, States, VectorEnv
 from cail_jax.envs.generators import Generators, without_draws
 from cail_jax.envs.host import HostEnv
-from cail_jax.envs.rig import CameraRig
-from cail_jax.envs.sensors import Sensors
-from cail_jax.envs.snapshot import Packer, Snapshot
+from cail_jax.envs.rig import CameraRig, Sensors
+from cail_jax.envs.snapshot import Packer, Snapshot, mocap_fields
 from cail_jax.envs.spaces import ActionRange
 from cail_jax.envs.stage import layout
 from cail_jax.envs.tasks.task import Task
@@ -161,9 +160,7 @@ class MujocoEnvironment(Environment):
             for name in self.state_widths.keys() & stored.keys():
                 setattr(data, name, stored[name][index])
             if "scene" in stored:
-                data.mocap_pos.flat, data.mocap_quat.flat = np.split(
-                    stored["scene"][index], [3 * self.model.nmocap]
-                )
+                data.mocap_pos, data.mocap_quat = mocap_fields(stored["scene"][index]).values()
             mujoco.mj_step1(self.model, data)
             data.sensordata[is_force], data.ctrl = np.nan, np.nan
             np.concatenate(views, out=row)

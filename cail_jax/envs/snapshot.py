@@ -42,6 +42,19 @@ class Snapshot(NamedTuple):
         return cls(**{name: x.reshape(-1, 3, 3) if name.endswith("mat") else x for name, x in fields.items()})
 
 
+def mocap_scene(data: Any) -> Array:
+    """Returns the mocap poses of an `MjData` or an `mjx.Data` as one vector."""
+    return jnp.hstack([data.mocap_pos.ravel(), data.mocap_quat.ravel()])
+
+
+def mocap_fields(scene: Any) -> dict[str, Any]:
+    """Reverses `mocap_scene`. It returns no fields for None."""
+    if scene is None:
+        return {}
+    split = len(scene) // 7 * 3
+    return {"mocap_pos": scene[:split].reshape(-1, 3), "mocap_quat": scene[split:].reshape(-1, 4)}
+
+
 def is_unstable(*values: PyTree) -> Array:
     """Returns whether any value is NaN or too large, by MuJoCo's own limit."""
     return ~jnp.all(jnp.abs(ravel_pytree(values)[0]) < mujoco.mjMAXVAL)

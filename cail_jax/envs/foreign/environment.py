@@ -15,7 +15,7 @@ from cail_jax.envs.environment import Environment, States, VectorEnv
 from cail_jax.envs.foreign.fed import ForeignEnv
 from cail_jax.envs.foreign.instance import Instance
 from cail_jax.envs.foreign.likeness import Likeness
-from cail_jax.envs.sensors import Sensors
+from cail_jax.envs.rig import Sensors
 from cail_jax.envs.spaces import ActionRange, Parts, as_rgb, choose_camera, is_image
 from cail_jax.errors import UserError, one_line
 from cail_jax.render.camera import Camera

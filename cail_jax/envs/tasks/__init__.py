@@ -1,18 +1,18 @@
-"""The built-in tasks, a file per domain."""
+"""The built-in tasks by their names."""
 
-from cail_jax.envs.tasks import cartpole, cheetah, finger, hopper, point_maze, quadruped, reacher, walker
+from cail_jax.envs.tasks import point_maze, suite
 
 TASKS = {
-    "cartpole_swingup": cartpole.SWINGUP,
-    "finger_spin": finger.SPIN,
-    "cheetah_run": cheetah.RUN,
-    "hopper_hop": hopper.HOP,
-    "hopper_stand": hopper.STAND,
-    "walker_stand": walker.STAND,
-    "walker_walk": walker.WALK,
-    "walker_run": walker.RUN,
-    "quadruped_run": quadruped.RUN,
+    "cartpole_swingup": suite.CARTPOLE_SWINGUP,
+    "finger_spin": suite.FINGER_SPIN,
+    "cheetah_run": suite.CHEETAH_RUN,
+    "hopper_hop": suite.HOPPER_HOP,
+    "hopper_stand": suite.HOPPER_STAND,
+    "walker_stand": suite.WALKER_STAND,
+    "walker_walk": suite.WALKER_WALK,
+    "walker_run": suite.WALKER_RUN,
+    "quadruped_run": suite.QUADRUPED_RUN,
 }
 """The nine tasks of the CAIL paper."""
 
-GOAL_TASKS = {"point_maze": point_maze.MAZE, "reacher": reacher.REACHER}
+GOAL_TASKS = {"point_maze": point_maze.MAZE, "reacher": suite.REACHER}

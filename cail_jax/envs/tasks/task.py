@@ -1,11 +1,9 @@
 """What a task adds to a MuJoCo model."""
 
 import dataclasses
-import importlib.util
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax.numpy as jnp
 import mujoco
@@ -100,9 +98,3 @@ class Task:
                     self.edit(spec)
         except Exception as error:
             raise UserError(f"the task's edit fails ({one_line(error)}); see docs/tasks.md") from None
-
-
-def suite_file(domain: str) -> Path:
-    """Returns the path of a domain's model without importing dm_control, which would look for OpenGL."""
-    package: Any = importlib.util.find_spec("dm_control")
-    return Path(package.origin).parent / "suite" / f"{domain}.xml"
