@@ -110,6 +110,19 @@ class Shaken(Marked):
         return super().reset(seed)
 
 
+class Eager(Marked):
+    def __init__(self, render_mode=None):
+        super().__init__(render_mode)
+        self.renderer = mujoco.Renderer(self.model, 48, 96)
+
+
+class Sensing(Eager):
+    """Its observation is a number that it takes from its picture."""
+
+    def step(self, action):
+        return np.float32([self.render().mean()]), 0.0, False, False, {}
+
+
 class Painted(Marked):
     """It has a model, but paints its picture without MuJoCo."""
 
@@ -128,7 +141,7 @@ class Flat(Painted):
         return np.zeros(1, "f"), {}
 
 
-for kind in (Marked, Viewed, Decorated, Late, Tinted, Captioned, Shaken, Painted, Flat):
+for kind in (Marked, Viewed, Decorated, Late, Tinted, Captioned, Shaken, Eager, Sensing, Painted, Flat):
     gymnasium.register(f"Picture{kind.__name__}-v0", kind, max_episode_steps=30)
 
 
@@ -203,6 +216,20 @@ def test_with_opengl_such_a_picture_is_seen_and_recorded_as_it_is():
     (expert := opened("Decorated", None)).prepare_recording(24)
     (instance := expert.instance()).reset(0, 0)
     np.testing.assert_array_equal(expert.stored(instance, with_frames=True)["frames"], image)
+
+
+def test_a_renderer_that_is_made_with_the_environment_needs_no_opengl_unless_steps_use_it(no_opengl):
+    assert opened("Eager", None).draws_itself() is False
+    (instance := opened("Sensing", None).instance()).reset(0, 0)
+    with pytest.raises(UserError, match="draws as it steps"):
+        instance.step(np.zeros(1))
+
+
+@needs_opengl
+def test_an_observation_that_comes_from_the_picture_is_really_drawn():
+    (instance := opened("Sensing", None).instance()).reset(0, 0)
+    instance.step(np.zeros(1))
+    assert instance.observation[0] == np.float32(instance._inner.render().mean()) > 0
 
 
 def test_a_marker_that_appears_late_stops_the_run_with_the_cure(no_opengl):

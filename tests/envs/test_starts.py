@@ -1,20 +1,25 @@
 """Keyframes, the limits of actions, and the global generators."""
 
 import random
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import gymnasium
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
 from cail_jax import UserError
+from cail_jax.envs.brax import BraxSimulator
 from cail_jax.envs.catalog import open_environment
 from cail_jax.envs.config import Conventions
 from cail_jax.envs.mjx import MjxSimulator
 from cail_jax.envs.mujoco_task import MujocoEnvironment
 from cail_jax.envs.spaces import ActionRange
+from cail_jax.render.camera import Camera
 from cail_jax.tasks import Task
 
 KEY = jax.random.PRNGKey(0)
@@ -69,6 +74,25 @@ def test_a_settle_that_changes_the_shared_model_is_refused(tmp_path):
 
     with pytest.raises(UserError, match="changes the model's geom_pos"):
         first_start(arm(tmp_path, "", settle=settle))
+
+
+def test_a_brax_environment_shows_the_mocap_body_that_its_reset_moves():
+    class State(NamedTuple):
+        """It stands for Brax's state and for its pipeline's."""
+
+        q: Any
+        qd: Any
+        obs: Any
+        mocap_pos: Any
+        mocap_quat: Any
+        pipeline_state = property(lambda self: self)
+
+    start = State(*jnp.zeros((3, 1)), jnp.array([[1.0, 2, 3]]), jnp.eye(1, 4))
+    system = SimpleNamespace(mj_model=mujoco.MjModel.from_xml_string(ARM.format("")))
+    env = SimpleNamespace(action_size=1, dt=0.1, sys=system, reset=lambda _: start, step=lambda x, _: x)
+    simulator = BraxSimulator(env, Camera(8), "raycast")
+    simulator.renderer.draw = lambda snapshot: snapshot.geom_xpos[0]
+    assert jax.jit(simulator.observe)(simulator.reset(KEY)).tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

@@ -10,6 +10,7 @@ import jax
 import mujoco
 import numpy as np
 
+from cail_jax.config.presets import GYM
 from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, Senses
 from cail_jax.envs.environment import Environment, States, VectorEnv
 from cail_jax.envs.foreign.fed import ForeignEnv
@@ -48,8 +49,16 @@ class ForeignEnvironment(Environment):
     ) -> None:
         # A diverged environment is counted in the metrics. MuJoCo would also print it and write a log file.
         mujoco.set_mju_user_warning(lambda message: None)
-        self.name, self.camera, self._make, self._probe = name, camera, make, make()
-        probe = self._probe
+        self.name, self.camera, self._make, self._picture = name, camera, make, conventions.picture
+        self._options: dict[str, bool] = {}
+        """The options with which instances are made."""
+        try:
+            probe = self._probe = self._make()
+        except UserError:
+            if not name.startswith(GYM):
+                raise
+            self._options = {"is_dry": True}  # It may set OpenGL up as it is made, and never need it.
+            probe = self._probe = self._make(**self._options)
         with self.reporting_failures():
             probe.reset(0, 0)
         parts = Parts.of(probe.observation)
@@ -62,8 +71,6 @@ class ForeignEnvironment(Environment):
         self.has_goals = goals and (bool(parts.goal_size) or probe.goal is not None)
         self.goal_size = parts.goal_size
         self.state_dim = parts.state.size - (self.goal_size if self.has_goals else 0)
-        self._picture, self._options = conventions.picture, dict[str, bool]()
-        """The options are those with which instances are made."""
         self._likeness = self._liken(renderer) if probe.physics() and not parts.images else None
         self.rig = self._likeness.rig if self._likeness else None
         self._image, self._recorded_size = next(iter(parts.images), ""), 0
@@ -174,22 +181,25 @@ class ForeignEnvironment(Environment):
         return {"image": image, "goal": self.goal(instance)[None] if self.has_goals else None}
 
     def _liken(self, renderer: str) -> Likeness:
-        """Returns our camera for the model, set up as `render` would show it."""
-        probe = self._probe
-        if self._picture != "plain" and probe.can_render:
-            with contextlib.suppress(UserError):  # It may list the mode, and yet take no `render_mode`.
-                probe = self._make(renders=True, is_dry=True)
+        """Returns our camera for the model, set up as a Gymnasium environment's `render` would show it."""
+        options = {"renders": self._probe.takes_render_mode, "is_dry": True}
+        if self._picture == "plain" or not self.name.startswith(GYM):
+            return Likeness(self._probe, renderer, is_plain=self._picture == "plain")
+        try:
+            with self.reporting_failures():
+                (probe := self._make(**options)).reset(0, 0)
+                probe.step(self.action_range.middle)
+                probe.reset(0, 0)
+        except UserError:
+            return Likeness(self._probe, renderer, fault="cannot run without drawing its own picture")
         with self.reporting_failures():
-            probe.reset(0, 0)
-            likeness = Likeness(probe, renderer, is_plain=self._picture == "plain")
-        self._takes_mode = probe is not self._probe
-        if likeness.calls_render:
-            self._options = {"renders": self._takes_mode, "is_dry": True}
+            likeness = Likeness(probe, renderer)
+        self._options = options if likeness.calls_render else self._options
         return likeness
 
     def _use_render(self) -> None:
         """Makes the agent see what `render` returns, and refuses if that is no image."""
-        self._renders, self._options = True, {"renders": self._takes_mode if self._likeness else True}
+        self._renders, self._options = True, {"renders": self._probe.takes_render_mode or not self._likeness}
         try:
             instance = self.instance()
             with self.reporting_failures():

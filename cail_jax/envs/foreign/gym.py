@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -52,7 +53,10 @@ class GymInstance(Instance):
             if isinstance(space := getattr(type(self._inner), name, None), gymnasium.Space):
                 vars(self._inner).setdefault(name, copy.deepcopy(space))
         self._body = getattr(self._inner, "point_env", None) or getattr(self._inner, "ant_env", self._inner)
-        self.can_render = "rgb_array" in env.metadata.get("render_modes", ())
+        takes = inspect.signature(type(self._inner).__init__).parameters.values()
+        self.takes_render_mode = "rgb_array" in env.metadata.get("render_modes", ()) and any(
+            each.name == "render_mode" or each.kind == each.VAR_KEYWORD for each in takes
+        )
         self.episode_frames = env.spec.max_episode_steps or USUAL_EPISODE_FRAMES
         fps, dt = env.metadata.get("render_fps"), getattr(self._body, "dt", None)
         self.frame_seconds = float(dt or (1 / fps if fps else 0))
@@ -65,7 +69,7 @@ class GymInstance(Instance):
         observations = getattr(self._inner, "observation_space", self._env.action_space)
         for space in (self._inner.action_space, self._env.action_space, observations):
             space.seed(seed)
-        with self._opengl(), self._generators:
+        with self._playing():
             options = {"task_id": episode % len(tasks) + 1} if tasks else None
             self.observation, info = self._env.reset(seed=seed, options=options)
         self.goal, self.success = info.get("goal"), None
@@ -73,7 +77,7 @@ class GymInstance(Instance):
     def step(self, controls: np.ndarray) -> Result:
         space = self._env.action_space
         action, self._frames = controls.astype(space.dtype).reshape(space.shape), self._frames + 1
-        with self._opengl(), self._generators:
+        with self._playing():
             self.observation, reward, *ending, info = self._env.step(action)
         success = info.get("success", info.get("is_success"))
         self.success = None if success is None else bool(success)
@@ -150,3 +154,15 @@ class GymInstance(Instance):
 
     def _opengl(self) -> contextlib.AbstractContextManager[None]:
         return without_opengl(Shot()) if self._is_dry else with_opengl()
+
+    @contextlib.contextmanager
+    def _playing(self) -> Iterator[None]:
+        """Surrounds a reset or a step. A dry copy may not draw in one, since it would observe no pixels."""
+        shot = Shot()
+        with without_opengl(shot) if self._is_dry else with_opengl(), self._generators:
+            yield
+        if shot.drawings:
+            raise UserError(
+                f"gym:{self._name} draws as it steps, which needs OpenGL; install libosmesa6, and set "
+                "MUJOCO_GL=osmesa and --config.picture=render"
+            )

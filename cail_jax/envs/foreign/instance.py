@@ -37,8 +37,8 @@ class Instance(abc.ABC):
     goal: Any = None
     """A goal that comes apart from the observation."""
     success: bool | None = None
-    can_render: bool = False
-    """Whether the environment says that it can return RGB images."""
+    takes_render_mode: bool = False
+    """Whether the environment can be made in the mode in which `render` returns RGB images."""
 
     @abc.abstractmethod
     def reset(self, seed: int, episode: int) -> None:

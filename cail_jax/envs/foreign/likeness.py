@@ -37,12 +37,13 @@ class Likeness:
         probe: It is played to compare the two pictures.
         renderer: `raycast` or `opengl`.
         is_plain: Whether to draw the model from `probe.lens()`, and never call `render`.
+        fault: A `fault` that is already known, for which `render` is not called either.
     """
 
-    def __init__(self, probe: Instance, renderer: str, *, is_plain: bool) -> None:
-        self._probe, self._render_fault, self._shot = probe, "", None
+    def __init__(self, probe: Instance, renderer: str, *, is_plain: bool = False, fault: str = "") -> None:
+        self._probe, self._render_fault, self._shot = probe, fault, None
         self._watched = {} if is_plain else _LOOKS
-        if not is_plain:
+        if not (is_plain or fault):
             self._try_render()
         shot = self._shot
         with probe.shown(Shot() if shot else None) as (model, data):

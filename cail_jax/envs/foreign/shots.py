@@ -18,6 +18,7 @@ from cail_jax.render.lens import FreeView, Lens
 GROUPED = ("geom", "site", "tendon")
 """The kinds of part that a picture shows or hides by their group."""
 
+_ABSENT = object()
 _UPDATE_SCENE = mujoco.mjv_updateScene
 _DRAWING = ("mjr_overlay", "mjr_text", "mjr_label", "mjr_figure", "mjr_rectangle", "mjr_drawPixels")
 _SETTING_UP = (
@@ -134,11 +135,11 @@ def _context_makers() -> tuple[list[Any], list[Any]]:
 @contextlib.contextmanager
 def _replacing(replacements: Sequence[tuple[Any, str, Any]]) -> Iterator[None]:
     """Sets (owner, name, value) attributes for the block. `mock.patch` is too slow for every step."""
-    usual = [(owner, name, vars(owner).get(name)) for owner, name, _ in replacements]
+    usual = [(owner, name, vars(owner).get(name, _ABSENT)) for owner, name, _ in replacements]
     for replacement in replacements:
         setattr(*replacement)
     try:
         yield
     finally:
         for owner, name, value in usual:
-            delattr(owner, name) if value is None else setattr(owner, name, value)
+            delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
