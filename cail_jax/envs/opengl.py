@@ -62,7 +62,8 @@ def scene_options() -> mujoco.MjvOption:
     return options
 
 
-def _free(context: Any, resources: mujoco.MjrContext) -> None:
+def free_context(context: Any, resources: mujoco.MjrContext) -> None:
+    """Frees MuJoCo's resources inside their own context, so as to spare those of another, and then it."""
     with context.as_current():
         resources.free()
     context.free()
@@ -80,7 +81,7 @@ class OpenGlRenderer:
         with self._context.as_current():
             self._resources = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_100)
             mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
-        weakref.finalize(self, _free, self._context, self._resources)
+        weakref.finalize(self, free_context, self._context, self._resources)
         self._eye, self._options = as_mjv_camera(self._model, lens), scene_options()
         self._aspect = aspect
         self._scene = mujoco.MjvScene(self._model, _MOST_GEOMS)

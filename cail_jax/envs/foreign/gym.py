@@ -14,6 +14,7 @@ import numpy as np
 from cail_jax.envs.foreign.instance import USUAL_EPISODE_FRAMES, Instance, Result
 from cail_jax.envs.foreign.shots import Shot, with_opengl, without_opengl
 from cail_jax.envs.generators import Generators
+from cail_jax.envs.opengl import free_context
 from cail_jax.envs.snapshot import UNSTABLE
 from cail_jax.envs.spaces import ActionRange
 from cail_jax.envs.stage import place
@@ -37,6 +38,7 @@ class GymInstance(Instance):
         gymnasium = from_extra("gymnasium", "gym", "a gym: task")
         self._name, self._is_dry, self._renders = name, is_dry, renders
         self._generators, self._seed, self._frames = Generators(number), number, 0
+        self._has_rendered = False
         self._spare: tuple[mujoco.MjModel, mujoco.MjData] | None = None
         try:
             with warnings.catch_warnings(), self._opengl(), self._generators:
@@ -138,9 +140,18 @@ class GymInstance(Instance):
         if viewer := getattr(own, "viewer", None):
             viewer.make_context_current()  # Gymnasium assumes that it is, which holds only for a single copy.
         picture = self._render(self._opengl())
-        if not viewer and (viewer := getattr(own, "viewer", None)):
-            weakref.finalize(self, viewer.free)  # Freed only as Python exits, it would print a traceback.
+        if not self._has_rendered:
+            self._has_rendered = True
+            self._free_in_time(getattr(own, "viewer", None))
         return picture
+
+    def _free_in_time(self, viewer: Any) -> None:
+        """Python would free a renderer in another copy's context, or after OpenGL as it exits."""
+        if viewer:
+            weakref.finalize(self, free_context, viewer.opengl_context, viewer.con)
+        for each in vars(self._body).values():
+            if isinstance(each, getattr(mujoco, "Renderer", ())):
+                weakref.finalize(self, each.close)
 
     def _render(self, opengl: contextlib.AbstractContextManager[None]) -> Any:
         """Calls `render`, with generators that leave those of the steps alone."""

@@ -41,7 +41,8 @@ class Likeness:
     """
 
     def __init__(self, probe: Instance, renderer: str, *, is_plain: bool = False, fault: str = "") -> None:
-        self._probe, self._render_fault, self._shot = probe, fault, None
+        self._probe, self._render_fault = probe, fault
+        self._shot: Shot | None = None
         self._watched = {} if is_plain else _LOOKS
         if not (is_plain or fault):
             self._try_render()

@@ -13,6 +13,7 @@ import mujoco
 import numpy as np
 
 from cail_jax.envs.opengl import new_context
+from cail_jax.errors import UserError
 from cail_jax.render.lens import FreeView, Lens
 
 GROUPED = ("geom", "site", "tendon")
@@ -105,10 +106,16 @@ def without_opengl(shot: Shot) -> contextlib.AbstractContextManager[None]:
 
 def with_opengl() -> contextlib.AbstractContextManager[None]:
     """Within the block, an environment gets our OpenGL where its own default, a window, cannot open."""
-    is_chosen = sys.platform != "linux" or any(
-        map(os.environ.get, ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))
-    )
-    return _replacing([] if is_chosen else _contexts(lambda width, height: new_context(max(width, height))))
+    chosen = os.environ.get("MUJOCO_GL")
+    has_windows = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+    return _replacing([] if chosen != "disable" and (chosen or has_windows) else _contexts(_our_context))
+
+
+def _our_context(width: int, height: int) -> Any:
+    try:
+        return new_context(max(width, height))
+    except UserError:
+        raise RuntimeError("OpenGL cannot start") from None
 
 
 def _contexts(make: Any) -> list[tuple[Any, str, Any]]:
