@@ -60,7 +60,7 @@ class MujocoEnvironment(Environment):
         self.home, self._is_homeless = _home(self.model, task, conventions.keyframe)
         """What every start begins as, before the task's `reset` and `settle`."""
         self._settle(copy.copy(self.home), 0)
-        self._layout = None if conventions.picture == "plain" else layout(self.model)
+        self._layout = layout(self.model) if camera and conventions.picture != "plain" else None
         self.frame_seconds = self.model.opt.timestep * task.substeps
         self.rig = CameraRig(self.model, task.camera, renderer, self.frame_seconds)
         self.sensors = Sensors(self.rig, camera, senses) if camera else None

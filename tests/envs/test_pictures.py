@@ -151,7 +151,7 @@ def opened(name, camera=CAMERA, renderer="raycast", picture="auto"):
 
 def seen(environment, seed=0):
     (instance := environment.instance()).reset(seed, 0)
-    return environment.images([instance])[0], instance._inner
+    return environment.images([instance])[0], instance
 
 
 def colour(image, channel):
@@ -173,10 +173,10 @@ def test_the_whole_picture_is_stretched_to_the_square():
 def test_our_camera_shows_the_marker_the_groups_and_the_width_of_render_without_opengl(no_opengl):
     environment = opened("Marked")
     for seed in range(3):
-        image, inner = seen(environment, seed)
+        image, instance = seen(environment, seed)
         half_width = 2 * 3 * np.tan(np.radians(22.5))
         column = np.argwhere(colour(image, 0))[:, 1].mean()
-        assert column == pytest.approx(11.5 + 12 * inner.goal / half_width, abs=0.6)
+        assert column == pytest.approx(11.5 + 12 * instance._inner.goal / half_width, abs=0.6)
         assert colour(image, 1).any() and not colour(image, 2).any()
     assert environment.sensors and mujoco.MjrContext is None
 
@@ -210,8 +210,8 @@ def test_a_picture_that_our_camera_cannot_draw_is_refused_without_opengl(name, n
 
 @needs_opengl
 def test_with_opengl_such_a_picture_is_seen_and_recorded_as_it_is():
-    image, inner = seen(environment := opened("Decorated"))
-    np.testing.assert_array_equal(image, resized([inner.render()], 24, 24)[0])
+    image, instance = seen(environment := opened("Decorated"))
+    np.testing.assert_array_equal(image, resized([instance._inner.render()], 24, 24)[0])
     assert environment.rig is None and image[12, 12].min() > 150
     (expert := opened("Decorated", None)).prepare_recording(24)
     (instance := expert.instance()).reset(0, 0)

@@ -31,10 +31,10 @@ HOME = '<key name="{}" qpos="-2" qvel=".5" act=".25" ctrl=".75" mpos="1 2 3"/>'
 OTHER = '<key name="rest" qpos="-1.5"/>'
 
 
-def arm(folder, keys, keyframe="auto", **functions):
+def arm(folder, keys, keyframe="auto", camera=None, **functions):
     (folder / "arm.xml").write_text(ARM.format(keys))
     task = Task(folder / "arm.xml", **functions)
-    return MujocoEnvironment(task, None, conventions=Conventions(keyframe=keyframe))
+    return MujocoEnvironment(task, camera, conventions=Conventions(keyframe=keyframe))
 
 
 def first_start(environment):
@@ -73,7 +73,7 @@ def test_a_settle_that_changes_the_shared_model_is_refused(tmp_path):
         return True
 
     with pytest.raises(UserError, match="changes the model's geom_pos"):
-        first_start(arm(tmp_path, "", settle=settle))
+        first_start(arm(tmp_path, "", camera=Camera(8), settle=settle))
 
 
 def test_a_brax_environment_shows_the_mocap_body_that_its_reset_moves():
