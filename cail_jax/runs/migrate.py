@@ -65,7 +65,9 @@ ADDED_FIELDS: dict[str, Any] = {
     "visible_state": _had_visible_state,
     "video_repeat": _video_repeat,
     "projection_input": "trunk",
-    "picture": lambda config: "plain" if _is_users(config) else "auto",
+    "picture": lambda config: (
+        "plain" if _is_users(config) and config.get("observation") != "state" else "auto"
+    ),
     "keyframe": lambda config: "none" if _is_users(config) else "auto",
     "shift_actions": lambda config: not _is_users(config),
 }
