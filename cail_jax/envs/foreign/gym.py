@@ -150,7 +150,7 @@ class GymInstance(Instance):
         if viewer:
             weakref.finalize(self, free_context, viewer.opengl_context, viewer.con)
         for each in vars(self._body).values():
-            if isinstance(each, getattr(mujoco, "Renderer", ())):
+            if hasattr(mujoco, "Renderer") and isinstance(each, mujoco.Renderer):
                 weakref.finalize(self, each.close)
 
     def _render(self, opengl: contextlib.AbstractContextManager[None]) -> Any:
