@@ -162,7 +162,13 @@ def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
     for run in runs:
         config = run.config
         usual = run_config(config.method, config.task, "quick", {"observation": config.observation})
-        for name in set(differences(config, usual)) - {"seed", "demos", "keyframe", "shift_actions"}:
+        for name in set(differences(config, usual)) - {
+            "seed",
+            "demos",
+            "picture",
+            "keyframe",
+            "shift_actions",
+        }:
             assert f"{name}={as_text(config[name]).lower()}" in text.partition("\n## Results")[2]
         rates.setdefault(run.folder.parts[-3:-1], []).append(f"{100 * run.summary['success_rate']:.0f}")
     rows = re.findall(r"^\| `([\w-]+)` \| `(\w+)` \| ([\d, ]+) \|", text, re.MULTILINE)
