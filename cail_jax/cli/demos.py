@@ -54,6 +54,7 @@ def add_to(commands: Any) -> None:
     )
     convert.add_argument("destination", type=local_path, metavar="DST.npz")
     convert.add_argument("--action-repeat", metavar="N", help="frames between the source's rows, if misread")
+    convert.add_argument("--no-actions", action="store_true", help="leave out the source's actions")
     convert.add_argument("--pixels", action="store_true", help="draw the stored states into `frames`")
     convert.add_argument(
         "--size",
@@ -85,7 +86,8 @@ def _demos_info(args: argparse.Namespace) -> None:
     check_sheet_path(args.sheet)
     task, wanted = args.task and locate(args.task), ReadOptions(**_chosen(args))
     if task and source_format(args.source) in DATASETS:
-        wanted = read_options_for(open_environment(task, None, DEFAULTS["renderer"]), **_chosen(args))
+        environment = open_environment(task, None, DEFAULTS["renderer"])
+        wanted = read_options_for(environment, needs_actions=False, **_chosen(args))
     demos = read_demos(args.source, wanted)
     write_sheet(args.sheet, demos, task, args.renderer)
     show(demos_facts(demos) | {"sheet": str(args.sheet)}, args.json)
@@ -107,6 +109,7 @@ def _demos_convert(args: argparse.Namespace) -> None:
     from cail_jax.demos import conversion
 
     chosen: dict[str, Any] = _chosen(args) | {"size": size or 0, "crop": args.crop, "fps": args.fps or 0}
+    chosen["needs_actions"] = not args.no_actions
     # A repeat that is given says how far apart the source's rows are, whatever their rate.
     chosen |= {"frame_seconds": 0} if repeat else {}
     if task:
@@ -117,13 +120,12 @@ def _demos_convert(args: argparse.Namespace) -> None:
     )
     if args.crop and demos.frames is None:
         raise UserError("these demonstrations have no images; leave out --crop")
-    if not (task or repeat or args.fps) and source_format(args.source) in ("videos", "lerobot", "robomimic"):
-        _log.warning(
-            f"every row is kept, as {demos.action_repeat} frames of physics whatever the "
-            "source's rate; give --task to match the two, or --action-repeat N"
-        )
+    if args.no_actions:
+        demos = dataclasses.replace(demos, action=None, action_range=None)
     if repeat:
-        demos = dataclasses.replace(demos, action_repeat=repeat)
+        demos = dataclasses.replace(demos, action_repeat=repeat, rate=None)
+    if demos.rate is not None:
+        _log.info("every row is kept whatever the source's rate, which is stored until a task matches it")
     if task:
         demos = conversion.renamed(demos, task, environment)
     if args.pixels:

@@ -35,7 +35,7 @@ def renamed(demos: Demos, task: str, environment: Environment) -> Demos:
     """Returns the demonstrations under the name of `task`, if their arrays fit its environment."""
     name = short_name(task)
     check_widths(dataclasses.replace(demos, task=demos.task and name), environment)
-    if demos.task in TASKS | GOAL_TASKS and demos.task != name:
+    if (demos.task in TASKS | GOAL_TASKS or demos.task.endswith(")")) and demos.task != name:
         _log.warning(
             f"only the name changes; if these are {demos.task}'s states and rewards, they do not show {name}"
         )

@@ -25,6 +25,10 @@ class Episode(NamedTuple):
     states: Mapping[str, np.ndarray] = {}
     """Any of `state`, `qpos`, `qvel` and `act`, each (T+1, n)."""
     terminated: bool | None = None
+    extra_reward: float | None = None
+    """The reward of a step that is dropped because one of its two observations is not stored."""
+    rate: float | None = None
+    """Its rows a second, if the source says so and they have not been matched to a task."""
 
 
 class Imported(NamedTuple):
@@ -32,6 +36,22 @@ class Imported(NamedTuple):
 
     episodes: list[Episode]
     fields: Mapping[str, Any]
+
+
+def with_steps(episode: Episode, action: Any, reward: Any, first: int = 0) -> Episode:
+    """Returns the episode with the rows of `action` and `reward` that lie between its observations.
+
+    Row `first` is the one that starts at its first observation. Either array may be None.
+    """
+    kept = slice(first, first + episode.shape[0] - 1)
+    if action is not None:
+        episode = episode._replace(action=np.reshape(action, (len(action), -1))[kept])
+    if reward is None:
+        return episode
+    if np.size(reward) != len(reward):
+        raise UserError(f"its rewards have shape {np.shape(reward)}; store one number a row")
+    rest = np.delete(reward := np.ravel(reward), kept)
+    return episode._replace(reward=reward[kept], extra_reward=rest.sum(dtype=float) if rest.size else None)
 
 
 def check_length(images: int) -> None:
@@ -69,7 +89,9 @@ def padded(episodes: list[Episode], limit: int, wanted: ReadOptions = AS_STORED)
         name: np.zeros((len(length), *shape), "u1" if name == "frames" else "f4")
         for name, shape in shapes.items()
     }
-    endings = [episode.terminated for episode in episodes]
+    for name in ("terminated", "extra_reward", "rate"):
+        if None not in (values := [getattr(episode, name) for episode in episodes]):
+            arrays[name] = np.array(values)
     for index in range(len(episodes)):
         episode = episodes[index]
         episodes[index] = first
@@ -79,7 +101,7 @@ def padded(episodes: list[Episode], limit: int, wanted: ReadOptions = AS_STORED)
         for name, rows in _numbers(episode).items():
             arrays[name][index, : len(rows)] = rows
     episodes.clear()
-    return arrays | {"length": length, "terminated": None if None in endings else np.array(endings)}
+    return arrays | {"length": length}
 
 
 def image_size(episodes: list[Episode], wanted: ReadOptions) -> tuple[int, ...]:

@@ -95,5 +95,8 @@ def expert_return(demos: Demos | None, environment: Environment) -> dict[str, fl
     if demos is None or (returns := demos.returns()) is None:
         return {}
     lacking = 1 - demos.length * demos.action_repeat / environment.episode_frames
-    whole = environment.terminates | ((lacking >= 0) & (lacking.round(6) <= _FRAMES_A_RETURN_MAY_LACK))
+    counted = 0 if demos.extra_reward is None else demos.action_repeat / environment.episode_frames
+    whole = environment.terminates | (
+        (lacking >= 0) & ((lacking - counted).round(6) <= _FRAMES_A_RETURN_MAY_LACK)
+    )
     return {"expert_return": returns[whole].mean()} if whole.any() else {}

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from cail_jax.demos.episodes import Imported, cropped, padded
+from cail_jax.demos.episodes import Episode, Imported, cropped, padded
 from cail_jax.demos.reading import AS_STORED, Budget, ReadOptions, naming, read_arrays, reserve_arrays
 from cail_jax.demos.sources import DATASETS, Format, frame_files, identify
+from cail_jax.demos.units import repeat_at, rows_at, task_actions
 from cail_jax.errors import UserError
 from cail_jax.files import digest_files, local_path, whole
 
-VERSION = 2
-"""A file is written as version 1 unless it has one of `_SINCE_2`."""
+VERSION = 3
+"""A file is written as the earliest version that has all of its keys."""
 MAX_BYTES = 8 * 2**30
 """The most that demonstrations may take once unpacked."""
 UNKNOWN_RENDERER = "unknown"
@@ -24,7 +25,9 @@ OWN_RENDERER = "own"
 """Frames that an environment showed or rendered itself."""
 
 _MINARI = "minari:"
-_SINCE_2 = ("scene", "state", "terminated", "goal_size")
+_SINCE = dict.fromkeys(["scene", "state", "terminated", "goal_size"], 2)
+_SINCE |= dict.fromkeys(["action_range", "extra_reward", "rate"], 3)
+_PER_EPISODE = ("terminated", "extra_reward", "rate")
 _SHIPPED = Path(__file__).parent / "shipped"
 _PER_STATE = ("qpos", "qvel", "act", "scene", "state", "frames")
 _AXES = dict.fromkeys(_PER_STATE, "E, T+1, n") | {"frames": "E, T+1, H, W, 3"}
@@ -54,6 +57,12 @@ class Demos:
     state: np.ndarray | None = None
     terminated: np.ndarray | None = None
     goal_size: int | None = None
+    action_range: np.ndarray | None = None
+    """The controls that actions of -1 and 1 stand for, (2, A). It is None once a task has scaled them."""
+    extra_reward: np.ndarray | None = None
+    """Each episode's reward for a step that has no row, (E,)."""
+    rate: np.ndarray | None = None
+    """Each episode's rows a second, (E,). It is None once a task has set `action_repeat` by it."""
 
     def stored(self) -> dict[str, Any]:
         """Returns the fields that are not None, by name."""
@@ -75,9 +84,8 @@ class Demos:
         """Returns each episode's sum of rewards, (E,), or None if no rewards are stored."""
         if self.reward is None:
             return None
-        return np.array(
-            [row[:steps].sum(dtype=float) for row, steps in zip(self.reward, self.length, strict=True)]
-        )
+        sums = np.where(self.is_real("reward"), self.reward, 0).sum(axis=1, dtype=float)
+        return sums if self.extra_reward is None else sums + self.extra_reward
 
 
 def shipped_tasks() -> list[str]:
@@ -89,7 +97,7 @@ def save_demos(demos: Demos, path: Path) -> None:
     """Writes demonstrations to a new `.npz` file, atomically."""
     with whole(path) as partial, partial.open("wb") as file:
         stored = demos.stored()
-        np.savez_compressed(file, version=VERSION if stored.keys() & _SINCE_2 else 1, **stored)
+        np.savez_compressed(file, version=max(_SINCE.get(name, 1) for name in stored), **stored)
 
 
 def load_demos(source: str) -> Demos:
@@ -111,15 +119,9 @@ def read_demos(source: str, wanted: ReadOptions) -> Demos:
         raise UserError(f"{source} has no cameras to choose from; leave out --camera")
     if wanted.fps and kind != "videos":
         raise UserError(f"{source} is no video; leave out --fps")
-    if kind != "own":
-        return _imported(source, kind, paths, wanted)
-    budget, known = Budget(MAX_BYTES), [field.name for field in dataclasses.fields(Demos)]
-    arrays = read_arrays(paths[0], reserve_arrays(paths[0], ["version"], budget))
-    # In version 1 these names were free for the user's own arrays.
-    known = [name for name in known if name not in _SINCE_2 or np.any(arrays.get("version") == VERSION)]
-    arrays |= read_arrays(paths[0], reserve_arrays(paths[0], known, budget))
-    with naming(paths[0]):
-        return _first(_parse(arrays), wanted)
+    demos = _own(paths[0], wanted) if kind == "own" else _imported(source, kind, paths, wanted)
+    with naming(source):
+        return _with_task_rate(_with_task_actions(demos, wanted), wanted)
 
 
 def source_format(source: str) -> Format | None:
@@ -130,14 +132,57 @@ def source_format(source: str) -> Format | None:
         return None
 
 
-def _first(demos: Demos, wanted: ReadOptions) -> Demos:
-    count = len(wanted.first(range(len(demos.length))))
-    arrays: dict[str, Any] = {
-        name: x[:count] for name, x in demos.stored().items() if isinstance(x, np.ndarray)
-    }
-    if wanted.crop and "frames" in arrays:
-        arrays["frames"] = cropped(arrays["frames"], wanted.crop)
-    return dataclasses.replace(demos, **arrays)
+def _own(path: Path, wanted: ReadOptions) -> Demos:
+    budget = Budget(MAX_BYTES)
+    arrays = read_arrays(path, reserve_arrays(path, ["version"], budget))
+    with naming(path):
+        if (version := _count(arrays, "version")) > VERSION:
+            raise UserError(
+                f"format version {version} is newer than this release's {VERSION}; upgrade cail-jax"
+            )
+    # In earlier versions the later names were free for the user's own arrays.
+    known = [field.name for field in dataclasses.fields(Demos) if _SINCE.get(field.name, 1) <= version]
+    arrays = read_arrays(path, reserve_arrays(path, known, budget))
+    with naming(path):
+        demos = _parse(arrays)
+        count = len(wanted.first(range(len(demos.length))))
+        kept = {
+            name: x[:count] for name, x in demos.stored().items() if name in ("length", *_AXES, *_PER_EPISODE)
+        }
+        if "frames" in kept:
+            kept["frames"] = cropped(kept["frames"], wanted.crop)
+    return dataclasses.replace(demos, **kept)
+
+
+def _with_task_actions(demos: Demos, wanted: ReadOptions) -> Demos:
+    """Scales actions that no task has scaled yet, if the task's range is known."""
+    if demos.action is None or demos.action_range is None or not wanted.action_range:
+        return demos
+    action = np.zeros(demos.action.shape, np.float32)
+    try:
+        action[demos.is_real("action")] = task_actions(
+            demos.rows("action"), demos.action_range, wanted.action_range
+        )
+    except UserError:
+        if wanted.needs_actions:
+            raise
+        return dataclasses.replace(demos, action=None, action_range=None)
+    return dataclasses.replace(demos, action=action, action_range=None)
+
+
+def _with_task_rate(demos: Demos, wanted: ReadOptions) -> Demos:
+    """Matches a `rate` to the task's, if that is known. Frames alone are resampled, as a video's are."""
+    if demos.rate is None or not wanted.frame_seconds:
+        return demos
+    if demos.frames is None or demos.stored().keys() & _AXES != {"frames"}:
+        return dataclasses.replace(demos, action_repeat=repeat_at(demos.rate, wanted), rate=None)
+    episodes = []
+    for number, (frames, steps, rate) in enumerate(zip(demos.frames, demos.length, demos.rate, strict=True)):
+        rows = rows_at(place := f"episode {number}", np.arange(steps + 1) / rate, wanted.video_rate)
+        episodes.append(Episode(place, (len(rows), *frames.shape[1:]), map(frames.__getitem__, rows)))
+    return dataclasses.replace(
+        demos, action_repeat=wanted.video_repeat, rate=None, **padded(episodes, MAX_BYTES)
+    )
 
 
 def digest_demos(source: str) -> str:
@@ -192,6 +237,10 @@ def _imported(source: str, kind: Format, paths: list[Path], wanted: ReadOptions)
         **found.fields,
     }
     demos = Demos(**fields, **padded(found.episodes, MAX_BYTES, wanted))
+    if kind in DATASETS and demos.action is not None and "action_range" not in fields:
+        demos = dataclasses.replace(
+            demos, action_range=np.outer([-1.0, 1.0], np.ones(demos.action.shape[-1]))
+        )
     with naming(source):
         _check_arrays(demos)
     return demos if demos.frames is not None else dataclasses.replace(demos, renderer=None)
@@ -211,18 +260,15 @@ def _counts(name: str, values: np.ndarray) -> np.ndarray:
     return values.astype(int)
 
 
-def _parse(arrays: dict[str, np.ndarray]) -> Demos:
-    def count(name: str) -> int:
-        return int(_counts(name, _scalar(arrays, name, "iuf", "one integer")))
+def _count(arrays: dict[str, np.ndarray], name: str) -> int:
+    return int(_counts(name, _scalar(arrays, name, "iuf", "one integer")))
 
+
+def _parse(arrays: dict[str, np.ndarray]) -> Demos:
     def text(name: str) -> str:
         value = _scalar(arrays, name, "US", "one string").item()
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    if count("version") > VERSION:
-        raise UserError(
-            f"format version {count('version')} is newer than this release's {VERSION}; upgrade cail-jax"
-        )
     length = arrays.get("length")
     if length is None or length.ndim != 1 or not length.size or length.dtype.kind not in "iuf":
         raise UserError("'length' must list the agent steps of each episode, with shape (E,) and E >= 1")
@@ -230,11 +276,11 @@ def _parse(arrays: dict[str, np.ndarray]) -> Demos:
         raise UserError("there is nothing to imitate; add 'qpos' or 'frames'")
     demos = Demos(
         task=text("task"),
-        action_repeat=count("action_repeat"),
+        action_repeat=_count(arrays, "action_repeat"),
         length=_counts("length", length),
         renderer=text("renderer") if "frames" in arrays else None,
-        goal_size=count("goal_size") if "goal_size" in arrays else None,
-        **{name: arrays[name] for name in (*_AXES, "terminated") if name in arrays},
+        goal_size=_count(arrays, "goal_size") if "goal_size" in arrays else None,
+        **{name: arrays[name] for name in (*_AXES, *_PER_EPISODE, "action_range") if name in arrays},
     )
     _check_arrays(demos)
     return demos
@@ -276,5 +322,12 @@ def _check_arrays(demos: Demos) -> None:
         raise UserError(
             "'goal_size' needs a 'state' that begins with the achieved goal and ends with the desired"
         )
-    if demos.action is not None and np.any(np.abs(demos.rows("action")) > 1 + 1e-6):
+    width = 0 if demos.action is None else demos.action.shape[-1]
+    for name, shape in {"extra_reward": (episodes,), "rate": (episodes,), "action_range": (2, width)}.items():
+        x = getattr(demos, name)
+        if x is not None and (x.shape != shape or x.dtype.kind not in "iuf" or not np.isfinite(x).all()):
+            raise UserError(f"{name!r} must hold finite numbers, with shape {shape}")
+    if demos.rate is not None and demos.rate.min() <= 0:
+        raise UserError("'rate' must be above 0")
+    if width and demos.action_range is None and np.any(np.abs(demos.rows("action")) > 1 + 1e-6):
         raise UserError("'action' leaves [-1, 1]; rescale it from the actuators' range")

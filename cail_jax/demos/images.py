@@ -26,6 +26,10 @@ def read_frames(folders: list[Path]) -> list[Episode]:
     for paths in files.values():
         for path in paths:
             with _image(path) as image:
+                if image.format == "PNG" and getattr(image, "n_frames", 1) > 1:
+                    raise UserError(
+                        "it is animated, so it is no frame; keep animations in a folder of their own"
+                    )
                 image.verify()
     return [_episode(folder, paths) for folder, paths in files.items()]
 

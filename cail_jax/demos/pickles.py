@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from cail_jax.demos.reading import Budget
-from cail_jax.errors import UserError
+from cail_jax.demos.reading import Budget, Damaged
+from cail_jax.errors import UserError, one_line
 
 
 class _Dtype:
@@ -82,9 +82,15 @@ def unpickle(path: Path) -> Any:
         # The unpickler allocates whatever a length or a memo index says, so they are checked first.
         for count, (opcode, argument, _) in enumerate(pickletools.genops(file)):
             if opcode.name.endswith("PUT") and isinstance(argument, int) and argument > count + 1:
-                raise ValueError(f"memo index {argument} is out of range")
+                raise Damaged(f"memo index {argument} is out of range")
         file.seek(0)
-        return _Unpickler(file).load()
+        unpickler = _Unpickler(file)
+        try:
+            return unpickler.load()
+        except UserError:
+            raise
+        except Exception as error:  # The file chooses each call here, and its arguments.
+            raise Damaged(one_line(error)) from None
 
 
 def as_items(key: str, value: Any) -> Any:

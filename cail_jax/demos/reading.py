@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import math
+import traceback
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from cail_jax.envs.spaces import ActionRange
 from cail_jax.errors import UserError, one_line
 
 _T = TypeVar("_T")
+_DECODERS = ("av", "h5py", "json", "minari", "numpy.lib", "PIL", "pickletools", "pyarrow", "zipfile")
+_WRONG_CALLS = (AttributeError, ImportError, NameError, TypeError)
 _NPZ = ".npz file of plain arrays", "write it with numpy.savez, with all episodes padded to one length"
 
 
@@ -40,8 +43,15 @@ class ReadOptions:
     video_repeat: int = 2
     """How many frames apart a video's images are to be."""
     action_range: ActionRange | None = None
+    needs_actions: bool = True
+    """Whether actions that do not fit `action_range` are refused. Otherwise they are left out."""
     joints: tuple[int, ...] | None = None
     """The widths of `qpos`, `qvel` and `act`."""
+
+    @property
+    def video_rate(self) -> float:
+        """The images to take from each second of a video, or 0 for all."""
+        return self.fps or (self.frame_seconds and 1 / (self.frame_seconds * self.video_repeat))
 
     def first(self, episodes: Sequence[_T]) -> Sequence[_T]:
         """Returns the first `count` episodes, or all if `count` is 0. Raises `UserError` if too few exist."""
@@ -51,6 +61,10 @@ class ReadOptions:
 
 
 AS_STORED = ReadOptions()
+
+
+class Damaged(Exception):
+    """A reader found that a file breaks its format. `reading` adds the file's name and the cure."""
 
 
 class Budget:
@@ -80,24 +94,43 @@ def naming(place: Path | str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading(path: Path, kind: str, cure: str, *, place: Path | None = None) -> Iterator[None]:
-    """Turns any failure in the block into a `UserError` that says `path` is not a readable `kind`.
+    """Turns a decoder's failure in the block into a `UserError` that says `path` is not a readable `kind`.
 
-    Decoders raise errors of every type on a damaged file. The message starts with `place`, by default the
-    path, and suggests `cure`.
+    The message starts with `place`, by default the path, and suggests `cure`. A bug passes through as it is.
     """
     with naming(place or path):
         if not path.is_file():
             raise UserError("not a regular file; put the file itself in place of a pipe or a broken link")
         try:
             yield
-        except UserError:
-            raise
         except PermissionError:
             raise UserError("you may not read it; change its permissions") from None
         except Exception as error:
+            if not _is_about_the_file(error):
+                raise
+            cause = error if isinstance(error, Damaged) else one_line(error)
             raise UserError(
-                f"not a readable {kind} ({one_line(error)}); copy it again if it was cut short, or {cure}"
+                f"not a readable {kind} ({cause}); copy it again if it was cut short, or {cure}"
             ) from None
+
+
+def _is_about_the_file(error: Exception) -> bool:
+    """Decoders raise errors of many types on a damaged file, so an error is also told by where it arose."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # A compiled module is known only by the relative path of its source.
+    modules = [x.f_globals.get("__name__") for x in frames] + [
+        x.f_code.co_filename.split("/")[0] for x in frames
+    ]
+    is_decoders = any(f"{module}.".startswith(f"{name}.") for module in modules for name in _DECODERS)
+    return isinstance(error, Damaged | OSError) or (is_decoders and not isinstance(error, _WRONG_CALLS))
+
+
+def field(record: Any, key: str, kind: Any, default: Any = None) -> Any:
+    """Returns an entry of a mapping that a file holds. Raises `Damaged` unless it is a `kind`."""
+    value = record.get(key, default) if isinstance(record, Mapping) else None
+    if not isinstance(value, kind):
+        raise Damaged(f"{key!r} is missing or of the wrong type")
+    return value
 
 
 def array_sizes(path: Path) -> dict[str, int]:
@@ -125,7 +158,7 @@ def read_arrays(path: Path, names: Iterable[str]) -> dict[str, np.ndarray]:
                 arrays[name] = np.lib.format.read_array(member)
                 # The checksum is compared only at a member's end.
                 if member.read(1):
-                    raise ValueError(f"{name!r} is longer than its shape")
+                    raise Damaged(f"{name!r} is longer than its shape")
     return arrays
 
 
@@ -143,6 +176,8 @@ def read_first_rows(path: Path, name: str, rows: int, of: int, budget: Budget) -
         is_whole = rows == of or is_transposed
         budget.spend((of if is_whole else rows) * math.prod(shape[1:]) * dtype.itemsize)
         if not is_whole:
-            content = member.read(rows * math.prod(shape[1:]) * dtype.itemsize)
+            size = rows * math.prod(shape[1:]) * dtype.itemsize
+            if len(content := member.read(size)) != size:
+                raise Damaged(f"{name!r} is shorter than its shape")
             return np.frombuffer(content, dtype).reshape(rows, *shape[1:])
     return read_arrays(path, [name])[name][:rows]

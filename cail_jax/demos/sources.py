@@ -17,6 +17,16 @@ _PICKLES, VIDEOS, _IMAGES = (".pkl", ".pickle"), (".mp4", ".gif", ".mov"), (".pn
 _HDF5 = (".hdf5", ".h5")
 _OTHER_VIDEOS = (".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv")
 _OTHER_IMAGES = (".avif", ".bmp", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+ANIMATIONS = (".png", ".apng", ".webp")
+
+_WORD = "(?<![a-z])(?:{})s?(?![a-z])"
+_MAPS = re.compile(_WORD.format("depth(?:map)?|disparity|mask|seg|segmentation|semantic|normal(?=s)|flow|ir"))
+_VIEWS = re.compile(
+    _WORD.format("rgb|colou?r|image|left|right|front|back|top|side|wrist|hand|head|overhead|[a-z]+view")
+    + "|(?<![a-z])(?:camera|cam|view)(?![a-z])[ _-]?[0-9]*"
+)
+_CLOCK = re.compile(r"(.*?)(?<!\d)(\d{4}(?:\D?\d\d){5}|[1-9]\d{9,18})(?:([._,-])(\d+))?(?!\d)(.*)", re.ASCII)
+"""A name with a date and time or a Unix time, and perhaps a fraction of a second."""
 
 
 def identify(path: Path) -> tuple[Format, list[Path]]:
@@ -29,14 +39,14 @@ def identify(path: Path) -> tuple[Format, list[Path]]:
     if path.is_dir():
         return _identify_folder(path)
     suffix = path.suffix.lower()
-    if suffix in _IMAGES:
+    if suffix in VIDEOS or _is_animated(path):
+        return "videos", [path]
+    if suffix in (*_IMAGES, *ANIMATIONS):
         raise UserError(f"{path} is one image; give the folder that holds an episode's frames")
     if suffix in _HDF5:
         return "robomimic", [path]
     if suffix in _PICKLES:
         return "pickle", [path]
-    if suffix in VIDEOS:
-        return "videos", [path]
     try:
         keys = array_sizes(path)
     except UserError:
@@ -61,7 +71,7 @@ def frame_files(folder: Path) -> list[Path]:
     for other in _others(entries, _OTHER_IMAGES, files):
         if files and _natural(other.stem)[::2] == _natural(files[0].stem)[::2]:
             raise UserError(f"{other} is named like a frame, but is no PNG or JPEG; convert it, or remove it")
-    if in_time := _by_decimals(files):
+    if in_time := _by_clock(files) or _by_decimals(files):
         return in_time
     counters: set[int] = set()
     for first, second in itertools.pairwise(files):
@@ -82,11 +92,25 @@ def _is_minari(folder: Path) -> bool:
     ).read_bytes()
 
 
+def _is_animated(path: Path) -> bool:
+    """Returns whether a PNG's or a WebP's header announces several frames."""
+    if path.suffix.lower() not in ANIMATIONS or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        header = file.read(2**16).partition(b"IDAT")[0]
+    if header[8:16] == b"WEBPVP8X":
+        return b"ANIM" in header
+    return header.startswith(b"\x89PNG") and int.from_bytes(header.partition(b"acTL")[2][:4], "big") > 1
+
+
 def _identify_folder(folder: Path) -> tuple[Format, list[Path]]:
     entries = _entries(folder)
     archives, pickles, images = (_with_suffix(entries, kind) for kind in ((".npz",), _PICKLES, _IMAGES))
     if archives and not any(identify(path)[0] == "episodes" for path in archives):
         return identify(_only(archives, ".npz")[0])
+    stills = _with_suffix(entries, ANIMATIONS)
+    animations = set(filter(_is_animated, stills)) if any(map(_is_animated, stills[:2])) else set()
+    images = [path for path in images if path not in animations]
     inside = {path: _entries(path) for path in entries if path.is_dir()}
     clips = [path for path, files in inside.items() if _with_suffix(files, _IMAGES)]
     candidates: list[tuple[Format, list[Path]]] = [
@@ -98,8 +122,10 @@ def _identify_folder(folder: Path) -> tuple[Format, list[Path]]:
         ("frames", images if len(images) > 1 else []),
     ]
     found = [(kind, paths) for kind, paths in candidates if paths]
-    # A MOV beside other demonstrations is their preview, or what a video of the same name was made from.
-    if (movies := _others(entries, VIDEOS[2:], videos)) and not found:
+    # A MOV or an animation beside other demonstrations is their preview, or what a video was made from.
+    others = _others(entries, (".mov", *ANIMATIONS), videos)
+    movies = [path for path in others if path in animations or path.suffix.lower() == ".mov"]
+    if movies and not found:
         found = [("videos", videos)]
     if not found and (tables := _with_suffix(entries, _HDF5)):
         return "robomimic", _only(tables, ".hdf5")
@@ -116,19 +142,47 @@ def _identify_folder(folder: Path) -> tuple[Format, list[Path]]:
         )
     ((kind, paths),) = found
     if paths is videos:
-        paths = [path for path in entries if path in videos or path in movies]
+        paths = sorted(videos + movies, key=_order)
         if unread := _others(entries, _OTHER_VIDEOS, paths):
             raise UserError(
                 f"{unread[0]} is a video of a kind that is not read; convert it to MP4, or move it"
             )
     if kind != "pickle":
-        _check_none_deeper([path for path in inside if path not in paths], kind)
+        _check_none_deeper(sorted(inside.keys() - paths, key=_order), kind)
     if paths is clips:
         # An empty folder among them is a lost episode, which its reader refuses.
-        return kind, [path for path, files in inside.items() if path in clips or not files]
+        return kind, _of_one_view(sorted(clips + [x for x in inside if not inside[x]], key=_order), inside)
     if paths is images:
         return kind, [folder]
-    return kind, _only(paths, ".pkl") if kind == "pickle" else paths
+    return kind, _only(paths, ".pkl") if kind == "pickle" else _of_one_view(paths, {})
+
+
+def _of_one_view(paths: list[Path], inside: dict[Path, list[Path]]) -> list[Path]:
+    """Returns episodes without the depth maps and masks beside them. Refuses several views of one take.
+
+    Two are views if their names differ only in words such as `front` and `cam2`, or if they are folders that
+    have no numbers in their names and the same files `inside`.
+    """
+    names = {
+        path: re.sub("(?<=[a-z])(?=[A-Z])", "_", path.name if inside else path.stem).lower() for path in paths
+    }
+    paths = [path for path in paths if not _MAPS.search(names[path])] or paths
+    takes: dict[object, Path] = {}
+    for path in paths:
+        keys: list[object] = (
+            [re.sub(r"[\W_]+", " ", _VIEWS.sub("", names[path])).strip()]
+            if _VIEWS.search(names[path])
+            else []
+        )
+        if inside.get(path) and not re.search("[0-9]", path.name):
+            keys.append(tuple(file.stem for file in inside[path]))
+        for key in keys:
+            if takes.setdefault(key, path) != path:
+                raise UserError(
+                    f"{path.parent}: cannot tell whether {takes[key].name} and {path.name} are episodes or "
+                    "two views of one; give one view alone, or name the episodes 1, 2, 3"
+                )
+    return paths
 
 
 def _check_none_deeper(folders: list[Path], kind: Format) -> None:
@@ -143,6 +197,28 @@ def _check_none_deeper(folders: list[Path], kind: Format) -> None:
                     f"{path} lies apart from the episodes in {folder.parent}; put every episode there in the "
                     f"same form, or move {folder.name} away"
                 )
+
+
+def _by_clock(files: list[Path]) -> list[Path] | None:
+    """Returns frames in the order of the clock in their names, or None if no clock orders them."""
+    parts = [match.groups("0") for file in files if (match := _CLOCK.fullmatch(file.stem.casefold()))]
+    # A take's starting time may be followed by a count of its frames, which passes 10 or begins again.
+    steps = [int(b[3]) - int(a[3]) for a, b in itertools.pairwise(parts)]
+    is_tenths = all(mark in ".," and len(x) == 1 for _, _, mark, x, _ in parts)
+    if len(parts) < len(files) or (2 * steps.count(1) > len(steps) and not is_tenths):
+        return None
+    # Decimals of unequal lengths do not end in 0, as a count of nanoseconds may.
+    are_counts = any(mark in "_-" or (len(x) > 1 and x.endswith("0")) for _, _, mark, x, _ in parts)
+    times = [
+        (int(re.sub(r"\D", "", whole)), Fraction(x if are_counts else f"0.{x}"))
+        for _, whole, _, x, _ in parts
+    ]
+    order = sorted(range(len(files)), key=times.__getitem__)
+    for column in itertools.zip_longest(*(_natural(f"{parts[at][0]} {parts[at][4]}") for at in order)):
+        is_counter = all(isinstance(x, int) for x in column) and list(column) == sorted(set(column))
+        if len(set(column)) > 1 and not is_counter:
+            return None
+    return [files[at] for at in order] if len(set(times)) == len(files) else None
 
 
 def _by_decimals(files: list[Path]) -> list[Path] | None:
@@ -200,7 +276,11 @@ def _only(files: list[Path], suffix: str) -> list[Path]:
 def _entries(folder: Path) -> list[Path]:
     """Lists a folder in natural order, without what is hidden or was left by an archiver."""
     shown = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
-    return sorted(shown, key=lambda path: (_natural(path.stem), path.name))
+    return sorted(shown, key=_order)
+
+
+def _order(path: Path) -> tuple[list[str | int], str]:
+    return _natural(path.stem), path.name
 
 
 def _with_suffix(paths: list[Path], suffixes: tuple[str, ...]) -> list[Path]:

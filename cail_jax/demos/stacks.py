@@ -1,13 +1,16 @@
-"""Reads the stacked observations of ROT's `expert_demos.pkl` and of DrQ-v2's episode files."""
+"""Reads stacked observations: ROT's `expert_demos.pkl`, DrQ-v2's episode files, and a dataset's images."""
 
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cail_jax.demos.episodes import Episode, check_length
 from cail_jax.demos.pickles import as_array, as_items, unpickle
 from cail_jax.demos.reading import Budget, naming, read_arrays, reading, reserve_arrays
+from cail_jax.envs.spaces import as_rgb
 from cail_jax.errors import UserError
 
 _DRQ_KEYS = ("observation", "action", "reward")
@@ -67,6 +70,41 @@ def read_episodes(paths: list[Path], limit: int) -> list[Episode]:
     return episodes
 
 
+def has_images(rows: Any) -> bool:
+    """Returns whether each row of a dataset's array is an image or a stack of images."""
+    is_shaped = rows.ndim in (3, 5) or (rows.ndim == 4 and min(rows.shape[1::2]) <= _MOST_CHANNELS)
+    return is_shaped and rows.dtype == np.uint8
+
+
+def dataset_images(key: str, rows: np.ndarray) -> np.ndarray:
+    """Returns the newest image in each row of an array that `has_images`, as (N, H, W, 3)."""
+    if rows.ndim == 5 and _advances(rows, 1):
+        rows = rows[:, -1]
+    if rows.ndim == 3:
+        return as_rgb(rows, 1)
+    if rows.ndim == 4:
+        stacks = (
+            np.moveaxis(rows, 3, 1) if rows.shape[3] in (1, 3, 4) or rows.shape[3] < rows.shape[1] else rows
+        )
+        if (depth := _advance(stacks) or stacks.shape[1]) in (1, 3, 4):
+            return as_rgb(np.moveaxis(stacks[:, -depth:], 1, 3), 1)
+    raise UserError(
+        f"cannot tell whether {key!r}, of shape {rows.shape[1:]}, is a stack of images or several cameras; "
+        "store one image a row"
+    )
+
+
+def _advances(stacks: np.ndarray, count: int) -> bool:
+    """Returns whether each stack is the one before it, moved on by `count` along its first axis."""
+    return all(np.array_equal(new[:-count], old[count:]) for old, new in itertools.pairwise(stacks))
+
+
+def _advance(stacks: np.ndarray) -> int | None:
+    """Returns the channels by which (N, C, H, W) stacks move on each step, or None if they do not overlap."""
+    channels = stacks.shape[1]
+    return next((n for n in (1, 3, 4) if channels > n and not channels % n and _advances(stacks, n)), None)
+
+
 def _episode(place: str, arrays: Mapping[str, np.ndarray], taken: slice) -> Episode:
     """Builds an episode from `arrays`: observations, actions and rewards, under the file's own keys.
 
@@ -104,8 +142,7 @@ def _newest_images(key: str, stacks: np.ndarray) -> np.ndarray:
     if stacks.dtype.kind not in "iu" or stacks.min() < 0 or stacks.max() > 255:
         raise UserError(f"{key!r} must hold integers from 0 to 255; convert its {stacks.dtype} to uint8")
     depth = _channels_of_an_image(key, stacks)
-    newest = stacks[:, stacks.shape[1] - depth :][:, :3].transpose(0, 2, 3, 1).astype(np.uint8, copy=False)
-    return np.broadcast_to(newest, (*newest.shape[:3], 3))
+    return as_rgb(np.moveaxis(stacks[:, -depth:], 1, 3).astype(np.uint8, copy=False), 1)
 
 
 def _channels_of_an_image(key: str, stacks: np.ndarray) -> int:
@@ -113,9 +150,7 @@ def _channels_of_an_image(key: str, stacks: np.ndarray) -> int:
 
     A stack advances by one image each step, which tells three grey images from one in colour.
     """
-    channels = stacks.shape[1]
-    shifts = (depth for depth in (1, 3, 4) if channels > depth and channels % depth == 0)
-    depth = next((n for n in shifts if np.array_equal(stacks[1:, :-n], stacks[:-1, n:])), None)
+    channels, depth = stacks.shape[1], _advance(stacks)
     # Grey stacks of which every third was kept move on by three channels too.
     if depth == 1 or (channels > 1 and _is_thinned_grey(key, stacks)):
         return 1

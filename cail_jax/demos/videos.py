@@ -1,18 +1,21 @@
-"""Reads MP4, MOV and GIF files, one an episode."""
+"""Reads videos and animated images as a player shows them."""
 
 import contextlib
 import dataclasses
 import itertools
 import logging
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+from PIL import Image, ImageOps, ImageSequence
 
 from cail_jax.demos.episodes import Episode, check_length, image_size
-from cail_jax.demos.reading import ReadOptions, reading
+from cail_jax.demos.reading import Damaged, ReadOptions, naming, reading
+from cail_jax.demos.sources import ANIMATIONS
+from cail_jax.demos.units import nearest, rows_at
 from cail_jax.errors import UserError
 
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -20,14 +23,12 @@ _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__
 _log = logging.getLogger(__name__)
 
 _GIF_END = b"\0;"
-_MOST_ROWS = 10**7
-_SAME_RATE = 0.01
 _USUAL_SIZE = 84
 
 
 def read_videos(paths: list[Path], wanted: ReadOptions) -> list[Episode]:
     """Returns an episode for each video, resampled to the rate in `wanted`. Frames decode lazily."""
-    return [_episode(path, _frame_repeats(path, wanted)) for path in paths]
+    return [_episode(path, wanted) for path in paths]
 
 
 def limit_size(episodes: list[Episode], wanted: ReadOptions) -> ReadOptions:
@@ -37,22 +38,46 @@ def limit_size(episodes: list[Episode], wanted: ReadOptions) -> ReadOptions:
     if wanted.size or not 0 < wanted.most_video_bytes < size or min(height, width) <= _USUAL_SIZE:
         return wanted
     _log.info(
-        f"at {width}x{height} the images would take {size / 1e9:.1f} GB, so their middle is shrunk to "
+        f"at {width}x{height} the images would take {size / 1e9:.1f} GB, so they are shrunk to "
         f"{_USUAL_SIZE}x{_USUAL_SIZE}; `demos convert --size` sets another side"
     )
     return dataclasses.replace(wanted, size=_USUAL_SIZE)
 
 
-def clip(path: Path, start: float, count: int, fps: float) -> Iterator[np.ndarray]:
-    """Yields `count` frames from the time `start` on, of a video that may hold several episodes."""
-    with _video(path) as stream:
-        stream.container.seek(int(start / stream.time_base), stream=stream)
-        frames = (frame for frame in stream.container.decode(stream) if frame.time > start - 0.5 / fps)
-        for number in range(count):
-            frame = next(frames, None)
-            if frame is None or frame.is_corrupt or abs(frame.time - start - number / fps) > 0.5 / fps:
-                raise ValueError(f"the frame at {start + number / fps:.2f} s is missing or damaged")
-            yield frame.to_ndarray(format="rgb24")
+def clips(path: Path, spans: Sequence[tuple[float, int]], fps: float) -> list[Iterator[np.ndarray]]:
+    """Returns the frames of each episode in a video, given its starting time and its number of rows.
+
+    The clips share one pass of the decoder, so they must be read in order.
+    """
+    times, _ = _timing(path)
+    starts, counts = map(np.array, zip(*spans, strict=True))
+    if counts.sum() == len(times):
+        # Each frame is a row, even if the video's own rate is not quite `fps`.
+        order = np.argsort(starts, kind="stable")
+        firsts = (np.cumsum(counts[order]) - counts[order])[np.argsort(order)]
+        numbers = np.concatenate([first + np.arange(n) for first, n in zip(firsts, counts, strict=True)])
+    else:
+        due = np.concatenate([start + np.arange(count) / fps for start, count in spans])
+        if (lost := due[np.abs(times[numbers := nearest(times, due)] - due) > 0.6 / fps]).size:
+            raise UserError(f"{path}: the frame at {lost[0]:.2f} s is missing; download it again")
+    passes = np.split(numbers, np.flatnonzero(np.diff(numbers) < 0) + 1)
+    frames = itertools.chain.from_iterable(_decode(path, part, len(times), times) for part in passes)
+    return [itertools.islice(frames, count) for count in counts]
+
+
+def picture_shape(path: Path) -> tuple[int, ...]:
+    """Returns the shape of a video's first image, (H, W, 3)."""
+    with contextlib.closing(_decode(path, np.zeros(1, int), 1)) as images:
+        return next(images).shape
+
+
+def _episode(path: Path, wanted: ReadOptions) -> Episode:
+    times, numbers = _timing(path)
+    count, rate = numbers[-1] + 1, (len(times) - 1) / seconds if (seconds := times[-1] - times[0]) else None
+    if wanted.video_rate:
+        with naming(path):
+            numbers, rate = numbers[rows_at(path.name, times - times[0], wanted.video_rate)], None
+    return Episode(str(path), (len(numbers), *picture_shape(path)), _decode(path, numbers, count), rate=rate)
 
 
 @contextlib.contextmanager
@@ -64,78 +89,89 @@ def _video(path: Path) -> Iterator[Any]:
         path.open("rb") as file,
         av.open(file, "r", format=kind, **_ANY_TAGS) as container,
     ):
-        if not container.streams.video:
-            raise ValueError("it has no pictures")
+        if not (container.streams.video and container.streams.video[0].codec_context):
+            raise Damaged("it has no pictures of a known kind")
         yield container.streams.video[0]
 
 
-def _frame_repeats(path: Path, wanted: ReadOptions) -> list[int]:
-    """Returns how many rows of the episode each frame of the video fills, without decoding any."""
+@contextlib.contextmanager
+def _animation(path: Path) -> Iterator[Iterator[Image.Image]]:
+    with reading(path, "animation", "save it again"), Image.open(path, formats=["PNG", "WEBP"]) as image:
+        # A PNG may begin with a still for viewers that cannot play it.
+        yield itertools.islice(ImageSequence.Iterator(image), int(image.info.get("default_image", 0)), None)
+
+
+def _timing(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the time in seconds of each recorded picture, and the number of the frame that shows it."""
+    if path.suffix.lower() in ANIMATIONS:
+        with _animation(path) as images:
+            return _unmerged([image.copy().info.get("duration", 0) for image in images], tick_ms=1)
     with _video(path) as stream:
         packets = [(p.pts, p.duration, p.is_discard) for p in stream.container.demux(stream) if p.size]
         if len(packets) < stream.frames:
-            raise ValueError(f"it has {len(packets)} of its {stream.frames} frames")
-        times = np.sort([pts for pts, _, is_trimmed in packets if not is_trimmed]) * float(stream.time_base)
-        repeats = [1] * len(times)
+            raise Damaged(f"it has {len(packets)} of its {stream.frames} frames")
         if path.suffix.lower() == ".gif":
             if not path.read_bytes().rstrip(b"\0\r\n").endswith(_GIF_END):
-                raise ValueError("its end is missing")
-            repeats = _merged_frames(delays := [delay for _, delay, _ in packets])
-            times = np.linspace(0, float(sum(delays) * stream.time_base), sum(repeats), endpoint=False)
-        check_length(sum(repeats))
-        rate = wanted.fps or (wanted.frame_seconds and 1 / (wanted.frame_seconds * wanted.video_repeat))
-        return _at_rate(path, times - times[0], repeats, rate) if rate else repeats
+                raise Damaged("its end is missing")
+            return _unmerged([10 * (delay or 0) for _, delay, _ in packets], tick_ms=10)
+        stamps = sorted(pts or 0 for pts, _, is_trimmed in packets if not is_trimmed)
+        check_length(len(stamps))
+        return np.array(stamps) * float(stream.time_base), np.arange(len(stamps))
 
 
-def _at_rate(path: Path, times: np.ndarray, repeats: list[int], rate: float) -> list[int]:
-    """Returns `repeats` resampled to `rate` rows a second, by timestamps, since a phone's rate varies."""
-    if not times[-1]:
-        raise UserError(
-            "its frames have no times; convert it with --action-repeat N, which takes each of them"
-        )
-    own = (len(times) - 1) / times[-1]
-    if abs(own / rate - 1) < _SAME_RATE and np.diff(times).max() < 1.5 / rate:
-        return repeats
-    if (count := int(times[-1] * rate + 1e-3) + 1) > _MOST_ROWS:
-        raise UserError(f"{rate:g} images a second would be more than {_MOST_ROWS:,}; lower --fps")
-    check_length(count)
-    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, np.arange(count) / rate - 1e-6)
-    note = ", so some repeat, by which a discriminator can tell them; a higher action_repeat avoids that"
-    _log.info(f"{path.name}: taking {rate:.4g} images a second of its {own:.4g}{note if rate > own else ''}")
-    return np.bincount(np.repeat(np.arange(len(repeats)), repeats)[nearest], minlength=len(repeats)).tolist()
+def _unmerged(delays_ms: list[float], tick_ms: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `_timing` for an animation, whose writer merges equal frames and rounds delays to a tick."""
+    delays = np.array(delays_ms, float)
+    shortest, repeats = max(tick_ms, min(delays_ms, default=0)), np.ones(len(delays), int)
+    if max(delays_ms, default=0) - shortest > tick_ms:
+        repeats = np.round(delays / shortest).astype(int)
+        is_whole = np.all(np.abs(delays - repeats * shortest) <= repeats)
+        if not is_whole or repeats[1:-1].max(initial=0) < 2 or np.bincount(repeats).argmax() != 1:
+            raise UserError(
+                f"its frames last from {shortest:g} to {delays.max():g} ms, which may be pauses or merged "
+                "frames; give them one delay, or save the episode as an MP4 or PNG frames"
+            )
+    check_length(repeats.sum())
+    times = np.linspace(0, delays.sum() / 1000, repeats.sum(), endpoint=False)
+    return times, np.repeat(np.arange(len(delays)), repeats)
 
 
-def _episode(path: Path, repeats: list[int]) -> Episode:
-    with contextlib.closing(_decode(path, repeats)) as images:
-        return Episode(str(path), (sum(repeats), *next(images).shape), _decode(path, repeats))
+def _decode(
+    path: Path, numbers: np.ndarray, count: int, times: np.ndarray | None = None
+) -> Generator[np.ndarray, None, None]:
+    """Yields the frames with the ascending `numbers`, of `count` in all.
 
-
-def _merged_frames(delays: list[int]) -> list[int]:
-    """Returns how many equal frames each frame of a GIF stands for, from the frames' delays.
-
-    GIF writers merge equal frames into one that is shown for longer, and round delays to 10 ms.
+    A lost frame shows at the video's end, or at once if the frames' `times` are given.
     """
-    if not delays or max(delays) - (shortest := max(1, min(delays))) <= 1:
-        return [1] * len(delays)
-    is_merged = not any(delay % shortest for delay in delays) and max(delays[1:-1], default=0) > shortest
-    if not is_merged or delays.count(shortest) < max(map(delays.count, set(delays))):
-        raise UserError(
-            f"its frames last from {10 * shortest} to {10 * max(delays)} ms, which may be pauses or merged "
-            "frames; give them one delay, or save the episode as an MP4 or PNG frames"
-        )
-    return [delay // shortest for delay in delays]
-
-
-def _decode(path: Path, repeats: list[int]) -> Generator[np.ndarray, None, None]:
+    repeats, number = np.bincount(numbers, minlength=count), -1
+    if path.suffix.lower() in ANIMATIONS:
+        with _animation(path) as images:
+            for image, repeat in zip(images, repeats, strict=False):
+                yield from [np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3]] * repeat
+        return
     with _video(path) as stream:
-        size, count = (stream.height, stream.width), 0
+        size, width = (stream.height, stream.width), round(stream.width * (stream.sample_aspect_ratio or 1))
         stream.codec_context.options = {"err_detect": "explode"}
-        for frame in stream.container.decode(stream):
-            if frame.is_corrupt or (frame.height, frame.width) != size or count == len(repeats):
-                raise ValueError(f"frame {count} is damaged or of another size")
-            if repeats[count]:
-                image = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                yield from itertools.repeat(image, repeats[count])
-            count += 1
-        if count != len(repeats):
-            raise ValueError(f"{count} of its {len(repeats)} frames can be decoded")
+        for number, frame in enumerate(stream.container.decode(stream)):
+            is_odd = frame.is_corrupt or (frame.height, frame.width) != size or number == count
+            if is_odd or (times is not None and abs(frame.time - times[number]) > 1e-6):
+                raise Damaged(f"frame {number} is damaged or of another size")
+            if not number:
+                matrix = frame.side_data.get("DISPLAYMATRIX")
+                turn = (
+                    np.eye(2)
+                    if matrix is None
+                    else np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2]
+                )
+            if repeats[number]:
+                yield from [_turned(frame.to_ndarray(format="rgb24", width=width), turn)] * repeats[number]
+        if number + 1 != count:
+            raise Damaged(f"{number + 1} of its {count} frames can be decoded")
+
+
+def _turned(image: np.ndarray, turn: np.ndarray) -> np.ndarray:
+    """Rotates and mirrors an image by a display matrix, which moves the pixel (x, y) to (x, y) @ `turn`."""
+    (a, b), (c, d) = np.sign(np.round(turn / (np.abs(turn).max() or 1), 1)).astype(int)
+    if (a or d) and (b or c):
+        raise UserError("it is shown at a slant; encode it again with the rotation applied")
+    return image.swapaxes(0, 1)[::b, ::c] if b and c else image[:: d or 1, :: a or 1]

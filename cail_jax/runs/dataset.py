@@ -20,6 +20,7 @@ from cail_jax.demos.fit import (
     warn_of_a_lost_scene,
 )
 from cail_jax.demos.format import Demos, load_demos, read_demos, shipped_tasks
+from cail_jax.demos.units import check_unit_range
 from cail_jax.envs.catalog import short_name
 from cail_jax.envs.config import EnvConfig
 from cail_jax.envs.environment import Environment
@@ -61,7 +62,11 @@ def find_demos(config: ConfigDict, environment: Environment) -> Demos | None:
 
 def run_demos(config: ConfigDict, environment: Environment) -> Demos:
     """Reads what the run takes of its demonstrations, which by default are the task's own."""
-    demos = read_demos(config.demos or config.task, read_options_for(environment, **chosen_demos(config)))
+    needs = get_method(config.method).needs
+    wanted = read_options_for(environment, needs_actions=needs.actions or needs.goals, **chosen_demos(config))
+    demos = read_demos(config.demos or config.task, wanted)
+    if wanted.needs_actions and demos.action_range is not None:
+        check_unit_range(demos.rows("action"))
     ran_out = (demos.length * demos.action_repeat >= environment.episode_frames).all()
     if environment.terminates and demos.terminated is None and ran_out:
         return dataclasses.replace(demos, terminated=np.zeros(len(demos.length), bool))

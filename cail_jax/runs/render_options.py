@@ -40,7 +40,7 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
     is_seen = get_method(config.method).needs.takes_demos and config.observation == "pixels"
     if not (is_seen and config.task and config.demos and _is_there(config.demos)):
         return config
-    demos = _sample(config)
+    demos = sample_demos(config)
     check_task(demos, short_name(config.task))
     if demos.qpos is not None or demos.frames is None:
         return config
@@ -50,15 +50,15 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
                 "if it did, store that with `cail-jax demos convert SRC DST.npz --task TASK --renderer own`"
             )
             _report_gap(config, "the frames do not say that the environment drew them", cure, allow_gap)
-        _warn_of_resizing(demos, config)
+        # The environment's own pictures are shrunk in the same way.
+        if min(demos.frames.shape[2:4]) < config.image_size:
+            _warn_of_resizing(demos, config)
         return config
     notes = []
     if not demos.task:
-        pace = (
-            f", with an image every {demos.action_repeat} frames"
-            if source_format(config.demos) not in DATASETS
-            else ""
-        )
+        kind = source_format(config.demos)
+        is_known = kind in DATASETS or (kind == "own" and demos.rate is not None)
+        pace = "" if is_known else f", with an image every {demos.action_repeat} frames"
         notes.append(f"the demonstrations name no task; taking them as {short_name(config.task)}{pace}")
     for name in ("shadows", "reflections"):
         if name in may_choose and not config[name]:
@@ -82,11 +82,12 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
 def _warn_of_resizing(demos: Demos, config: ConfigDict) -> None:
     assert demos.frames is not None
     height, width = demos.frames.shape[2:4]
-    if (side := min(height, width)) != config.image_size:
+    if (height, width) != (config.image_size,) * 2:
+        other = f", or --config.image_size={width}," if height == width else ""
         _log.warning(
             f"the demonstrations' {width}x{height} frames are resized to "
             f"{config.image_size}x{config.image_size}, which makes their edges differ from the agent's; "
-            f"frames of that size, or --config.image_size={side}, would not"
+            f"frames of that size{other} would not"
         )
 
 
@@ -107,7 +108,7 @@ def _shown_observation(config: ConfigDict) -> str:
         return config.observation
     if config.task and not is_foreign(config.task):
         return config.observation
-    demos = _sample(config)
+    demos = sample_demos(config)
     if demos.state is None and demos.frames is not None:
         return "pixels"
     return (
@@ -123,13 +124,13 @@ def _is_there(source: str) -> bool:
     )
 
 
-def _sample(config: ConfigDict) -> Demos:
-    """Of a source that may be large, it takes one episode."""
+def sample_demos(config: ConfigDict) -> Demos:
+    """Reads the run's demonstrations as it would, but only one episode of a source that may be large."""
     kind, chosen = source_format(config.demos), chosen_demos(config)
     chosen |= {"count": 1} if kind in ("videos", *DATASETS) else {}
     if config.task and kind in DATASETS:
         environment = open_environment(config.task, None, config.renderer)
-        return read_demos(config.demos, read_options_for(environment, **chosen))
+        return read_demos(config.demos, read_options_for(environment, needs_actions=False, **chosen))
     return read_demos(config.demos, ReadOptions(**chosen))
 
 

@@ -63,7 +63,7 @@ def test_other_spellings_read_the_same(tmp_path, changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "upgrade"),
+        ({"version": 4}, "upgrade"),
         ({"version": None}, "'version' is missing"),
         ({"task": 3}, "'task' must be one string"),
         ({"action_repeat": 1.5}, "'action_repeat' must be whole"),

@@ -84,9 +84,9 @@ def test_grey_and_rgba_read_as_rgb(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", EXACT)
-def test_larger_and_wider_images_convert_to_the_clean_ones(tmp_path, kind):
+def test_larger_images_convert_to_the_clean_ones(tmp_path, kind):
     def enlarged(images):
-        return np.pad(images.repeat(3, axis=1).repeat(3, axis=2), [(0, 0), (0, 0), (6, 6), (0, 0)])
+        return images.repeat(3, axis=1).repeat(3, axis=2)
 
     large = with_images(noise(), enlarged)
     for name, episodes in [("large", large), ("mixed", [large[0], noise()[1]])]:

@@ -1,153 +1,188 @@
 """Reads a LeRobot dataset of version 2 or 3: Parquet tables, with images inside them or in videos."""
 
-import contextlib
+import collections
+import functools
 import io
 import json
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
-from cail_jax.demos.datasets import repeat_at
-from cail_jax.demos.episodes import Episode, Imported, check_length
-from cail_jax.demos.reading import ReadOptions, naming, reading
-from cail_jax.demos.videos import clip
+from cail_jax.demos.episodes import Episode, Imported, check_length, with_steps
+from cail_jax.demos.reading import Damaged, ReadOptions, field, naming, reading
+from cail_jax.demos.videos import clips, picture_shape
 from cail_jax.envs.spaces import choose_camera
 from cail_jax.errors import UserError, from_extra
 
 _log = logging.getLogger(__name__)
 
-_STATES = ("observation.state", "observation.environment_state")
-_DAMAGED = "LeRobot dataset", "download it again"
+_COLUMNS = {
+    "action": ["actions?"],
+    "reward": ["(next[._])?rewards?"],
+    "state": ["(obs(ervations?)?[./_])?states?", "(obs(ervations?)?[./_])?env(ironment)?_states?"],
+}
+"""The names that datasets give to each array. Where a column is missing, its parts `NAME.PART` are joined."""
+_ORDERS = ("frame_index", "index", "timestamp")
+_BOOKKEEPING = re.compile(r"(.*_)?index|timestamp|next\.(done|success)")
+_Entry = dict[str, Any]
 
 
 def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
-    """Returns the episodes of one LeRobot folder.
-
-    A row holds an observation and the action taken there, so each episode's last action is dropped.
-    """
+    """Returns the episodes of one LeRobot folder. A row holds an observation and the action taken there."""
     (folder,) = paths
-    with reading(folder / "meta/info.json", *_DAMAGED, place=folder):
+    with reading(folder / "meta/info.json", "LeRobot dataset", "download it again", place=folder):
         dataset = _Dataset(folder, wanted)
-        episodes = [dataset.episode(entry) for entry in wanted.first(dataset.entries())]
-        return Imported(
-            _rescaled(episodes, wanted), {"action_repeat": repeat_at(dataset.info["fps"], wanted)}
-        )
+        entries = wanted.first(dataset.entries)
+        episodes = [dataset.episode(entry) for entry in entries]
+        if dataset.camera:
+            episodes = [
+                episode._replace(shape=(*episode.shape, *shape), frames=frames)
+                for episode, (shape, frames) in zip(episodes, dataset.images(len(entries)), strict=True)
+            ]
+    return Imported(episodes, {"action_repeat": 1})
 
 
 class _Dataset:
     def __init__(self, folder: Path, wanted: ReadOptions) -> None:
         self._parquet = from_extra("pyarrow.parquet", "data", "a LeRobot dataset")
-        self._folder, self.info = folder, json.loads((folder / "meta/info.json").read_bytes())
-        self._version, features = self.info["codebase_version"], self.info["features"]
-        if not self._version.startswith(("v2.", "v3.")):
-            raise UserError(
-                f"it is of LeRobot's format {self._version}; convert it to v2.1 or v3.0 with LeRobot"
-            )
-        self._numbers = [
-            name for name in ("frame_index", "action", "next.reward", *_STATES) if name in features
-        ]
-        cameras = [name for name, feature in features.items() if feature["dtype"] in ("video", "image")]
-        has_state = any(name in features for name in _STATES)
-        if not (cameras or has_state):
+        self._folder, self._info = folder, json.loads((folder / "meta/info.json").read_bytes())
+        self._fps, features = field(self._info, "fps", int | float), field(self._info, "features", dict)
+        if not self._fps > 0:
+            raise Damaged(f"its 'fps' is {self._fps}")
+        self._kinds = {name: field(feature, "dtype", str) for name, feature in features.items()}
+        numbers = [name for name, kind in self._kinds.items() if re.match("u?int|float|double|bool", kind)]
+        self._columns = {
+            key: [x for name in names for x in _named(numbers, name)] for key, names in _COLUMNS.items()
+        }
+        self._read = tuple(name for names in self._columns.values() for name in names)
+        if unread := [
+            name for name in numbers if name not in self._read and not _BOOKKEEPING.fullmatch(name)
+        ]:
+            _log.info(f"{folder.name}: the columns {', '.join(unread)} are not read")
+        cameras = [name for name, kind in self._kinds.items() if kind in ("video", "image")]
+        if not (cameras or self._columns["state"]):
             raise UserError("it has neither a camera nor 'observation.state'")
-        self._camera = (
-            choose_camera(cameras, wanted.camera, "--camera")
-            if cameras and (wanted.images or not has_state)
-            else ""
-        )
+        is_seen = cameras and (wanted.images or not self._columns["state"])
+        self.camera = choose_camera(cameras, wanted.camera, "--camera") if is_seen else ""
+        self.entries = self._entries()
+        # Consecutive episodes share a file.
+        self._table = functools.lru_cache(maxsize=1)(self._read_table)
 
-    def entries(self) -> list[dict[str, Any]]:
-        """Returns the metadata of each episode."""
-        if self._version.startswith("v2."):
+    def episode(self, entry: _Entry) -> Episode:
+        """Returns an episode without its images."""
+        table, place = self._rows(entry, self._read), f"episode {entry['episode_index']}"
+        with naming(place):
+            check_length(len(table))
+            arrays = {
+                key: np.hstack([_array(table, x) for x in names])
+                for key, names in self._columns.items()
+                if names
+            }
+            action, reward = arrays.pop("action", None), arrays.pop("reward", None)
+            episode = Episode(f"{self._folder}, {place}", (len(table),), (), states=arrays, rate=self._fps)
+            return with_steps(episode, action, reward)
+
+    def images(self, count: int) -> list[tuple[tuple[int, ...], Iterator[np.ndarray]]]:
+        """Returns the shape of an image and all the images, for each of the first `count` episodes."""
+        if self._kinds[self.camera] == "image":
+            return [(next(self._stills(entry)).shape, self._stills(entry)) for entry in self.entries[:count]]
+        prefix, spans, found = f"videos/{self.camera}/", collections.defaultdict(dict), {}  # type: ignore[var-annotated]
+        for place, entry in enumerate(self.entries):
+            start = field(entry, f"{prefix}from_timestamp", int | float, 0)
+            spans[self._path("video_path", entry, prefix)][place] = start, entry["length"]
+        for path, own in spans.items():
+            if min(own) < count:
+                shape = picture_shape(_present(path))
+                found |= {
+                    place: (shape, x)
+                    for place, x in zip(own, clips(path, [*own.values()], self._fps), strict=True)
+                }
+        return [found[place] for place in range(count)]
+
+    def _entries(self) -> list[_Entry]:
+        """Returns the metadata of each episode, in order."""
+        if (version := field(self._info, "codebase_version", str)).startswith("v2."):
             lines = (self._folder / "meta/episodes.jsonl").read_bytes().splitlines()
             entries = [json.loads(line) for line in lines if line.strip()]
-        else:
+        elif version.startswith("v3."):
             files = self._folder.glob("meta/episodes/*/[!.]*.parquet")
             entries = [entry for file in files for entry in self._parquet.read_table(file).to_pylist()]
-        if not entries or len(entries) != self.info["total_episodes"]:
-            raise UserError(
-                f"it lists {len(entries)} of its {self.info['total_episodes']} episodes; download it again"
-            )
-        return sorted(entries, key=lambda entry: entry["episode_index"])
+        else:
+            raise UserError(f"it is of LeRobot's format {version}; convert it to v2.1 or v3.0 with LeRobot")
+        if len(entries) != (total := field(self._info, "total_episodes", int)) or not entries:
+            raise UserError(f"it lists {len(entries)} of its {total} episodes; download it again")
+        return sorted(
+            entries, key=lambda entry: (field(entry, "episode_index", int), field(entry, "length", int))
+        )
 
-    def episode(self, entry: dict[str, Any]) -> Episode:
-        rows, place = entry["length"], f"episode {entry['episode_index']}"
-        with naming(place):
-            check_length(rows)
-        columns = {
-            name: np.array(values, np.float32) for name, values in self._rows(entry, self._numbers).items()
-        }
-        states = [columns[name].reshape(rows, -1) for name in _STATES if name in columns]
-        action = columns["action"].reshape(rows, -1)[:-1] if "action" in columns else None
-        reward = columns["next.reward"].ravel()[:-1] if "next.reward" in columns else None
-        state = {"state": np.hstack(states)} if states else {}
-        episode = Episode(f"{self._folder}, {place}", (rows,), (), action, reward, state)
-        if not self._camera:
-            return episode
-        with contextlib.closing(self._frames(entry)) as frames:
-            return episode._replace(shape=(rows, *next(frames).shape), frames=self._frames(entry))
-
-    def _path(self, template: str, entry: dict[str, Any], prefix: str) -> Path:
+    def _path(self, template: str, entry: _Entry, prefix: str) -> Path:
+        index, text = entry["episode_index"], field(self._info, template, str)
         names = {key.removeprefix(prefix): value for key, value in entry.items() if key.startswith(prefix)}
-        index = entry["episode_index"]
-        names |= {
-            "episode_index": index,
-            "episode_chunk": index // self.info["chunks_size"],
-            "video_key": self._camera,
-        }
-        path = Path(self.info[template].format_map(names))
+        names |= {"episode_index": index, "video_key": self.camera}
+        try:
+            path = Path(
+                text.format(**names, episode_chunk=index // field(self._info, "chunks_size", int, 1000))
+            )
+        except (LookupError, TypeError, ValueError, ZeroDivisionError):
+            raise Damaged(f"its {template} {text!r} does not fit episode {index}") from None
         if path.is_absolute() or ".." in path.parts:
             raise UserError(f"its {template} leads out of its folder; mend meta/info.json")
-        if not (self._folder / path).is_file():
-            raise UserError(f"{path} is missing; download it again")
         return self._folder / path
 
-    def _rows(self, entry: dict[str, Any], columns: list[str]) -> dict[str, list[Any]]:
-        path, own = self._path("data_path", entry, "data/"), [("episode_index", "=", entry["episode_index"])]
-        with reading(path, "Parquet file", "download it again"):
-            table = self._parquet.read_table(path, columns=list({"frame_index", *columns}), filters=own)
-            if sorted(table["frame_index"].to_pylist()) != list(range(entry["length"])):
-                raise UserError(
-                    f"it lacks some of the {entry['length']} rows of episode {entry['episode_index']}"
-                )
-            return table.sort_by("frame_index").to_pydict()
+    def _read_table(self, path: Path, columns: tuple[str, ...]) -> tuple[Any, np.ndarray]:
+        """Returns a file's rows in the order of episodes and of time, and each row's episode."""
+        with reading(_present(path), "Parquet file", "download it again"):
+            stored = self._parquet.read_schema(path).names
+            order = ["episode_index", *[name for name in _ORDERS if name in stored][:1]]
+            table = self._parquet.read_table(path, columns=[*order, *columns])
+            table = table.sort_by([(name, "ascending") for name in order])
+            return table, table["episode_index"].to_numpy()
 
-    def _frames(self, entry: dict[str, Any]) -> Any:
-        with reading(
-            self._folder / "meta/info.json", *_DAMAGED, place=Path(f"episode {entry['episode_index']}")
-        ):
-            if self.info["features"][self._camera]["dtype"] == "image":
-                yield from _decode_images(self._rows(entry, [self._camera])[self._camera])
-                return
-            prefix = f"videos/{self._camera}/"
-            path = self._path("video_path", entry, prefix)
-            yield from clip(path, entry.get(f"{prefix}from_timestamp", 0), entry["length"], self.info["fps"])
+    def _rows(self, entry: _Entry, columns: tuple[str, ...]) -> Any:
+        path, index, length = self._path("data_path", entry, "data/"), entry["episode_index"], entry["length"]
+        table, episodes = self._table(path, columns)
+        start, end = np.searchsorted(episodes, [index, index + 1])
+        rows = table.slice(start, end - start)
+        counters = [rows[name].to_numpy() for name in _ORDERS[:2] if name in rows.column_names]
+        if len(rows) != length or np.any(np.diff(counters) != 1):
+            raise UserError(
+                f"{path}: it lacks some of the {length} rows of episode {index}; download it again"
+            )
+        return rows
+
+    def _stills(self, entry: _Entry) -> Iterator[np.ndarray]:
+        cells = self._rows(entry, (self.camera,))[self.camera]
+        with reading(self._path("data_path", entry, "data/"), "table of images", "download it again"):
+            for cell in cells:
+                with Image.open(
+                    io.BytesIO(field(cell.as_py(), "bytes", bytes)), formats=["PNG", "JPEG"]
+                ) as image:
+                    yield np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
 
 
-def _decode_images(cells: list[dict[str, Any]]) -> Iterator[np.ndarray]:
-    for cell in cells:
-        with Image.open(io.BytesIO(cell["bytes"]), formats=["PNG", "JPEG"]) as image:
-            yield np.asarray(image.convert("RGB"))
+def _named(columns: list[str], pattern: str) -> list[str]:
+    """Returns the column of that name, preferring LeRobot's own spelling, or else its parts."""
+    whole = sorted((x for x in columns if re.fullmatch(pattern, x)), key=lambda x: ("." not in x, len(x)))
+    return whole[:1] or [name for name in columns if re.fullmatch(f"{pattern}[./].+", name)]
 
 
-def _rescaled(episodes: list[Episode], wanted: ReadOptions) -> list[Episode]:
-    """Scales actions from the robot's own units to [-1, 1], or drops them if no known range fits."""
-    if episodes[0].action is None:
-        return episodes
-    controls = np.concatenate([episode.action for episode in episodes if episode.action is not None])
-    if not np.isfinite(controls).all():
-        raise UserError("'action' must hold finite numbers; remove the episodes where it does not")
-    if (limits := wanted.action_range) and len(limits.middle) == controls.shape[1]:
-        if limits.holds(controls):
-            return [each._replace(action=limits.actions(np.asarray(each.action))) for each in episodes]
-    elif np.abs(controls).max() <= 1:
-        return episodes
-    _log.warning(
-        f"the dataset's actions, from {controls.min():g} to {controls.max():g}, are "
-        "left out; give a --task that has their range"
-    )
-    return [episode._replace(action=None) for episode in episodes]
+def _array(table: Any, name: str) -> np.ndarray:
+    """Returns a column of numbers, or of nested lists of them, as (N, n) float32."""
+    values = table[name].combine_chunks()
+    values = getattr(values, "storage", values)
+    while hasattr(values, "value_lengths"):
+        if len(values.value_lengths().unique()) > 1:
+            raise Damaged(f"the rows of {name!r} differ in length")
+        values = values.flatten()
+    return values.cast("float32", safe=False).to_numpy(zero_copy_only=False).reshape(len(table), -1)
+
+
+def _present(path: Path) -> Path:
+    if not path.exists():
+        raise UserError(f"{path} is missing; download it again")
+    return path

@@ -1,55 +1,116 @@
 """Reads a Minari dataset, through Minari."""
 
+import contextlib
+import inspect
 import json
+import math
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from cail_jax.config.presets import GYM
-from cail_jax.demos.episodes import Episode, Imported, check_length
+from cail_jax.demos.episodes import Episode, Imported, check_length, with_steps
 from cail_jax.demos.reading import Budget, ReadOptions, naming, reading
+from cail_jax.demos.stacks import dataset_images, has_images
 from cail_jax.envs.spaces import ActionRange, Parts, choose_camera
 from cail_jax.errors import UserError, from_extra
 
+_SKIPS = ("frame_skip", "frameskip", "n_substeps", "action_repeat", "skip", "num_repeats")
+"""The arguments by which Gymnasium's environments and wrappers make a step last longer."""
+_HARMLESS = ("render_mode", "width", "height")
+_DISTORTING = ("NormalizeObservation", "RescaleObservation", "NormalizeReward", "ClipReward")
+
 
 def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
-    """Returns the episodes of one Minari folder, with actions scaled to [-1, 1]."""
-    (folder,), budget = paths, Budget(limit)
+    """Returns the episodes of one Minari folder, with actions relative to the dataset's action space."""
+    (folder,), budget, episodes = paths, Budget(limit), []
     minari = from_extra("minari", "data", "a Minari dataset")
     with reading(folder / "metadata.json", "Minari dataset", "download it again", place=folder):
         # Minari would otherwise make the environment that the file names, which runs code.
-        if not json.loads((folder / "metadata.json").read_bytes()).keys() >= {
-            "observation_space",
-            "action_space",
-        }:
+        metadata = json.loads((folder / "metadata.json").read_bytes())
+        if not (isinstance(metadata, dict) and metadata.keys() >= {"observation_space", "action_space"}):
             raise UserError("its metadata lacks the spaces; save it with a recent Minari")
         dataset = minari.MinariDataset(folder)
-        actions, episodes, goal_size = ActionRange.of(dataset.action_space), [], 0
+        wrappers = [(x.name, x.kwargs or {}) for x in getattr(dataset.env_spec, "additional_wrappers", ())]
+        stack = next((kwargs["stack_size"] for _, kwargs in wrappers if "stack_size" in kwargs), 0)
+        space = ActionRange.of(dataset.action_space)
+        middle, reach = space.middle, np.where(space.reach, space.reach, 1)
         for stored in dataset.iterate_episodes(wanted.first(range(len(dataset)))):
             with naming(f"episode {stored.id}"):
-                check_length(len(stored) + 1)
-                parts = Parts.of(stored.observations, (len(stored) + 1,))
-            episodes.append(_episode(f"{folder}, episode {stored.id}", stored, parts, actions, wanted))
-            budget.spend(parts.state.nbytes + np.asarray(episodes[-1].frames).nbytes)
-            goal_size = parts.goal_size
+                check_length(rows := len(stored) + 1)
+                parts = Parts.of(_newest(stored.observations, rows, stack), (rows,))
+                episode = _episode(f"{folder}, episode {stored.id}", stored, parts, wanted)
+            action = (np.reshape(stored.actions, (rows - 1, -1)) - middle) / reach
+            episodes.append(with_steps(episode, action, stored.rewards))
+            budget.spend(parts.state.nbytes + np.asarray(episode.frames).nbytes)
         if not episodes:
             raise UserError("it has no episodes")
-    task = GYM + dataset.env_spec.id if dataset.env_spec else ""
+        task, repeat = _task(dataset.env_spec, wanted) if dataset.env_spec else ("", 1)
+    repeat *= math.prod(kwargs[key] for _, kwargs in wrappers for key in _SKIPS if key in kwargs)
+    fields = {"task": task, "action_repeat": repeat, "renderer": "own", "goal_size": parts.goal_size or None}
+    # That wrapper has already mapped the dataset's space onto the task's.
+    is_scaled = "RescaleAction" in dict(wrappers)
     return Imported(
-        episodes, {"task": task, "action_repeat": 1, "renderer": "own", "goal_size": goal_size or None}
+        episodes, fields | {"action_range": None if is_scaled else np.array([middle - reach, middle + reach])}
     )
 
 
-def _episode(place: str, stored: Any, parts: Parts, actions: ActionRange, wanted: ReadOptions) -> Episode:
+def _newest(observations: Any, rows: int, stack: int) -> Any:
+    """Returns the observations without their text, and with only the newest entry of each stack."""
+
+    def newest(value: Any) -> np.ndarray:
+        if isinstance(value, list) or value.dtype.kind not in "biuf":
+            return np.empty((rows, 0))
+        value = value[:, -1] if value.shape[1:2] == (stack,) else value
+        return dataset_images("observations", value) if has_images(value) else value
+
+    return jax.tree.map(newest, observations, is_leaf=lambda value: isinstance(value, list))
+
+
+def _episode(place: str, stored: Any, parts: Parts, wanted: ReadOptions) -> Episode:
     rows, infos = len(stored) + 1, stored.infos or {}
     states = {name: infos[name] for name in ("qpos", "qvel") if np.shape(infos.get(name, 0))[:1] == (rows,)}
     states |= {"state": parts.state} if parts.state.size else {}
-    if not np.isfinite(stored.actions).all():
-        raise UserError(f"episode {stored.id} has actions that are not finite; remove it")
-    action = actions.actions(np.reshape(stored.actions, (rows - 1, -1)))
-    episode = Episode(place, (rows,), (), action, stored.rewards, states, bool(stored.terminations[-1]))
+    if not (states or parts.images):
+        raise UserError("its observations hold neither numbers nor images; record those")
+    episode = Episode(place, (rows,), (), states=states, terminated=bool(stored.terminations[-1]))
     if not parts.images or (states and not wanted.images):
         return episode
     frames = parts.images[choose_camera(list(parts.images), wanted.camera, "--camera")]
     return episode._replace(shape=frames.shape, frames=frames)
+
+
+def _task(spec: Any, wanted: ReadOptions) -> tuple[str, int]:
+    """Returns the recorded environment's name, and how many steps of the registered one a row lasts.
+
+    Other arguments than the registered ones make it another task, whose name shows them.
+    """
+    usual, repeat = _registered_arguments(spec), 1
+    odd = {key: x for key, x in spec.kwargs.items() if key not in _HARMLESS and x != usual.get(key, ...)}
+    for key in odd.keys() & _SKIPS:
+        if isinstance(odd[key], int) and isinstance(step := usual.get(key), int) and not odd[key] % step:
+            repeat *= odd.pop(key) // step
+        elif wanted.frame_seconds:
+            raise UserError(
+                f"it was recorded with {key}={odd[key]}, which is no known multiple of {spec.id}'s; "
+                "store the frames between its rows with `cail-jax demos convert SRC DST.npz --action-repeat N`"
+            )
+    changes = [f"{key}={value}" for key, value in odd.items()]
+    changes += [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name in _DISTORTING]
+    return f"{spec.id}({', '.join(changes)})" if changes else GYM + spec.id, repeat
+
+
+def _registered_arguments(spec: Any) -> dict[str, Any]:
+    """Returns the arguments that Gymnasium would use, as JSON stores them."""
+    import gymnasium
+
+    usual = {key: x for key, x in spec.kwargs.items() if key not in _SKIPS}
+    if known := gymnasium.registry.get(spec.id):
+        make: Any = known.entry_point
+        with contextlib.suppress(ImportError, gymnasium.error.DependencyNotInstalled):
+            make = make if callable(make) else gymnasium.envs.registration.load_env_creator(make)
+            usual |= {key: x.default for key, x in inspect.signature(make).parameters.items()}
+        usual |= known.kwargs
+    return json.loads(json.dumps(usual, default=str, skipkeys=True))

@@ -1,19 +1,23 @@
-"""Reads robomimic's HDF5: `data/demo_N`, each with `actions`, `obs` and often `next_obs` and `states`."""
+"""Reads the HDF5 files of robomimic and LIBERO: `data/demo_N`, each with `actions`, and `obs` or `states`."""
 
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cail_jax.demos.datasets import repeat_at
-from cail_jax.demos.episodes import Episode, Imported, check_length
-from cail_jax.demos.reading import Budget, ReadOptions, naming, reading
-from cail_jax.envs.spaces import as_rgb, choose_camera, is_image
+from cail_jax.demos.episodes import Episode, Imported, check_length, with_steps
+from cail_jax.demos.reading import Budget, ReadOptions, field, naming, reading
+from cail_jax.demos.stacks import dataset_images, has_images
+from cail_jax.envs.spaces import choose_camera
 from cail_jax.errors import UserError, from_extra
+
+_LIBERO = {"problem_info", "bddl_file_name", "macros_image_convention"}
+"""The attributes that LIBERO's own script writes. It stores each observation after its row's action."""
+_REPLAY = ("robot_states", "obs/agentview_rgb")
 
 
 @contextlib.contextmanager
@@ -22,49 +26,52 @@ def _opened(path: Path) -> Iterator[Any]:
     with reading(path, "robomimic dataset", "save it again"), h5py.File(path, "r") as file:
         if "data" not in file:
             raise UserError("it has no group 'data', so it is not robomimic's; for Minari's, give its folder")
-        yield file["data"]
+        yield field(file, "data", Mapping)
 
 
 def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
     """Returns the episodes of one HDF5 file, in the order of their numbers."""
     (path,), budget, episodes = paths, Budget(limit), []
     with _opened(path) as data:
-        names = sorted(
-            (name for name in data if re.fullmatch("demo_[0-9]+", name)), key=lambda name: int(name[5:])
-        )
+        names = sorted((x for x in data if re.fullmatch("demo_[0-9]+", x)), key=lambda name: int(name[5:]))
         if not names:
             raise UserError("its group 'data' holds no demo_0 or the like")
+        arguments = json.loads(field(data.attrs, "env_args", str | bytes, "{}"))
+        rate = field(field(arguments, "env_kwargs", dict, {}), "control_freq", int | float | None) or None
         for name in wanted.first(names):
             with naming(name):
-                episodes.append(_episode(path, name, data[name], wanted, budget))
-        rate = json.loads(data.attrs.get("env_args", "{}")).get("env_kwargs", {}).get("control_freq")
-        return Imported(episodes, {"action_repeat": repeat_at(rate, wanted)})
+                episodes.append(
+                    _episode(path, field(data, name, Mapping), wanted, budget)._replace(rate=rate)
+                )
+    return Imported(episodes, {"action_repeat": 1})
 
 
-def _episode(path: Path, name: str, demo: Any, wanted: ReadOptions, budget: Budget) -> Episode:
-    """Reads one demo. Its last action is dropped if it has no `next_obs`, or if its `states` are used."""
-    if "actions" not in demo:
+def _episode(path: Path, demo: Any, wanted: ReadOptions, budget: Budget) -> Episode:
+    own, seen, after = _numbers(demo), _numbers(demo.get("obs")), _numbers(demo.get("next_obs"))
+    if "actions" not in own:
         raise UserError("it has no 'actions'")
-    count, seen = len(demo["actions"]), dict(demo.get("obs", {}))
-    for key, array in (seen | {"num_samples": range(demo.attrs.get("num_samples", count))}).items():
-        if len(array) != count:
-            raise UserError(f"it has {count} actions but {len(array)} for {key!r}; remove it")
+    count = len(own["actions"])
+    counts = {key: len(array) for key, array in (after | seen).items()}
+    for key, found in (counts | {"num_samples": demo.attrs.get("num_samples", count)}).items():
+        if found not in (count, str(count)):
+            raise UserError(f"it has {count} actions but {found} for {key!r}; remove it")
     # Joints would be drawn in place of the camera that was asked for.
     states = (
-        _joints(demo["states"], wanted) if "states" in demo and not (wanted.camera and wanted.images) else {}
+        _joints(own["states"], wanted) if "states" in own and not (wanted.camera and wanted.images) else {}
     )
-    has_last = "next_obs" in demo and not states
+    is_late = bool(_LIBERO & demo.parent.attrs.keys()) and not after
+    if is_late and states:
+        seen, is_late = {}, False  # LIBERO's `states` come before the action, so its `obs` do not match them.
+    has_last = not states and all(key in after and after[key].shape == x.shape for key, x in seen.items())
     check_length(rows := count + has_last)
     if vectors := [key for key in sorted(seen) if seen[key].ndim <= 2]:
         budget.spend(sum(seen[key].nbytes for key in vectors))
-        columns = (
-            np.concatenate([seen[key], demo[f"next_obs/{key}"][-1:]]) if has_last else seen[key][:]
-            for key in vectors
-        )
-        states["state"] = np.hstack([column.reshape(rows, -1) for column in columns])
-    reward = demo["rewards"][: rows - 1] if "rewards" in demo else None
-    episode = Episode(f"{path}, {name}", (rows,), (), demo["actions"][: rows - 1], reward, states)
-    cameras = [key for key in sorted(seen) if is_image(seen[key], 1)]
+        states["state"] = np.hstack([_rows(demo, key, has_last).reshape(rows, -1) for key in vectors])
+    episode = Episode(f"{path}, {Path(demo.name).name}", (rows,), (), states=states)
+    episode = with_steps(
+        episode, own["actions"][:], own["rewards"][:] if "rewards" in own else None, int(is_late)
+    )
+    cameras = [key for key in sorted(seen) if has_images(seen[key])]
     if not (cameras or states):
         raise UserError(
             "it has no 'obs'; extract them with robomimic, or give the --task that its 'states' are of"
@@ -72,9 +79,19 @@ def _episode(path: Path, name: str, demo: Any, wanted: ReadOptions, budget: Budg
     if not cameras or (states and not wanted.images) or "qpos" in states:
         return episode
     camera = choose_camera(cameras, wanted.camera, "--camera")
-    return episode._replace(
-        shape=(rows, *as_rgb(seen[camera][0]).shape), frames=_frames(path, name, camera, has_last)
-    )
+    shape = dataset_images(camera, seen[camera][:2]).shape[1:]
+    return episode._replace(shape=(rows, *shape), frames=_frames(path, demo.name, camera, has_last))
+
+
+def _numbers(group: Any) -> dict[str, Any]:
+    """Returns the arrays of numbers in a group, which may also hold text, scalars and further groups."""
+    members = group.items() if isinstance(group, Mapping) else ()
+    return {key: x for key, x in members if getattr(x, "ndim", 0) and x.dtype.kind in "biuf"}
+
+
+def _rows(demo: Any, key: str, has_last: bool) -> np.ndarray:
+    seen = demo[f"obs/{key}"][:]
+    return np.concatenate([seen, demo[f"next_obs/{key}"][-1:]]) if has_last else seen
 
 
 def _joints(states: Any, wanted: ReadOptions) -> dict[str, np.ndarray]:
@@ -86,7 +103,8 @@ def _joints(states: Any, wanted: ReadOptions) -> dict[str, np.ndarray]:
 
 
 def _frames(path: Path, name: str, camera: str, has_last: bool) -> Iterator[np.ndarray]:
+    """Yields upright images. LIBERO's files, and replays of them, store the bottom row first."""
     with _opened(path) as data:
-        yield from map(as_rgb, data[f"{name}/obs/{camera}"])
-        if has_last:
-            yield as_rgb(data[f"{name}/next_obs/{camera}"][-1])
+        is_libero = _LIBERO & data.attrs.keys() or all(x in data[name] for x in _REPLAY)
+        is_upended = is_libero and data.attrs.get("macros_image_convention") not in ("opencv", b"opencv")
+        yield from dataset_images(camera, _rows(data[name], camera, has_last))[:, :: -1 if is_upended else 1]
