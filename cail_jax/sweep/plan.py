@@ -20,7 +20,7 @@ from cail_jax.methods.registry import get_method, locate_method, method_name
 from cail_jax.replay.buffer import ReplayConfig
 from cail_jax.runs.configure import kept_settings, new_config, overlaid, seedless, stored_in, warn_of_unread
 from cail_jax.runs.folder import config_text, is_finished, is_started, plan_of
-from cail_jax.runs.render_options import with_shown_observation
+from cail_jax.runs.render_options import RENDER_OPTIONS, match_renderer, with_shown_observation
 from cail_jax.runs.writer import check_usable
 
 _REPLAY_SHARE = 0.5
@@ -79,6 +79,7 @@ def plan(
     settings: Mapping[str, str],
     demos: str,
     out: Path,
+    allow_gap: bool = False,
 ) -> list[Job]:
     """Returns a job for each arm, task and seed, seed by seed, so that a sweep cut short covers every cell.
 
@@ -86,6 +87,7 @@ def plan(
     A run that is stored there keeps its config, which the arm's new seeds take too.
 
     Each of `settings` goes to the runs that read it. One that none reads is refused, unless a run is stored.
+    `allow_gap` lets runs train on frames from another renderer than the agent's.
     """
     located = list(dict.fromkeys(map(locate, tasks)))
     if len(set(map(short_name, located))) < len(located):
@@ -94,7 +96,9 @@ def plan(
     numbers = list(dict.fromkeys(SCHEMA.checked("seed", seed, "--seeds") for seed in seeds))
     methods = [arm.method for arm in arms]
     unread = why_unread(methods, located, settings)
-    cells = [_jobs(arm, task, numbers, preset, settings, demos, out) for task in located for arm in arms]
+    cells = [
+        _jobs(arm, task, numbers, preset, settings, demos, out, allow_gap) for task in located for arm in arms
+    ]
     if not any(job.is_stored for cell in cells for job in cell):
         check_read(methods, located, settings)
     warn_of_unread(out, unread)
@@ -102,7 +106,14 @@ def plan(
 
 
 def _jobs(
-    arm: Arm, task: str, seeds: Sequence[int], preset: str, settings: Mapping[str, str], demos: str, out: Path
+    arm: Arm,
+    task: str,
+    seeds: Sequence[int],
+    preset: str,
+    settings: Mapping[str, str],
+    demos: str,
+    out: Path,
+    allow_gap: bool,
 ) -> list[Job]:
     """Returns a job for each seed of one arm on one task."""
     flags, read = {"method": arm.method, "task": task, "preset": preset}, fields_of(arm.method, task)
@@ -113,7 +124,11 @@ def _jobs(
     names = {seed: f"{short_name(task)}/{arm.name}/seed-{seed}" for seed in seeds}
     stored = {seed: stored_in(out / name, asked | {"seed": seed}) for seed, name in names.items()}
     first = next(filter(None, stored.values()), None)
-    shared = first or with_shown_observation(new_config(asked), asked)
+    shared = first or match_renderer(
+        with_shown_observation(new_config(asked), asked),
+        may_choose=set(RENDER_OPTIONS) - set(asked),
+        allow_gap=allow_gap,
+    )
     jobs = []
     for seed, name in names.items():
         config = overlaid(stored[seed] or shared, asked | {"seed": seed})
@@ -121,6 +136,7 @@ def _jobs(
             *(sys.executable, "-m", "cail_jax", "train", f"--out={out.resolve() / name}"),
             *(f"--{flag}={value}" for flag, value in (flags | {"seed": seed}).items()),
             *(f"--config.{field}={as_text(value)}" for field, value in fields.items()),
+            *(["--allow-renderer-gap"] if allow_gap else []),
         ]
         kept = kept_settings(config, asked | {"seed": seed}) if first else ()
         jobs.append(Job(name, out / name, config, command, kept, bool(stored[seed])))
@@ -133,7 +149,7 @@ def share_programs(jobs: Sequence[Job], seeds_at_once: int | None, memory: int) 
     for job in jobs:
         words = [word for word in job.command if not word.startswith(("--seed=", "--out="))]
         alike[job.folder.parent, seedless(job.config), *words].append(job)
-    joined = []
+    joined, places = [], {job.name: place for place, job in enumerate(jobs)}
     for (folder, _, *words), members in alike.items():
         config = members[0].config
         replay = (
@@ -146,5 +162,5 @@ def share_programs(jobs: Sequence[Job], seeds_at_once: int | None, memory: int) 
             seeds = [str(job.config.seed) for job in (first, *others)]
             command = [*words, f"--out={folder.resolve()}", "--seeds", *seeds]
             shared = dataclasses.replace(first, name=",".join([first.name, *seeds[1:]]), command=command)
-            joined.append((jobs.index(first), shared if others else first))
+            joined.append((places[first.name], shared if others else first))
     return [job for _, job in sorted(joined, key=lambda pair: pair[0])]

@@ -23,7 +23,7 @@ from cail_jax.methods.registry import get_method
 from cail_jax.reports.formats import plural
 from cail_jax.reports.report import open_report, write_report
 from cail_jax.runs.configure import tell_kept
-from cail_jax.runs.render_options import match_renderer
+from cail_jax.runs.render_options import match_renderer, sample_demos
 from cail_jax.sweep.cluster import RESOURCES, make_executor, read_parameters, run_as_array
 from cail_jax.sweep.local import find_slots, last_line, run_locally
 from cail_jax.sweep.plan import Arm, Job, plan, share_programs
@@ -62,9 +62,16 @@ class Experiment:
                     f"this experiment varies {', '.join(varied)}; choose among its arms with --only"
                 )
             chosen = [lookup("arm", name, arms) for name in dict.fromkeys(args.only or arms)]
-            jobs = plan(chosen, args.tasks, args.seeds, args.preset, settings, args.demos, args.out)
-            for job in jobs if args.allow_renderer_gap else ():
-                job.command.append("--allow-renderer-gap")
+            jobs = plan(
+                chosen,
+                args.tasks,
+                args.seeds,
+                args.preset,
+                settings,
+                args.demos,
+                args.out,
+                args.allow_renderer_gap,
+            )
             return _sweep(jobs, args)
 
         return exit_status(parser.prog, work)
@@ -115,11 +122,7 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
     parameters = read_parameters(args.slurm)
     states = {job.name: job.state() for job in jobs}
     due = [job for job in jobs if states[job.name] != "finished"]
-    imitated = (job.config for job in due if job.config.demos or get_method(job.config.method).needs.demos)
-    for config in {(config.demos, config.task): config for config in imitated}.values():
-        task = short_name(config.task)
-        check_task(load_demos(config.demos or task), task)
-        match_renderer(config, may_choose=(), allow_gap=args.allow_renderer_gap)
+    _check_demos(due, args.allow_renderer_gap)
     for cell, kept in dict.fromkeys((job.folder.parent, tuple(job.kept)) for job in jobs):
         tell_kept(cell, kept)
     if args.dry_run:
@@ -136,6 +139,16 @@ def _sweep(jobs: list[Job], args: argparse.Namespace) -> int:
             count = f"{len(failures)} of {plural(len(jobs), 'run')} failed:"
             _log.error("\n  ".join([count, *failures]))
     return 1 if failures else 0
+
+
+def _check_demos(jobs: list[Job], allow_gap: bool) -> None:
+    """Refuses now the demonstrations that `train` could not read. `plan` has matched a new run's renderer."""
+    imitating = [job for job in jobs if job.config.demos or get_method(job.config.method).needs.demos]
+    for job in {(job.config.demos, job.config.task): job for job in imitating}.values():
+        task = short_name(job.config.task)
+        check_task(sample_demos(job.config) if job.config.demos else load_demos(task), task)
+    for job in {job.folder.parent: job for job in imitating if job.is_stored}.values():
+        match_renderer(job.config, may_choose=(), allow_gap=allow_gap)
 
 
 def _run(jobs: list[Job], args: argparse.Namespace, parameters: dict[str, Any]) -> list[str]:
