@@ -67,10 +67,7 @@ def find_runs(root: Path) -> list[Run]:
     runs = sorted((_read(folder, config) for folder, config in _walk(root)), key=lambda run: run.folder)
     if not runs:
         raise UserError(f"there is no run under {root}; give the --out of a run or of an experiment")
-    started = [run.config for run in runs if run.config and run.config.backend != "auto"]
-    for run in runs:
-        if run.config and run.config.backend == "auto" and started:
-            run.config.backend = _likeliest_backend(run.config, started)
+    _guess_backends([run.config for run in runs if run.config])
     for name in INPUTS:
         _name_by_contents([run for run in runs if run.config], name)
     _drop_unread_fields([run for run in runs if run.config and is_script(run.config.method)])
@@ -140,9 +137,20 @@ def _check(evaluations: list[Row], summary: Row) -> None:
                 raise UserError(f"its {name} is {value!r}, which is not a finite number")
 
 
-def _likeliest_backend(planned: ConfigDict, started: list[ConfigDict]) -> str:
-    """Returns the backend of the started run that is most like a planned one, which has none yet."""
-    return min(started, key=lambda config: len(differences(config, planned))).backend
+def _guess_backends(configs: list[ConfigDict]) -> None:
+    """Gives each planned run, which has no backend yet, that of the started run that is most like it."""
+
+    def cell(config: ConfigDict) -> str:
+        return repr(sorted((config.to_dict() | {"seed": 0, "backend": ""}).items()))
+
+    started = {cell(config): config for config in reversed(configs) if config.backend != "auto"}
+    backends = {name: config.backend for name, config in started.items()}
+    rivals = list(started.values())[-1 if len(set(backends.values())) == 1 else 0 :]
+    for config in configs:
+        if config.backend == "auto" and started:
+            if (name := cell(config)) not in backends:
+                backends[name] = min(reversed(rivals), key=lambda x: len(differences(x, config))).backend
+            config.backend = backends[name]
 
 
 def _name_by_contents(runs: list[Run], name: str) -> None:
