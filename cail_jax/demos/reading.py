@@ -99,6 +99,8 @@ def reading(path: Path, kind: str, cure: str, *, place: Path | None = None) -> I
     The message starts with `place`, by default the path, and suggests `cure`. A bug passes through as it is.
     """
     with naming(place or path):
+        if not (path.exists() or path.is_symlink()):
+            raise UserError(f"it is missing; {cure}")
         if not path.is_file():
             raise UserError("not a regular file; put the file itself in place of a pipe or a broken link")
         try:

@@ -169,11 +169,8 @@ def _of_one_view(paths: list[Path], inside: dict[Path, list[Path]]) -> list[Path
     paths = [path for path in paths if not _MAPS.search(names[path])] or paths
     takes: dict[object, Path] = {}
     for path in paths:
-        keys: list[object] = (
-            [re.sub(r"[\W_]+", " ", _VIEWS.sub("", names[path])).strip()]
-            if _VIEWS.search(names[path])
-            else []
-        )
+        rest, views = _VIEWS.subn("", names[path])
+        keys: list[object] = [re.sub(r"[\W_]+", " ", rest).strip()] if views else []
         if inside.get(path) and not re.search("[0-9]", path.name):
             keys.append(tuple(file.stem for file in inside[path]))
         for key in keys:
@@ -202,17 +199,17 @@ def _check_none_deeper(folders: list[Path], kind: Format) -> None:
 def _by_clock(files: list[Path]) -> list[Path] | None:
     """Returns frames in the order of the clock in their names, or None if no clock orders them."""
     parts = [match.groups("0") for file in files if (match := _CLOCK.fullmatch(file.stem.casefold()))]
-    # A take's starting time may be followed by a count of its frames, which passes 10 or begins again.
-    steps = [int(b[3]) - int(a[3]) for a, b in itertools.pairwise(parts)]
-    is_tenths = all(mark in ".," and len(x) == 1 for _, _, mark, x, _ in parts)
-    if len(parts) < len(files) or (2 * steps.count(1) > len(steps) and not is_tenths):
+    if len(parts) < len(files):
         return None
-    # Decimals of unequal lengths do not end in 0, as a count of nanoseconds may.
-    are_counts = any(mark in "_-" or (len(x) > 1 and x.endswith("0")) for _, _, mark, x, _ in parts)
-    times = [
-        (int(re.sub(r"\D", "", whole)), Fraction(x if are_counts else f"0.{x}"))
-        for _, whole, _, x, _ in parts
-    ]
+    # A take's starting time may be followed by a count of its frames. A decimal carries into the seconds.
+    pairs = [(int(re.sub(r"\D", "", whole)), x) for _, whole, _, x, _ in parts]
+    steps = [(b[0] - a[0], int(b[1]) - int(a[1])) for a, b in itertools.pairwise(pairs)]
+    is_counted = 2 * steps.count((0, 1)) > len(steps)
+    if is_counted and (len({len(x) for _, x in pairs}) > 1 or max(steps)[0] > 1):
+        return None
+    # A float's decimals have under 8 digits and do not end in 0, unlike a count of nanoseconds.
+    are_counts = any(mark in "_-" or re.fullmatch(".+0|.{8,}", x) for _, _, mark, x, _ in parts)
+    times = [(whole, Fraction(x if are_counts else f"0.{x}")) for whole, x in pairs]
     order = sorted(range(len(files)), key=times.__getitem__)
     for column in itertools.zip_longest(*(_natural(f"{parts[at][0]} {parts[at][4]}") for at in order)):
         is_counter = all(isinstance(x, int) for x in column) and list(column) == sorted(set(column))

@@ -120,6 +120,8 @@ TIMES = [round(1700000000.85 + 0.033 * i + 0.004 * (i % 3), 3) for i in range(12
     [
         lambda i, t: t,
         lambda i, t: f"{t:.6f}",
+        lambda i, t: f"{TIMES[0] + 0.1 + i / 100:.2f}",
+        lambda i, t: f"{int(t)}.{round(t % 1 * 1e9) | 1}",
         lambda i, t: f"frame_{i}_{t}",
         lambda i, t: f"{int(t)}_{round(t % 1 * 1e9)}",
         lambda i, t: f"{int(t)}.{round(t % 1 * 1e3) * 10**6}",

@@ -97,7 +97,7 @@ class _Dataset:
             spans[self._path("video_path", entry, prefix)][place] = start, entry["length"]
         for path, own in spans.items():
             if min(own) < count:
-                shape = picture_shape(_present(path))
+                shape = picture_shape(path)
                 found |= {
                     place: (shape, x)
                     for place, x in zip(own, clips(path, [*own.values()], self._fps), strict=True)
@@ -114,7 +114,7 @@ class _Dataset:
             entries = [entry for file in files for entry in self._parquet.read_table(file).to_pylist()]
         else:
             raise UserError(f"it is of LeRobot's format {version}; convert it to v2.1 or v3.0 with LeRobot")
-        if len(entries) != (total := field(self._info, "total_episodes", int)) or not entries:
+        if len(entries) != (total := field(self._info, "total_episodes", int | float)) or not entries:
             raise UserError(f"it lists {len(entries)} of its {total} episodes; download it again")
         return sorted(
             entries, key=lambda entry: (field(entry, "episode_index", int), field(entry, "length", int))
@@ -136,7 +136,7 @@ class _Dataset:
 
     def _read_table(self, path: Path, columns: tuple[str, ...]) -> tuple[Any, np.ndarray]:
         """Returns a file's rows in the order of episodes and of time, and each row's episode."""
-        with reading(_present(path), "Parquet file", "download it again"):
+        with reading(path, "Parquet file", "download it again"):
             stored = self._parquet.read_schema(path).names
             order = ["episode_index", *[name for name in _ORDERS if name in stored][:1]]
             table = self._parquet.read_table(path, columns=[*order, *columns])
@@ -180,9 +180,3 @@ def _array(table: Any, name: str) -> np.ndarray:
             raise Damaged(f"the rows of {name!r} differ in length")
         values = values.flatten()
     return values.cast("float32", safe=False).to_numpy(zero_copy_only=False).reshape(len(table), -1)
-
-
-def _present(path: Path) -> Path:
-    if not path.exists():
-        raise UserError(f"{path} is missing; download it again")
-    return path

@@ -34,7 +34,7 @@ def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
             raise UserError("its metadata lacks the spaces; save it with a recent Minari")
         dataset = minari.MinariDataset(folder)
         wrappers = [(x.name, x.kwargs or {}) for x in getattr(dataset.env_spec, "additional_wrappers", ())]
-        stack = next((kwargs["stack_size"] for _, kwargs in wrappers if "stack_size" in kwargs), 0)
+        stack = next((kwargs["stack_size"] for _, kwargs in wrappers if "stack_size" in kwargs), None)
         space = ActionRange.of(dataset.action_space)
         middle, reach = space.middle, np.where(space.reach, space.reach, 1)
         for stored in dataset.iterate_episodes(wanted.first(range(len(dataset)))):
@@ -57,7 +57,7 @@ def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
     )
 
 
-def _newest(observations: Any, rows: int, stack: int) -> Any:
+def _newest(observations: Any, rows: int, stack: int | None) -> Any:
     """Returns the observations without their text, and with only the newest entry of each stack."""
 
     def newest(value: Any) -> np.ndarray:
@@ -95,7 +95,7 @@ def _task(spec: Any, wanted: ReadOptions) -> tuple[str, int]:
         elif wanted.frame_seconds:
             raise UserError(
                 f"it was recorded with {key}={odd[key]}, which is no known multiple of {spec.id}'s; "
-                "store the frames between its rows with `cail-jax demos convert SRC DST.npz --action-repeat N`"
+                "give its rows' distance with `cail-jax demos convert SRC DST.npz --action-repeat N`"
             )
     changes = [f"{key}={value}" for key, value in odd.items()]
     changes += [wrapper.name for wrapper in spec.additional_wrappers if wrapper.name in _DISTORTING]
