@@ -6,6 +6,7 @@ import json
 import logging
 import operator
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -114,6 +115,8 @@ class Checkpoints:
         try:
             yield
         except Exception as error:
+            if _is_wrong_call(error):
+                raise
             raise UserError(
                 f"cannot write to {self._folder} ({_cause(error)}); make room, then run the same command. "
                 "Any earlier checkpoint is intact"
@@ -200,17 +203,31 @@ def _reading(path: Path, cure: str) -> Iterator[None]:
     _quieten_orbax()
     try:
         file = path.parent / METADATA
-        stamp = file.exists() and json.loads(file.read_bytes()).get("custom_metadata")
-        if (version := stamp["version"] if stamp else 1) == VERSION:
+        match json.loads(file.read_bytes()) if file.exists() else {}:
+            case {"custom_metadata": {"version": version}}:
+                pass
+            case dict(metadata) if not metadata.get("custom_metadata"):
+                version = 1
+            case _:
+                raise ValueError(f"{METADATA} has no version")
+        if version == VERSION:
             yield
             return
     except Exception as error:  # Orbax and TensorStore raise many types, bare Exception among them.
+        if _is_wrong_call(error):
+            raise
         raise UserError(
             f"{path} is damaged or does not match config.json ({_cause(error)}); {cure}"
         ) from None
     raise UserError(
         f"{path} has format version {version}, but this release reads {VERSION}; upgrade cail-jax"
     )
+
+
+def _is_wrong_call(error: Exception) -> bool:
+    """Returns whether this module's own code misused a library, which says nothing about the files."""
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, AttributeError | NameError | TypeError) and frame.f_globals is globals()
 
 
 def _cause(error: Exception) -> str:
