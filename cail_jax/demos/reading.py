@@ -118,11 +118,14 @@ def reading(path: Path, kind: str, cure: str, *, place: Path | None = None) -> I
 
 def _is_about_the_file(error: Exception) -> bool:
     """Decoders raise errors of many types on a damaged file, so an error is also told by where it arose."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    # A compiled module is known only by the relative path of its source.
-    modules = [x.f_globals.get("__name__") for x in frames] + [
-        x.f_code.co_filename.split("/")[0] for x in frames
-    ]
+    modules = [type(error).__module__]
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        # A compiled module is known only by the relative path of its source.
+        source = Path(frame.f_code.co_filename)
+        modules += [
+            frame.f_globals.get("__name__", ""),
+            *(() if source.is_absolute() else source.parent.parts),
+        ]
     is_decoders = any(f"{module}.".startswith(f"{name}.") for module in modules for name in _DECODERS)
     return isinstance(error, Damaged | OSError) or (is_decoders and not isinstance(error, _WRONG_CALLS))
 
