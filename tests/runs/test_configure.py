@@ -135,12 +135,13 @@ def test_a_planned_run_starts_as_planned_unless_a_flag_disagrees(tmp_path, chang
     assert (again.config.batch_size, again.config.hidden_dim, again.state()) == (16, 8, "new")
 
 
-def test_a_sweep_holds_its_runs_to_the_looks_that_it_planned(tmp_path):
+def test_a_sweep_plans_the_rendering_that_train_would_choose(tmp_path):
     frames = np.zeros((1, 6, 48, 48, 3), np.uint8)
     save_demos(Demos(TASK, 8, np.array([5]), frames=frames, renderer="raycast"), path := tmp_path / "a.npz")
     (job,) = plan([Arm("grounded")], [TASK], ["0"], "quick", {}, str(path), tmp_path)
     asked = {"method": "grounded", "task": TASK, "demos": path}
-    assert configure(asked, job.folder).shadows and not job.config.shadows
+    assert job.config.shadows and configure(asked, job.folder) == job.config
+    (job,) = plan([Arm("grounded", shadows=False)], [TASK], ["0"], "quick", {}, str(path), tmp_path, True)
     job.folder.parent.mkdir(parents=True)
     job.announce()
     assert configure(asked, job.folder, allow_gap=True) == job.config
