@@ -150,8 +150,9 @@ def _decode(
                 yield from [np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3]] * repeat
         return
     with _video(path) as stream:
-        size, width = (stream.height, stream.width), round(stream.width * (stream.sample_aspect_ratio or 1))
-        stream.codec_context.options = {"err_detect": "explode"}
+        codec = stream.codec_context
+        size, width = (codec.height, codec.width), round(codec.width * (stream.sample_aspect_ratio or 1))
+        codec.options = {"err_detect": "explode"}
         for number, frame in enumerate(stream.container.decode(stream)):
             is_odd = frame.is_corrupt or (frame.height, frame.width) != size or number == count
             if is_odd or (times is not None and abs(frame.time - times[number]) > 1e-6):
