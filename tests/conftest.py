@@ -69,6 +69,9 @@ def pytest_configure(config):
             os.environ["XLA_FLAGS"] = f"{HASTY} {os.environ['XLA_FLAGS']}"
         else:
             config.issue_config_time_warning(UserWarning(f"XLA refuses {HASTY}, so the tests are slow"), 2)
+    # Training notes there which code is the user's.
+    state = os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="cail-jax-state-")
+    config.add_cleanup(lambda: shutil.rmtree(state, ignore_errors=True))
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="cail-jax-compiled-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -19,7 +19,7 @@ from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.envs.tasks.task import Task
 from cail_jax.errors import UserError, lookup
 from cail_jax.render.camera import Camera
-from cail_jax.scripts import run_script
+from cail_jax.scripts import is_script, run_script
 
 TASK_FORMS = "MODEL.xml, TASK.py, dmc:DOMAIN_TASK, gym:ID or brax:NAME"
 
@@ -48,6 +48,8 @@ def locate(task: str) -> str:
         path = Path(task).expanduser().resolve()
         if not path.is_file():
             raise UserError(f"no task file at {task}; check the path")
+        if is_script(path.name) and not is_script(task):
+            raise UserError(f"{task} is a link to the code in {path}; if you trust that, name it instead")
         return str(path)
     if not task.startswith((_BRAX, DMC, GYM)):
         try:

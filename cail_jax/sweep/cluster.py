@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -52,10 +53,15 @@ def _value(text: str) -> Any:
 
 
 def make_executor(cluster: str, parameters: dict[str, Any], folder: Path) -> submitit.AutoExecutor:
-    """Returns submitit's executor for `slurm` or `local`, which keeps its files in `folder`."""
+    """Returns submitit's executor for `slurm` or `local`, which keeps its files in a new part of `folder`.
+
+    Submitit unpickles any result that it finds under a job's number, so it must see no earlier files.
+    """
     try:
         executor = submitit.AutoExecutor(
-            folder.resolve(), cluster=cluster, **{f"{cluster}_max_num_timeout": _MOST_TIMEOUTS}
+            folder.resolve() / uuid.uuid4().hex,
+            cluster=cluster,
+            **{f"{cluster}_max_num_timeout": _MOST_TIMEOUTS},
         )
         executor.update_parameters(**parameters)
     except (AssertionError, NameError, RuntimeError, ValueError) as error:
