@@ -13,6 +13,8 @@ from cail_jax.runs.actor import Actor
 from cail_jax.runs.policy import policy_of
 from cail_jax.types import Array
 
+_Path = str | os.PathLike[str]
+
 
 @default_logging()
 def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dict[str, Any] | None:
@@ -45,19 +47,30 @@ def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dic
 
 
 @default_logging()
-def load_policy(run: str | os.PathLike[str]) -> Callable[..., Array]:
+def load_policy(
+    run: _Path, *, method: _Path | None = None, task: _Path | None = None
+) -> Callable[..., Array]:
     """Returns the latest checkpoint's policy without noise, from one observation to an action in [-1, 1].
 
     An observation is (K, H, W, 3) uint8, (K, n) float32 or a dict of those, oldest first. On a goal task the
     policy also takes a goal. It works under `jit` and `vmap`.
+
+    Code that the run names is run only if you have trained with it, or name it as `method` or `task`. Most
+    policies need none, and the error says if one does.
     """
-    return policy_of(local_path(run))[0]
+    return policy_of(local_path(run), _text(method), _text(task))[0]
 
 
 @default_logging()
-def load_actor(run: str | os.PathLike[str], action_space: Any) -> Actor:
+def load_actor(
+    run: _Path, action_space: Any, *, method: _Path | None = None, task: _Path | None = None
+) -> Actor:
     """Returns the same policy for your own loop, given Gymnasium's `Box` or dm_control's `action_spec()`.
 
     Call its `reset()` as an episode begins, and `actor(observation)` at every step.
     """
-    return Actor(local_path(run), action_space)
+    return Actor(local_path(run), action_space, _text(method), _text(task))
+
+
+def _text(name: _Path | None) -> str | None:
+    return None if name is None else os.fspath(name)

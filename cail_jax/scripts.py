@@ -11,19 +11,34 @@ import sys
 import traceback
 import zlib
 from collections.abc import Iterator
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import (
+    EXTENSION_SUFFIXES,
+    ExtensionFileLoader,
+    FileFinder,
+    PathFinder,
+    SourceFileLoader,
+)
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 from xml.etree import ElementTree
 
 from cail_jax.errors import UserError, one_line
 from cail_jax.files import digest_files
 
+_LOADERS = {"import_module", "__import__", "spec_from_file_location", "run_path", "run_module", "exec"}
+"""The functions that run a module or a file which a string names."""
 _helpers: dict[str, ModuleType] = {}
 """The modules that the last script imported from its own folder."""
 _folders: list[str] = []
 """The scripts' folders that were added to `sys.path`, the latest first."""
+
+
+class _SourceLoader(SourceFileLoader):
+    """Ignores cached bytecode, which no digest covers and which misses an edit within the same second."""
+
+    def get_code(self, fullname: str | None) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
 
 
 def is_script(name: str) -> bool:
@@ -33,14 +48,13 @@ def is_script(name: str) -> bool:
 
 def run_script(path: str) -> dict[str, Any]:
     """Imports the file at `path` afresh and returns its globals. A failure in it raises `UserError`."""
-    loader = SourceFileLoader(f"_cail_jax_script_{zlib.crc32(os.fsencode(path))}", path)
+    loader = _SourceLoader(f"_cail_jax_script_{zlib.crc32(os.fsencode(path))}", path)
     spec = importlib.util.spec_from_loader(loader.name, loader)
     assert spec
     sys.modules[loader.name] = module = importlib.util.module_from_spec(spec)
     try:
         with _importing_beside(Path(path)), blaming(path):
-            # `exec_module` would use cached bytecode, which misses an edit within the same second.
-            exec(loader.source_to_code(loader.get_data(path), path), vars(module))
+            loader.exec_module(module)
     except SystemExit as stop:
         raise UserError(f"{path} exits as it is loaded ({stop}); remove that") from None
     except SyntaxError as error:
@@ -55,9 +69,14 @@ def _importing_beside(path: Path) -> Iterator[None]:
     for name, module in _helpers.items():
         if sys.modules.get(name) is module:
             del sys.modules[name]
-    sources = (file for file in _sources(path)[1:] if file.suffix == ".py" and file.is_relative_to(folder))
-    names = {file.relative_to(folder).parts[0].removesuffix(".py") for file in sources}
-    names -= {name for name in names if _is_installed(name)}
+    names = set()
+    for file in find_sources(path, folder, follows_strings=True)[1:]:
+        is_beside = file.suffix == ".py" and file.is_relative_to(folder)
+        if is_beside and not _is_taken(name := file.relative_to(folder).parts[0].removesuffix(".py")):
+            names.add(name)
+            sys.path_importer_cache[str(file.parent)] = FileFinder(
+                str(file.parent), (_SourceLoader, [".py"]), (ExtensionFileLoader, EXTENSION_SUFFIXES)
+            )
 
     def loaded() -> dict[str, ModuleType]:
         return {name: module for name, module in sys.modules.items() if name.partition(".")[0] in names}
@@ -70,7 +89,7 @@ def _importing_beside(path: Path) -> Iterator[None]:
         _folders[:] = dict.fromkeys([str(folder), *_folders])
         sys.path[:] = [*(each for each in sys.path if each not in _folders), *_folders]
     # While the script loads, the folder also comes first, unless it would hide an installed module.
-    comes_first = names and not any(_is_installed(each.name) for each in pkgutil.iter_modules([str(folder)]))
+    comes_first = names and not any(_is_taken(each.name) for each in pkgutil.iter_modules([str(folder)]))
     if comes_first:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
@@ -84,9 +103,33 @@ def _importing_beside(path: Path) -> Iterator[None]:
         sys.modules.update(hidden)
 
 
-def _is_installed(name: str) -> bool:
-    places = [*site.getsitepackages(), site.getusersitepackages()]
-    return name in (*sys.stdlib_module_names, __package__) or PathFinder.find_spec(name, places) is not None
+def _libraries() -> list[str]:
+    return [*site.getsitepackages(), site.getusersitepackages()]
+
+
+def _is_taken(name: str) -> bool:
+    """Returns whether Python, this package or an installed one has a module of that name."""
+    return name in (*sys.stdlib_module_names, __package__) or bool(PathFinder.find_spec(name, _libraries()))
+
+
+def is_installed(file: Path) -> bool:
+    """Returns whether the file is part of an installed package."""
+    return any(map(file.is_relative_to, _libraries()))
+
+
+def module_files(module: str) -> list[Path]:
+    """Returns the files that importing `module` would run first, or none if it is missing. Nothing is run."""
+    top, *parts = module.split(".")
+    try:
+        specs = [importlib.util.find_spec(top)]
+    except (ImportError, ValueError):
+        return []
+    for part in parts:
+        places = specs[-1] and specs[-1].submodule_search_locations
+        specs.append(PathFinder.find_spec(part, list(places or ())))
+    if not all(specs):
+        return []
+    return [Path(spec.origin) for spec in specs if spec and spec.origin and spec.has_location]
 
 
 def _is_beside(module: ModuleType, name: str, folder: Path) -> bool:
@@ -110,15 +153,19 @@ def blaming(path: str) -> Iterator[None]:
 
 def digest_script(path: Path) -> str:
     """Returns the digest of a Python or MJCF file, with the modules and the MJCF files that it names."""
-    return digest_files(_sources(path))
+    return digest_files(find_sources(path, path.parent))
 
 
-def _sources(path: Path) -> list[Path]:
-    """Nothing is run. A file that cannot be parsed names nothing, and is refused when it is loaded."""
+def find_sources(path: Path, root: Path, *, follows_strings: bool = False) -> list[Path]:
+    """Returns a file, then the modules under `root` that it imports and the MJCF files that it names.
+
+    Nothing is run. A file that cannot be parsed names nothing, and is refused when it is loaded. With
+    `follows_strings`, a module or a Python file that a string names counts too, as `importlib` may load it.
+    """
     found = [path]
     for file in found:
         with contextlib.suppress(SyntaxError, ValueError):
-            named = _in_python(file, path.parent) if is_script(file.name) else _in_mjcf(file, found)
+            named = _in_python(file, root, follows_strings) if is_script(file.name) else _in_mjcf(file, found)
             for other in map(Path, map(os.path.normpath, list(named))):
                 if other not in found and os.path.isfile(other):
                     found.append(other)
@@ -132,7 +179,7 @@ def _in_mjcf(file: Path, earlier: list[Path]) -> Iterator[Path]:
         yield from (folder / include.get("file", "") for folder in folders)
 
 
-def _in_python(file: Path, root: Path) -> Iterator[Path]:
+def _in_python(file: Path, root: Path, follows_strings: bool) -> Iterator[Path]:
     nodes = list(ast.walk(ast.parse(file.read_bytes())))
     texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     for name in (text for text in texts if text.lower().endswith(".xml")):
@@ -142,5 +189,13 @@ def _in_python(file: Path, root: Path) -> Iterator[Path]:
         level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
         for alias in node.names:
             folder = file.parent.joinpath(*[".."] * (level - 1)) if level else root
-            for part in filter(None, f"{package}.{alias.name}".split(".")):
-                yield from (folder / f"{part}.py", (folder := folder / part) / "__init__.py")
+            yield from _on_the_way(folder, f"{package}.{alias.name}")
+    if follows_strings and _LOADERS & {getattr(x, "id", getattr(x, "attr", "")) for x in nodes}:
+        for text in texts:
+            yield from [file.parent / text] if is_script(text) else _on_the_way(root, text)
+
+
+def _on_the_way(folder: Path, module: str) -> Iterator[Path]:
+    """Yields each file under `folder` that importing the module could run."""
+    for part in filter(None, module.split(".")):
+        yield from (folder / f"{part}.py", (folder := folder / part) / "__init__.py")

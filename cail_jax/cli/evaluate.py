@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from cail_jax.cli.flags import add_command, add_renderer_and_json
+from cail_jax.cli.flags import add_command, add_renderer_and_json, add_stored_run
 from cail_jax.cli.printing import show
 from cail_jax.files import local_path
 from cail_jax.methods.configs import SCHEMA
@@ -12,7 +12,7 @@ from cail_jax.methods.configs import SCHEMA
 def add_to(commands: Any) -> None:
     """Adds the command to argparse's group of subcommands."""
     evaluate = add_command(commands, "eval", _eval, "evaluate a run's latest checkpoint")
-    evaluate.add_argument("run", type=local_path, metavar="RUN")
+    add_stored_run(evaluate)
     evaluate.add_argument("--backend", choices=SCHEMA.choices("backend"), help="default: the run's")
     evaluate.add_argument("--episodes", metavar="N", help="default: the run's eval_episodes")
     evaluate.add_argument(
@@ -27,4 +27,4 @@ def _eval(args: argparse.Namespace) -> None:
         changes["eval_episodes"] = SCHEMA.checked("eval_episodes", args.episodes, "--episodes")
     from cail_jax.runs.playback import evaluate
 
-    show(evaluate(args.run, changes, args.video), args.json)
+    show(evaluate(args.run, changes, args.video, args.method, args.task), args.json)

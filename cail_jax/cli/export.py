@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from cail_jax.cli.flags import add_command
+from cail_jax.cli.flags import add_command, add_stored_run
 from cail_jax.files import local_path
 
 
@@ -12,12 +12,12 @@ def add_to(commands: Any) -> None:
     export = add_command(
         commands, "export", _export, "write a run's latest policy as one file that needs JAX alone"
     )
-    export.add_argument("run", type=local_path, metavar="RUN")
+    add_stored_run(export)
     export.add_argument("file", type=local_path, metavar="FILE", help="a new file, such as policy.jax")
 
 
 def _export(args: argparse.Namespace) -> None:
     from cail_jax.runs.policy import described, export
 
-    takes = described(export(args.run, args.file))
+    takes = described(export(args.run, args.file, args.method, args.task))
     print(f"wrote {args.file}, a policy that takes {takes}")

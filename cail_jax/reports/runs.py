@@ -27,7 +27,9 @@ from cail_jax.scripts import is_script
 
 _NUMBERS = (
     "eval_return",
+    "eval_diverged",
     "expert_return",
+    "random_return",
     "wall_s",
     "frames_per_s",
     "compile_s",
@@ -107,7 +109,7 @@ def _read(folder: Path, config_file: Path) -> Run:
         config = read_config_file(config_file)
         if not is_started(folder):
             return Run(folder, "missing", config, "it has not started")
-        inputs, extended_at, shipped_demos = read_provenance(folder)
+        inputs, extended_at, shipped_demos, _ = read_provenance(folder)
         if extended_at:
             config = changed(config, extended_at=extended_at)
         if shipped_demos != "current":

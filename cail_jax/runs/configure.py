@@ -32,6 +32,7 @@ from cail_jax.methods.configs import (
     why_unread,
 )
 from cail_jax.runs.folder import has_weights, is_started, plan_of, read_config, read_config_file
+from cail_jax.runs.trust import check_stored_task
 
 Asked = Mapping[str, Any]
 
@@ -152,6 +153,9 @@ def _configs(runs: Sequence[tuple[Asked, Path]], allow_gap: bool) -> list[Config
 
         for config, (_, out) in zip(configs, runs, strict=True) if hosts.is_leader() else ():
             check_usable(out, config, may_grow=True)
+        for config, (asked, out) in zip(configs, runs, strict=True):
+            if "task" not in asked:
+                check_stored_task(out, config.task)
         for config, (asked, out) in zip(configs, runs, strict=True) if first and hosts.is_leader() else ():
             tell_kept(out, kept_settings(config, asked))
             warn_of_unread(out, why_unread([config.method], [config.task], asked))

@@ -40,14 +40,28 @@ class Episodes(NamedTuple):
         return self.reward.sum(axis=1, dtype=float)
 
     @property
+    def whole_returns(self) -> np.ndarray:
+        """The returns of the episodes whose physics did not diverge. The others' are not known."""
+        return self.returns[~self.diverged]
+
+    @property
+    def mean_and_deviation(self) -> tuple[float, float] | tuple[None, None]:
+        """The mean and the deviation of `whole_returns`, or None for both if there are none."""
+        returns = self.whole_returns
+        return (returns.mean(), returns.std()) if len(returns) else (None, None)
+
+    @property
     def goal_scores(self) -> dict[str, float]:
-        """The `success_rate` and any mean `goal_distance`. It is empty unless the task has goals."""
+        """The `success_rate` and any mean `goal_distance`. It is empty unless the task has goals.
+
+        An episode whose physics diverged has failed, and has no final distance.
+        """
         if not self.outcome:
             return {}
         _, distance, success = self.outcome
-        return {"success_rate": success.mean()} | (
-            {} if distance is None else {"goal_distance": distance.mean(dtype=float)}
-        )
+        if distance is None or self.diverged.all():
+            return {"success_rate": success.mean()}
+        return {"success_rate": success.mean(), "goal_distance": distance[~self.diverged].mean(dtype=float)}
 
     @property
     def first_qpos(self) -> np.ndarray:
@@ -149,7 +163,7 @@ class Evaluator:
             return self._cut(jax.device_get(self._scan(player, np.int32(seed), np.int32(stream))))
         if self._env.physics_on == "host":
             return self._cut(self._play_on_host(player, _key(seed, stream), records_all))
-        return Episodes({}, *np.zeros((2, 0, 0)), *np.zeros((3, 0), int))
+        return Episodes({}, *np.zeros((2, 0, 0)), np.zeros(0, int), *np.zeros((2, 0), bool))
 
     def _play_on_device(self, player: _Player, seed: Array, stream: Array) -> _Rollout:
         def step(state: EnvState, _: None) -> tuple[EnvState, _Step]:

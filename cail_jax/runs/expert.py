@@ -27,6 +27,7 @@ from cail_jax.runs.evaluate import Episodes, Evaluator
 from cail_jax.runs.finish import summarise
 from cail_jax.runs.folder import is_finished, with_stored_backend
 from cail_jax.runs.loop import Between, Loop, Report
+from cail_jax.runs.trust import remember_code
 from cail_jax.runs.writer import RunWriter, check_usable
 from cail_jax.types import PyTree
 
@@ -44,6 +45,7 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
     """
     started = time.monotonic()
     check_usable(out, config)
+    remember_code(config)
     if is_finished(out):
         _log.info(f"{out} is already complete")
         return load_demos(str(out / "demos.npz"))
@@ -85,7 +87,7 @@ class _ExpertLoop(Loop):
 
     def reports(self, between: Between) -> Iterator[Report]:
         for report in super().reports(between):
-            if report.episodes and (score := report.episodes.returns.mean()) > self._best_return:
+            if report.episodes and (score := _merit(report.episodes)) > self._best_return:
                 self.best_agent, self.best_frames = report.agent, report.row["env_frames"]
                 self._best_return, self.best_compile_s = score, self.compile_s
             yield report
@@ -104,6 +106,11 @@ class _ExpertLoop(Loop):
 
     def _evaluator(self, policy: PyTree) -> Evaluator:
         return Evaluator(self._judge, self._learner.agent.act, self._config.eval_episodes, policy)
+
+
+def _merit(episodes: Episodes) -> float:
+    """Returns the mean return, but ranks an evaluation below all others in which fewer episodes diverged."""
+    return -1e30 * episodes.diverged.sum() if episodes.diverged.any() else episodes.returns.mean()
 
 
 def _train(loop: _ExpertLoop, learner: Learner, writer: RunWriter, save_every_s: float) -> None:
@@ -148,17 +155,18 @@ def _recorded(played: Episodes, config: ConfigDict, environment: Environment, ou
 
 def _scores(
     demos: Demos, environment: Environment, loop: Loop, policy: PyTree, config: ConfigDict
-) -> dict[str, float]:
+) -> dict[str, float | None]:
     """Returns the mean returns of the demonstrations and of random play, and warns if they are alike."""
-    returns, random = demos.returns(), loop.evaluate(policy, config.seed, _RECORDED, at_random=True).returns
+    returns, at_random = demos.returns(), loop.evaluate(policy, config.seed, _RECORDED, at_random=True)
     assert returns is not None
-    if not beats(returns, random):
+    random = at_random.whole_returns
+    if len(random) and not beats(returns[~at_random.diverged], random):
         _log.warning(
             f"the expert's episodes return {returns.mean():.1f}, no more than random play "
             f"({random.mean():.1f}) within their spread, so there is little in them to imitate; raise "
             "--config.total_frames, or give a sparse reward a hint (docs/tasks.md)"
         )
-    return expert_return(demos, environment) | {"random_return": random.mean()}
+    return {**expert_return(demos, environment), "random_return": at_random.mean_and_deviation[0]}
 
 
 def beats(returns: np.ndarray, others: np.ndarray) -> bool:

@@ -3,12 +3,16 @@
 No other module knows how run folders have changed. Nothing here writes a file.
 """
 
+import ast
+import contextlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from cail_jax.demos.format import source_format
 from cail_jax.demos.sources import VIDEOS
-from cail_jax.scripts import is_script
+from cail_jax.methods.registry import EXPERT_METHOD
+from cail_jax.scripts import digest_script, find_sources, is_script
 
 Stored = Mapping[str, Any]
 
@@ -62,8 +66,8 @@ A new field needs a line here, which a test checks. Write the value out, since a
 older runs differed, give a function of the stored config.
 """
 
-ADDED_ARRAYS = (".time", ".scene")
-"""The endings of the names of MJX's arrays that an older save lacks. They are taken from a new start."""
+ADDED_ARRAYS = (".time", ".scene", ".returns.so_far", ".returns.steps", ".returns.latest")
+"""The endings of the names of the arrays that an older save lacks. They are taken from a new start."""
 
 
 def upgrade_config(config: Stored) -> dict[str, Any]:
@@ -91,6 +95,51 @@ def upgrade_provenance(provenance: Stored, config: Stored) -> dict[str, Any]:
         return {**provenance, "shipped_demos": "current"}
     inputs = {name: digest for name, digest in provenance["inputs"].items() if name != "demos"}
     return {**provenance, "inputs": inputs, "shipped_demos": "former"}
+
+
+def upgrade_row(row: Stored) -> dict[str, Any]:
+    """Returns a row of `metrics.jsonl`, or a summary, in today's form.
+
+    An evaluation's means once took in the episodes that diverged. Those of the others cannot be recovered, so
+    they become unknown, and the stored numbers move to names of their own.
+    """
+    if not row.get("eval_diverged") or "eval_whole" in row:
+        return dict(row)
+    mixed = [
+        name for name in ("eval_return", "eval_return_std", "goal_distance") if row.get(name) is not None
+    ]
+    return {**row, **dict.fromkeys(mixed), **{f"{name}_with_diverged": row[name] for name in mixed}}
+
+
+def unrecorded_stand_in(method: Path, digest: str | None) -> str:
+    """Returns `acts_like` for a run without goals from before that was recorded, or "" if it is not known.
+
+    The method's file is read and not run. It has the shared policy if it is unchanged, and neither it nor a
+    module beside it replaces any part of that policy.
+    """
+    with contextlib.suppress(OSError, SyntaxError, ValueError):
+        if method.is_file() and digest in (None, digest_script(method)):
+            files = filter(lambda file: is_script(file.name), find_sources(method, method.parent))
+            nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
+            return "" if any(map(_may_change_the_policy, nodes)) else EXPERT_METHOD
+    return ""
+
+
+def _may_change_the_policy(node: ast.AST) -> bool:
+    match node:
+        case (
+            ast.FunctionDef(name=name)
+            | ast.Attribute(attr=name, ctx=ast.Store())
+            | ast.Name(id=name, ctx=ast.Store())
+        ) if name in ("act", "embed"):
+            return True
+        case ast.FunctionDef(name="policy") | ast.Attribute(value=ast.Name(id="setup"), ctx=ast.Store()):
+            return True
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+            return name in ("ActorCritic", "Setup", "setattr")
+        case ast.ClassDef(bases=bases):
+            return any(ast.unparse(base).endswith("ActorCritic") for base in bases)
+    return False
 
 
 def _has_every_field(config: Stored) -> bool:

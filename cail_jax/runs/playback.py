@@ -1,5 +1,6 @@
 """Plays the latest checkpoint of a run."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,28 +16,37 @@ from cail_jax.pictures.video import VideoWriter, check_video_path
 from cail_jax.runs.assemble import make_env, make_environment, make_spec, with_backend
 from cail_jax.runs.dataset import shipped_demos
 from cail_jax.runs.evaluate import Episodes, Evaluator
-from cail_jax.runs.folder import read_config
-from cail_jax.runs.policy import load_agent
-from cail_jax.runs.provenance import warn_of_changes
+from cail_jax.runs.folder import read_config, read_spec
+from cail_jax.runs.policy import load_agent, with_method, with_task
 from cail_jax.scripts import blaming
 
 
 def play(run: Path) -> Episodes:
     """Plays the run's latest evaluation again, and returns its episodes."""
-    config = read_config(run)
+    config = with_task(run, with_method(run, read_config(run), None), None)
     return _played(run, config, make_environment(config))[0]
 
 
-def evaluate(run: Path, changes: Mapping[str, Any], video: Path | None) -> dict[str, Any]:
-    """Returns what `cail-jax eval` prints, under the run's config with `changes`, and writes any `video`."""
-    config = changed(read_config(run), **changes)
-    if not config.task:
+def evaluate(
+    run: Path,
+    changes: Mapping[str, Any],
+    video: Path | None,
+    method: str | None = None,
+    task: str | None = None,
+) -> dict[str, Any]:
+    """Returns what `cail-jax eval` prints, under the run's config with `changes`, and writes any `video`.
+
+    `method` and `task` are what the user has named of the run's code.
+    """
+    stored = read_config(run)
+    if not stored.task:
         raise UserError(
             f"{run} was trained without a task, so there is none to play; "
             "`cail-jax export` writes out its policy"
         )
     if video:
         check_video_path(video)
+    config = changed(with_task(run, with_method(run, stored, method), task), **changes)
     environment = make_environment(config)
     config = with_backend(config, environment)
     if video and not environment.rig:
@@ -45,11 +55,13 @@ def evaluate(run: Path, changes: Mapping[str, Any], video: Path | None) -> dict[
     played, env_frames = _played(run, config, environment)
     if video and video_writer:
         film(video_writer, video, played, config, shipped_demos(config))
-    returns = played.returns
-    scores = {"return_mean": returns.mean(), "return_std": returns.std(), "returns": returns.tolist()}
+    mean, deviation = played.mean_and_deviation
+    returns = [None if is_cut else x for x, is_cut in zip(played.returns, played.diverged, strict=True)]
+    scores = {"return_mean": mean, "return_std": deviation, "returns": returns}
     return {
-        **{name: config[name] for name in ("method", "task", "backend", "renderer")},
-        "reads_own_state": reads_own_state(config),
+        "method": stored.method,
+        **{name: config[name] for name in ("task", "backend", "renderer")},
+        "reads_own_state": reads_own_state(stored),
         "env_frames": env_frames,
         "episodes": len(returns),
         "diverged": int(played.diverged.sum()),
@@ -74,8 +86,10 @@ def film(
 
 
 def _played(run: Path, config: ConfigDict, environment: Environment) -> tuple[Episodes, int]:
-    warn_of_changes(run, config, "task")
     env = make_env(config, environment)
     with blaming(config.method):
-        agent, policy, env_frames = load_agent(run, config, make_spec(config, environment, env))
+        spec = make_spec(config, environment, env)
+        # What the policy ignores depends on the method that trained it, for which another may stand in.
+        spec = dataclasses.replace(spec, unshown=(read_spec(run) or spec).unshown)
+        agent, policy, env_frames = load_agent(run, config, spec)
         return Evaluator(env, agent.act, config.eval_episodes, policy)(policy, config.seed), env_frames

@@ -33,6 +33,8 @@ class Provenance(NamedTuple):
     """It is `former` if the run took a shipped set that has since been replaced, and `both` if it then
     continued with the new one.
     """
+    acts_like: str | None = None
+    """For a method's file, a built-in method with the same policy, or "" if there is none."""
 
 
 def read_provenance(folder: Path) -> Provenance:
@@ -43,7 +45,8 @@ def read_provenance(folder: Path) -> Provenance:
     try:
         stored = upgrade_provenance(stored, config)
         inputs = {name: str(x) for name, x in stored["inputs"].items()}
-        return Provenance(inputs, tuple(map(int, stored["extended_at"])), str(stored["shipped_demos"]))
+        extended_at, acts_like = tuple(map(int, stored["extended_at"])), stored.get("acts_like")
+        return Provenance(inputs, extended_at, str(stored["shipped_demos"]), acts_like and str(acts_like))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged ({one_line(error)}); restore it from a copy") from None
 

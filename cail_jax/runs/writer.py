@@ -22,8 +22,10 @@ from cail_jax.runs.folder import (
     read_config,
     read_rows,
 )
+from cail_jax.runs.policy import find_stand_in
 from cail_jax.runs.provenance import INPUTS, input_digests, read_provenance, same_inputs, write_provenance
 from cail_jax.runs.tracking import Board, Tracker, library
+from cail_jax.scripts import is_script
 
 _log = logging.getLogger(__name__)
 
@@ -34,13 +36,14 @@ class RunWriter:
     def __init__(self, folder: Path, config: ConfigDict, spec: EnvSpec | None = None) -> None:
         if config.wandb:
             library()
+        acts_like = find_stand_in(config, spec) if spec and is_script(config.method) else None
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self._files = folder, contextlib.ExitStack()
         self.rows: list[Row] = []
         self._board: Board | None = None
         self._tracker: Tracker | None = None
         try:
-            self._claim(config)
+            self._claim(config, acts_like)
             if spec:
                 write_whole(folder / "spec.json", json.dumps({"version": VERSION} | spec.to_json()) + "\n")
             if config.wandb:
@@ -90,13 +93,13 @@ class RunWriter:
             self._write_config(wanted)
         (self.folder / "summary.json").unlink(missing_ok=True)
 
-    def _claim(self, config: ConfigDict) -> None:
+    def _claim(self, config: ConfigDict, acts_like: str | None) -> None:
         self._locked(self.folder / "config.json")
         if is_started(self.folder):
             check_usable(self.folder, config, may_grow=True)
         else:
             self._write_config(config)
-        provenance = read_provenance(self.folder)._replace(inputs=input_digests(config))
+        provenance = read_provenance(self.folder)._replace(inputs=input_digests(config), acts_like=acts_like)
         if not has_weights(self.folder):
             provenance = provenance._replace(shipped_demos="current")
         elif provenance.shipped_demos == "former":
