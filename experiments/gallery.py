@@ -29,8 +29,9 @@ def clip(run):
             Image.fromarray, environment.renderer.draw_all(qpos[np.minimum(steps.astype(int), len(qpos) - 1)])
         )
     ]
+    score = "diverged" if played.diverged[0] else f"{played.returns[0]:.0f}"
     for image in images:
-        ImageDraw.Draw(image).text((3, 1), f"{config.task}: {played.returns[0]:.0f}")
+        ImageDraw.Draw(image).text((3, 1), f"{config.task}: {score}")
         ImageDraw.Draw(image).text((3, SIZE - 13), shown_name(config))
     return np.stack(images)
 

@@ -13,7 +13,7 @@ import numpy as np
 from cail_jax.agents.agent import Agent
 from cail_jax.demos.expert import Expert
 from cail_jax.envs.environment import VectorEnv
-from cail_jax.envs.episodes import EnvState, newest_image
+from cail_jax.envs.episodes import EnvState, head_starts, newest_image
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
 from cail_jax.learning.config import LearnerConfig
@@ -34,6 +34,16 @@ class HostState(NamedTuple):
     """The actions that the devices have chosen for the next step."""
 
 
+class Returns(NamedTuple):
+    """The task's returns in E environments, for the log. Each array is (E,)."""
+
+    so_far: Array
+    steps: Array
+    """The steps that `so_far` sums, which are all of the episode's unless a save has lost some."""
+    latest: Array
+    """The return of the last whole episode, or NaN before one has ended."""
+
+
 class LearnerState(NamedTuple):
     """All that changes in a run. `env` and `replay` differ between devices; the agent and counts do not."""
 
@@ -50,6 +60,8 @@ class LearnerState(NamedTuple):
     host: HostState | None = None
     total_agent_steps: Any = None
     """The run's length. It is data, so that lengths share their programs. A save leaves it to the config."""
+    returns: Any = None
+    """`Returns`, which differ between devices, in a run that plays episodes which can end early."""
 
 
 Dataset = Expert | ReplayState | None
@@ -203,7 +215,11 @@ class Learner:
         replay = env and self.replay.init(newest_image(env.observation), self.spec.action_dim)
         # Orthogonal weights take a QR each, and batched ones side by side deadlock a CPU's thread pool.
         agent = self.devices.in_turn(self.init_agent)(agent_key)
-        return LearnerState(key, agent, env, replay, zero, zero, zero, total_agent_steps=zero + 1)
+        state = LearnerState(key, agent, env, replay, zero, zero, zero, total_agent_steps=zero + 1)
+        if not (replay and self.spec.terminates):
+            return state
+        blank = jnp.zeros(len(replay.steps), jnp.float32)
+        return state._replace(returns=Returns(blank, jnp.zeros_like(replay.steps), blank + np.nan))
 
     @jax.named_scope("explore")
     def explore(self, state: LearnerState, seen: PyTree) -> tuple[LearnerState, Array]:
@@ -226,6 +242,8 @@ class Learner:
         replay = self.replay.add(state.replay, stored)
         if self.agent.scores_episodes:
             replay = self._scored(state.agent, replay, first, step.ended, dataset)
+        if state.returns:
+            state = state._replace(returns=self._tallied(state.returns, step, first, steps.time))
         state = state._replace(env=env, replay=replay, agent_steps=state.agent_steps + self.config.num_envs)
         reward = jnp.where(step.diverged, 0, step.reward).mean()
         return state, jnp.stack([reward, step.diverged.sum() * self.devices.count])
@@ -288,6 +306,19 @@ class Learner:
             )
 
         return replay._replace(reward=jax.lax.fori_loop(0, is_due.sum(), score, replay.reward))
+
+    def _tallied(self, returns: Returns, step: Transition, first: Array, time: Any) -> Returns:
+        """Adds a step, which comes `time` steps after its episode's `first`.
+
+        An episode is whole unless its physics diverged, or it is a first one that its head start cut short.
+        """
+        limit = self.spec.episode_steps
+        heads = jnp.int32(head_starts(self.config.num_envs, limit)).reshape(self.devices.count, -1)
+        so_far, steps = returns.so_far + step.reward, returns.steps + 1
+        is_cut = (first == 0) & (steps < limit) & (steps + heads[self.devices.index()] >= limit)
+        is_whole = step.ended & ~step.diverged & (step.terminated | ~is_cut) & (returns.steps == time)
+        latest = jnp.where(is_whole, so_far, returns.latest)
+        return Returns(jnp.where(step.ended, 0, so_far), jnp.where(step.ended, 0, steps), latest)
 
     def _is_warm(self, state: LearnerState) -> Array:
         if not self.source.plays:

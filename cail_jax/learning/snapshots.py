@@ -18,8 +18,9 @@ _PIECE_BYTES = 2**26
 def take_snapshots(learner: Learner, state: LearnerState) -> list[dict[str, PyTree]]:
     """Returns, for each seed, the host arrays from which its run can continue."""
     devices = learner.devices
-    common = devices.each(state._replace(env=None, replay=None, host=None, total_agent_steps=None))
-    sharded = hosts.gather(devices.join({"env": state.env, "replay": state.replay}))
+    own = {"env": state.env, "replay": state.replay, "returns": state.returns}
+    common = devices.each(state._replace(**dict.fromkeys(own), host=None, total_agent_steps=None))
+    sharded = hosts.gather(devices.join(own))
     snapshots = [{"common": one, "sharded": rows} for one, rows in zip(common, sharded, strict=True)]
     if state.host:
         runs = zip(snapshots, state.host.physics, devices.join(state.host.action), strict=True)
@@ -57,10 +58,12 @@ def restore_snapshots(
         )
     if not learner.source.plays:
         return restored
-    env, replays = ([each["sharded"][name] for each in snapshots] for name in ("env", "replay"))
+    env, replays, returns = ([each["sharded"][x] for each in snapshots] for x in ("env", "replay", "returns"))
     images = jax.tree.map(refilled, state.replay.images, *(replay.images for replay in replays))
     replay = to_devices(replay._replace(images=None) for replay in replays)
-    return restored._replace(env=to_devices(env), replay=replay._replace(images=images))
+    return restored._replace(
+        env=to_devices(env), replay=replay._replace(images=images), returns=to_devices(returns)
+    )
 
 
 def extended_state(
@@ -83,5 +86,9 @@ def extended_state(
         for key, agent in zip(keys, agents, strict=True)
     )
     return learner.devices.replicate(*common)._replace(
-        env=state.env, replay=state.replay, host=state.host, total_agent_steps=state.total_agent_steps
+        env=state.env,
+        replay=state.replay,
+        host=state.host,
+        total_agent_steps=state.total_agent_steps,
+        returns=state.returns,
     )

@@ -65,9 +65,13 @@ class _Backlog:
 
 
 def _scores(evaluations: list[Report]) -> str:
-    if "success_rate" in evaluations[0].row:
-        return " ".join(["success", *(f"{report.row['success_rate']:.0%}" for report in evaluations)])
-    return " ".join(["return", *(f"{report.row['eval_return']:.0f}" for report in evaluations)])
+    has_goals = "success_rate" in evaluations[0].row
+    title, name, form = ("success", "success_rate", ".0%") if has_goals else ("return", "eval_return", ".0f")
+    words = [title]
+    for row in (report.row for report in evaluations):
+        words += ["unknown" if row[name] is None else format(row[name], form)]
+        words += [f"({row['eval_diverged']} diverged)"] if row["eval_diverged"] else []
+    return " ".join(words)
 
 
 def _stamped(reports: list[Report], when: dict[str, float]) -> list[Report]:
@@ -246,12 +250,13 @@ class Loop:
 
     def _evaluation(self, seed: int, agent: PyTree) -> Report:
         episodes = self.evaluate(self._learner.agent.policy(agent), seed)
-        scores = episodes.returns if len(episodes.length) else np.zeros(1)
-        returns = self._if_rewarded(eval_return=scores.mean(), eval_return_std=scores.std())
+        mean, deviation = episodes.mean_and_deviation
+        returns = self._if_rewarded(eval_return=mean, eval_return_std=deviation)
         diverged = {"eval_diverged": int(episodes.diverged.sum())}
+        diverged |= {"eval_whole": len(episodes.whole_returns)} if episodes.diverged.any() else {}
         return Report(seed, returns | diverged | episodes.goal_scores, agent, episodes)
 
-    def _if_rewarded(self, **returns: float) -> dict[str, float | None]:
+    def _if_rewarded(self, **returns: float | None) -> dict[str, float | None]:
         return {name: value if self._has_reward else None for name, value in returns.items()}
 
     def _when(self) -> dict[str, float]:
@@ -282,5 +287,17 @@ class Loop:
         means = {name: value / updates for name, value in sums.items() if updates}
         if not self._learner.source.plays:
             return means
-        returns = self._if_rewarded(train_return=reward / iterations * self._learner.spec.episode_steps)
+        sound_iterations = iterations - round(diverged) / self._learner.config.num_envs
+        returns = self._if_rewarded(**self._train_return(seed, reward, sound_iterations))
         return returns | {"diverged": round(diverged)} | means
+
+    def _train_return(self, seed: int, reward: float, iterations: float) -> dict[str, float]:
+        """Returns `train_return` if it is known yet, given the mean reward summed over so many iterations.
+
+        Where all episodes have one length, that rate gives the return without waiting for one to end.
+        """
+        learner = self._learner
+        if self._state.returns is None:
+            return {"train_return": reward / iterations * learner.spec.episode_steps} if iterations else {}
+        latest = hosts.gather(learner.devices.join(self._state.returns.latest)[learner.seeds.index(seed)])
+        return {} if np.isnan(latest).all() else {"train_return": np.nanmean(latest, dtype=float)}
