@@ -108,11 +108,18 @@ def _show_run(summary: dict[str, Any], config: ConfigDict, out: Path) -> None:
             print(f"{title}: {out / name}")
     if summary.get("reads_own_state") and not get_method(config.method).needs.goals:
         print("trained on the agent's own state from the simulator")
+    diverged = summary.get("eval_diverged")
+    cut = f"; the physics diverged in {diverged} of {config.eval_episodes} episodes" if diverged else ""
     if not config.task:
         print("the policy was not evaluated, since no task was given; `cail-jax export` writes it out")
     elif "success_rate" in summary:
-        distance = ", final distance to the goal {goal_distance:.3f}" if "goal_distance" in summary else ""
+        has_distance = summary.get("goal_distance") is not None
+        distance = ", final distance to the goal {goal_distance:.3f}" if has_distance else ""
         random = " ({random_success_rate:.0%} at random)" if "random_success_rate" in summary else ""
-        print(("success {success_rate:.0%}" + random + distance).format(**summary))
+        print(
+            ("success {success_rate:.0%}" + random + distance).format(**summary)
+            + (cut and f"{cut}, which fail")
+        )
     else:
-        print(f"return {in_words(summary['eval_return'])}, expert {in_words(summary.get('expert_return'))}")
+        own, expert = (in_words(summary.get(name)) for name in ("eval_return", "expert_return"))
+        print(f"return {own}, expert {expert}" + (cut and f"{cut}, which have no return"))

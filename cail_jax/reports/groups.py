@@ -15,6 +15,7 @@ from cail_jax.methods.configs import DEFAULTS, shown_name, usual_values
 from cail_jax.methods.method import Method
 from cail_jax.methods.registry import REFERENCE_METHOD, method_name
 from cail_jax.reports.runs import Run
+from cail_jax.runs.folder import Row
 
 NOT_COMPARABLE = "†"
 LATEST_EVALUATION = 1.03
@@ -30,6 +31,7 @@ _INCIDENTAL = {
     "save_every_s",
     "wandb",
 }
+_OF_EPISODES = {"eval_return", "success_rate", "goal_distance"}
 _NAMED_APART = {"method", "task", "preset", "seed", "demos", "critic_input"}
 
 
@@ -65,7 +67,7 @@ class Sample(NamedTuple):
 
     values: list[float]
     absent: collections.Counter[str]
-    """Why the others have none."""
+    """Why the others have none, and how many episodes diverged in the runs that have one."""
     runs: list[Run]
     """The runs that have a value."""
 
@@ -91,6 +93,15 @@ class Group:
         return [run for run in self.runs if run.state == "finished"]
 
     @property
+    def plotted(self) -> list[Run]:
+        """The finished runs that have a score, or would have one if their physics had not diverged."""
+        return [
+            run
+            for run in self.finished
+            if any(row.get(self.score) is not None or row.get("eval_diverged") for row in run.evaluations)
+        ]
+
+    @property
     def score(self) -> str:
         """The name of the number in an evaluation that its curves show."""
         return "success_rate" if self.reaches_goals else "eval_return"
@@ -114,25 +125,34 @@ class Group:
 
     def of_summaries(self, name: str) -> Sample:
         """Returns one value of each finished run's summary."""
-        return self._sample([run.summary.get(name) for run in self.finished], "not recorded")
+        return self._sample([run.summary for run in self.finished], name, "not recorded")
 
     def returns(self, frames: int | None) -> Sample:
         """Returns each seed's return at `frames`, or its final one for None or a method without frames."""
         if frames is None or not self.takes_frames:
             return self.of_summaries("eval_return")
 
-        def at_frames(run: Run) -> float | None:
+        def at_frames(run: Run) -> Row:
             near = (row for row in run.evaluations if 1 <= row["env_frames"] / frames <= LATEST_EVALUATION)
-            return next((row["eval_return"] for row in near), None)
+            return next(near, {})
 
         reason = "too short" if self.config.total_frames < frames else "not evaluated"
-        return self._sample([at_frames(run) for run in self.finished], reason)
+        return self._sample([at_frames(run) for run in self.finished], "eval_return", reason)
 
-    def _sample(self, values: list[float | None], reason: str) -> Sample:
+    def _sample(self, rows: list[Row], name: str, reason: str) -> Sample:
+        """Returns the value `name` of a row from each finished run. `reason` says why a row has none."""
         absent = collections.Counter(run.state for run in self.runs if run.state != "finished")
-        absent.update(reason for value in values if value is None)
-        runs = [run for run, value in zip(self.finished, values, strict=True) if value is not None]
-        return Sample([value for value in values if value is not None], absent, runs)
+        values, runs, episodes = [], [], 0
+        for run, row in zip(self.finished, rows, strict=True):
+            diverged = (row.get("eval_diverged") or 0) if name in _OF_EPISODES else 0
+            if row.get(name) is None:
+                absent["diverged" if diverged else reason] += 1
+            else:
+                values.append(row[name])
+                runs.append(run)
+                episodes += diverged
+        absent += collections.Counter({f"diverged episode{'s' * (episodes != 1)}": episodes})
+        return Sample(values, absent, runs)
 
 
 def pool(runs: list[Run]) -> tuple[list[Group], str]:

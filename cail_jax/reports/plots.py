@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from cail_jax.methods.registry import REFERENCE_METHOD
-from cail_jax.pictures.curves import as_png
+from cail_jax.pictures.curves import as_png, mark_divergence
 from cail_jax.reports.formats import Picture, plural, printable
 from cail_jax.reports.gradcam import Attention
 from cail_jax.reports.groups import NOT_COMPARABLE, Group, frameless
@@ -27,11 +27,11 @@ _IN_PRINT: Any = {"font.size": 7, "axes.titlesize": 7, "lines.linewidth": 1, "pd
 
 def curves(groups: list[Group]) -> list[Picture]:
     """Plots the returns against frames and against time, if any run has returns."""
-    groups = [group for group in groups if group.returns(None).values]
+    groups = [group for group in groups if group.plotted]
     if not groups:
         return []
     note = "The mean over finished seeds, and a band of one deviation."
-    if any(group.of_summaries("expert_return").values for group in groups):
+    if _experts(groups):
         note += " The dashed line is the expert."
     frames = f" The frames of {names} only count its updates." if (names := frameless(groups)) else ""
     scale = " The clock starts before compiling (Figure 4)."
@@ -50,9 +50,10 @@ def curve_records(groups: list[Group]) -> list[dict[str, Any]]:
             "seed": run.config.seed,
             **{name: row.get(name) for name in ("env_frames", "updates", "wall_s", *_SCORES)},
             "expert_return": run.summary.get("expert_return"),
+            "eval_diverged": row.get("eval_diverged"),
         }
         for group in groups
-        for run in group.returns(None).runs
+        for run in group.plotted
         for row in run.evaluations
     ]
 
@@ -80,38 +81,54 @@ def _draw(figure: Figure, groups: list[Group], against: str, across: int) -> dic
     """Draws a panel for each task. Returns the lines for a legend, by their names."""
     tasks, labels = (list(dict.fromkeys(getattr(g, name) for g in groups)) for name in ("task", "label"))
     styles = itertools.cycle(itertools.product(["-", ":", "-."], mpl.color_sequences["tab10"]))
-    style_of, lines, experts = dict(zip(labels, styles, strict=False)), {}, {}
+    style_of, lines, marks = dict(zip(labels, styles, strict=False)), {}, {}
     for number, task in enumerate(tasks, 1):
         axes = figure.add_subplot(math.ceil(len(tasks) / across), across, number)
         members = [group for group in groups if group.task == task]
         for group in members:
-            (x, y), (dashes, colour) = _series(group, against), style_of[group.label]
+            (x, y, has_diverged), (dashes, colour) = _series(group, against), style_of[group.label]
             name = _wrapped(f"{group.label}, {_seeds([g for g in groups if g.label == group.label])}")
             (lines[name],) = axes.plot(x, y.mean(axis=0), color=colour, ls=dashes, marker=".", ms=4)
             if len(y) > 1:
                 mean, deviation = y.mean(axis=0), y.std(axis=0, ddof=1)
                 axes.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.12, lw=0)
-        for expert in {value for group in members for value in group.of_summaries("expert_return").values}:
-            experts["expert"] = axes.axhline(expert, color="black", linestyle="--", linewidth=0.8)
+            if has_diverged.any():
+                marks["episodes diverged"] = mark_divergence(axes, x[has_diverged], color=colour)
+        for expert in _experts(members):
+            marks["expert"] = axes.axhline(expert, color="black", linestyle="--", linewidth=0.8)
         axes.set(title=_wrapped(task), ylabel=_SCORES[members[0].score], xlim=(0, None))
         _label_x(axes, members, against)
-    return lines | experts
+    return lines | marks
+
+
+def _experts(groups: list[Group]) -> set[float]:
+    """Returns the experts' returns, for the groups whose curves show returns."""
+    shown = (group for group in groups if not group.reaches_goals)
+    return {value for group in shown for value in group.of_summaries("expert_return").values}
 
 
 def _seeds(groups: list[Group]) -> str:
-    fewest, *_, most = sorted([len(group.returns(None).values) for group in groups] * 2)
+    fewest, *_, most = sorted([len(group.plotted) for group in groups] * 2)
     return f"{fewest} to {most} seeds" if fewest < most else plural(most, "seed")
 
 
-def _series(group: Group, against: str) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the mean x, (N,), and the scores, (seeds, N), of the evaluations that all seeds have."""
-    runs = [
-        {row["env_frames"]: row for row in run.evaluations if row.get(group.score) is not None}
-        for run in group.returns(None).runs
-    ]
+def _series(group: Group, against: str) -> tuple[np.ndarray, np.ma.MaskedArray, np.ndarray]:
+    """Returns three arrays for the N evaluations that all seeds have.
+
+    They are the mean x, (N,), the scores, (seeds, N), masked where they are unknown, and whether any episode
+    diverged, (N,).
+    """
+    runs = [{row["env_frames"]: row for row in run.evaluations} for run in group.plotted]
     frames = sorted(set.intersection(*map(set, runs)))
-    x, y = (np.array([[run[at][name] for at in frames] for run in runs]) for name in (against, group.score))
-    return x.mean(axis=0) / (60 if against == "wall_s" else 1), y
+    x, y, diverged = (
+        np.array([[run[at].get(name) for at in frames] for run in runs], float)
+        for name in (against, group.score, "eval_diverged")
+    )
+    return (
+        x.mean(axis=0) / (60 if against == "wall_s" else 1),
+        np.ma.masked_invalid(y),
+        (diverged > 0).any(axis=0),
+    )
 
 
 def _label_x(axes: Any, groups: list[Group], against: str) -> None:

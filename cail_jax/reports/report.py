@@ -93,6 +93,11 @@ def _caveats(groups: list[Group]) -> list[str]:
             f"{OWN_STATE} Trained on the agent's own state from the simulator, which the paper's methods "
             "do not read. With observation=state, imitation also reads the expert's."
         )
+    if any(row.get("eval_diverged") for group in groups for run in group.finished for row in run.evaluations):
+        caveats.append(
+            "The physics diverged in some evaluations. A diverged episode has no return and no final "
+            "distance, and fails its goal. A seed is counted as diverged where that leaves it no figure."
+        )
     return caveats
 
 

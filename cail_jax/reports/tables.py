@@ -145,6 +145,8 @@ def aggregate(groups: list[Group]) -> Table:
         f"brackets is its 95% interval from {RESAMPLES:,} resamples of each task's seeds, which needs two "
         "seeds a task and is too narrow with few. Compare only rows with the same tasks."
     )
+    if any(value <= 0 for group in groups for value in group.of_summaries("expert_return").values):
+        note += " Where the expert's return is not above 0, that of random play is first taken from both."
     return Table("Share of the expert's return", note, ["method", *_HEADINGS.values()], rows, 1)
 
 
@@ -225,10 +227,9 @@ def _aggregate_cell(groups: list[Group], frames: int | None) -> str:
     strata, absent = [], collections.Counter[str]()
     for group in groups:
         sample = group.returns(frames)
-        experts = [run.summary.get("expert_return") or 0 for run in sample.runs]
-        scores = [value / expert for value, expert in zip(sample.values, experts, strict=True) if expert > 0]
-        absent += sample.absent + collections.Counter({"without an expert": len(experts) - len(scores)})
-        if scores:
+        shares = [_share(value, run.summary) for value, run in zip(sample.values, sample.runs, strict=True)]
+        absent += sample.absent + collections.Counter(why for why in shares if isinstance(why, str))
+        if scores := [share for share in shares if not isinstance(share, str)]:
             strata.append(scores)
     if not strata:
         return f"{_NOTHING} ({', '.join(['0 seeds', *_counts(absent)])})"
@@ -236,6 +237,23 @@ def _aggregate_cell(groups: list[Group], frames: int | None) -> str:
     brackets = " [{:.2f}, {:.2f}]".format(*interval) if interval else ""
     size = f"{plural(sum(map(len, strata)), 'seed')} on {plural(len(strata), 'task')}"
     return f"{interquartile_mean(strata):.2f}{brackets} ({', '.join([size, *_counts(absent)])})"
+
+
+def _share(value: float, summary: dict[str, Any]) -> float | str:
+    """Returns how far a return is on the way to the expert's, or why that is not known.
+
+    The way starts at zero, or at the return of random play if the expert's is not above zero.
+    """
+    expert, random = summary.get("expert_return"), summary.get("random_return")
+    if expert is None:
+        return "without an expert"
+    if expert > 0:
+        return value / expert
+    if random is None:
+        return "whose expert is not above 0, with no return of random play to measure from"
+    return (
+        (value - random) / (expert - random) if expert > random else "whose expert does not beat random play"
+    )
 
 
 def _cell(sample: Sample, unit: float = 1) -> str:

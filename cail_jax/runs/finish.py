@@ -51,6 +51,10 @@ class Finisher:
         if final.episodes.outcome:
             at_random = loop.evaluate(self._agent.policy(final.agent), config.seed, at_random=True)
             summary["random_success_rate"] = at_random.goal_scores["success_rate"]
+        elif summary.get("expert_return", 1) <= 0:
+            # Zero is no floor for such returns, so a report measures the share of the expert's from here.
+            at_random = loop.evaluate(self._agent.policy(final.agent), config.seed, at_random=True)
+            summary["random_return"] = at_random.mean_and_deviation[0]
         if extended_at := read_provenance(out).extended_at:
             summary["extended_at"] = list(extended_at)
         if self._environment.has_reward:

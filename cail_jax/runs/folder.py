@@ -11,7 +11,7 @@ from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError, one_line
 from cail_jax.methods.configs import stored_config
 from cail_jax.runs.checksums import latest
-from cail_jax.runs.migrate import upgrade_config
+from cail_jax.runs.migrate import upgrade_config, upgrade_row
 
 VERSION = 1
 PLAN_SUFFIX = ".plan.json"
@@ -119,7 +119,7 @@ def _record(text: bytes, source: Path | str) -> Row:
     for name in ("env_frames", "wall_s"):
         if not isinstance(row.get(name), int | float):
             raise UserError(f"{source} has no number for {name!r}; restore it from a copy")
-    return row
+    return upgrade_row(row)
 
 
 def _object(text: bytes, source: Path | str) -> Row:
