@@ -22,6 +22,7 @@ from cail_jax.methods.method import IMITATION_PARTS, Method, Needs
 from cail_jax.methods.registry import (
     GOAL_METHODS,
     METHODS,
+    PRESETS_FOR_A_FILE,
     REFERENCE_METHOD,
     get_method,
     locate_method,
@@ -114,10 +115,10 @@ def check_read(methods: Iterable[str], tasks: Iterable[str], names: Iterable[str
 def usual_values(config: ConfigDict) -> Mapping[str, Any]:
     """Returns what the run's method, task and preset alone give.
 
-    A method's file is not run, so the presets of the reference method stand for its own.
+    A method's file is not run, so the presets of built-in methods stand for its own.
     """
     if config.method not in METHODS:
-        return SCHEMA.make(METHODS[REFERENCE_METHOD].presets(config.preset, config.task, {}))
+        return SCHEMA.make(*(METHODS[x].presets(config.preset, config.task, {}) for x in PRESETS_FOR_A_FILE))
     demos = {"demos": "" if config.task else config.demos}
     return run_config(config.method, config.task, config.preset, demos).to_dict()
 

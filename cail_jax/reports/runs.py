@@ -21,7 +21,9 @@ from cail_jax.runs.folder import (
     read_config_file,
     read_rows,
     read_summary,
+    read_versioned,
 )
+from cail_jax.runs.migrate import unread_additions
 from cail_jax.runs.provenance import INPUTS, read_provenance
 from cail_jax.scripts import is_script
 
@@ -114,8 +116,9 @@ def _read(folder: Path, config_file: Path) -> Run:
             config = changed(config, extended_at=extended_at)
         if shipped_demos != "current":
             config = changed(config, shipped_demos=shipped_demos)
+        rows = read_rows(folder) if is_finished(folder) or (folder / "metrics.jsonl").exists() else []
+        config = _without(config, unread_additions(read_versioned(config_file), rows))
         if not is_finished(folder):
-            rows = read_rows(folder) if (folder / "metrics.jsonl").exists() else []
             reached = rows[-1]["env_frames"] if rows else 0
             return Run(
                 folder,
@@ -125,7 +128,7 @@ def _read(folder: Path, config_file: Path) -> Run:
                 inputs=inputs,
             )
         summary = read_summary(folder)
-        evaluations = [row for row in read_rows(folder) if "eval_return" in row]
+        evaluations = [row for row in rows if "eval_return" in row]
         _check(evaluations, summary)
     except (UserError, OSError) as error:
         return Run(folder, "damaged", config, str(error).replace(f"{folder}{os.sep}", ""))
@@ -174,7 +177,11 @@ def _drop_unread_fields(runs: list[Run]) -> None:
     for members in alike.values():
         unread = {name for name in DEFAULTS if any(name not in run.config for run in members)}
         for run in members:
-            run.config = ConfigDict({name: x for name, x in run.config.items() if name not in unread}).lock()
+            run.config = _without(run.config, unread)
+
+
+def _without(config: ConfigDict, names: set[str]) -> ConfigDict:
+    return ConfigDict({name: x for name, x in config.items() if name not in names}).lock()
 
 
 def _mark_duplicates(runs: list[Run]) -> None:

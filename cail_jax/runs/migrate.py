@@ -5,7 +5,7 @@ No other module knows how run folders have changed. Nothing here writes a file.
 
 import ast
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,17 @@ def upgrade_config(config: Stored) -> dict[str, Any]:
         return dict(config)
     added = {name: x(config) if callable(x) else x for name, x in ADDED_FIELDS.items() if name not in config}
     return {name: value for name, value in config.items() if name != "edition"} | added
+
+
+def unread_additions(config: Stored, rows: Iterable[Stored]) -> set[str]:
+    """Returns the fields that `upgrade_config` gives a run of a method's file, which its rows show are unread.
+
+    Such a file reads `projection_input` only if it builds on CAIL's heads, and then it logs their loss.
+    """
+    if not is_script(str(config.get("method"))) or "projection_input" in config:
+        return set()
+    logged = {name for row in rows for name in row}
+    return set() if "unsup_loss" in logged else {"projection_input"}
 
 
 def upgrade_provenance(provenance: Stored, config: Stored) -> dict[str, Any]:
