@@ -10,6 +10,7 @@ from cail_jax.files import local_path
 from cail_jax.logs import default_logging
 from cail_jax.parallel import keep_compiled_programs, release_compiled_programs
 from cail_jax.runs.actor import Actor
+from cail_jax.runs.migrate import explaining_removed_fields
 from cail_jax.runs.policy import policy_of
 from cail_jax.types import Array
 
@@ -17,6 +18,7 @@ _Path = str | os.PathLike[str]
 
 
 @default_logging()
+@explaining_removed_fields()
 def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dict[str, Any] | None:
     """Trains, continues or extends a run, and returns its summary; of several hosts, on the first alone.
 

@@ -20,6 +20,7 @@ from cail_jax.methods.method import Setup
 from cail_jax.methods.registry import get_method, method_name
 from cail_jax.parallel import ONE_DEVICE, Devices
 from cail_jax.render.camera import to_grey
+from cail_jax.runs.migrate import explaining_removed_fields
 from cail_jax.types import Array, Batch, Clock, GoalObservation, Goals, Metrics, PyTree, Steps
 
 
@@ -32,6 +33,7 @@ class AgentState(NamedTuple):
     """How many updates there have been. The schedules follow from it."""
 
 
+@explaining_removed_fields()
 def make_agent(
     method: str | os.PathLike[str],
     observation_shape: Any,

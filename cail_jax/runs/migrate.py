@@ -5,12 +5,13 @@ No other module knows how run folders have changed. Nothing here writes a file.
 
 import ast
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from cail_jax.demos.format import source_format
 from cail_jax.demos.sources import VIDEOS
+from cail_jax.errors import UserError
 from cail_jax.methods.registry import EXPERT_METHOD
 from cail_jax.scripts import digest_script, find_sources, is_script
 
@@ -70,6 +71,25 @@ ADDED_ARRAYS = (".time", ".scene", ".returns.so_far", ".returns.steps", ".return
 """The endings of the names of the arrays that an older save lacks. They are taken from a new start."""
 
 
+_REMOVED_FIELDS = {
+    "edition": "Leave it out: a stored run keeps its settings. For a new run with those of an earlier edition, "
+    'see "Editions are gone" in CHANGELOG.md'
+}
+"""The config fields that earlier releases took, each with its upgrade step."""
+
+
+@contextlib.contextmanager
+def explaining_removed_fields() -> Iterator[None]:
+    """Puts the upgrade step in the error for an unknown config field, if an earlier release took that field."""
+    try:
+        yield
+    except UserError as error:
+        for name, step in _REMOVED_FIELDS.items():
+            if str(error).startswith(unknown := f"unknown config field {name!r}"):
+                raise UserError(f"{unknown}, which has been removed. {step}") from None
+        raise
+
+
 def upgrade_config(config: Stored) -> dict[str, Any]:
     """Returns the values of a `config.json` or a sweep's plan, with the fields that it is too old to have.
 
@@ -79,7 +99,7 @@ def upgrade_config(config: Stored) -> dict[str, Any]:
     if is_script(str(config.get("method"))) and not _has_every_field(config):
         return dict(config)
     added = {name: x(config) if callable(x) else x for name, x in ADDED_FIELDS.items() if name not in config}
-    return {name: value for name, value in config.items() if name != "edition"} | added
+    return {name: value for name, value in config.items() if name not in _REMOVED_FIELDS} | added
 
 
 def unread_additions(config: Stored, rows: Iterable[Stored]) -> set[str]:
