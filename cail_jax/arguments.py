@@ -9,6 +9,7 @@ import jax
 
 from cail_jax.errors import Stopped, UserError, one_line
 from cail_jax.logs import messages_on_stderr
+from cail_jax.runs.migrate import explaining_removed_fields
 
 OWN_FLAGS = ("method", "task", "preset", "seed", "demos")
 SETTINGS_HELP = (
@@ -40,7 +41,7 @@ def exit_status(program: str, work: Callable[[], int | None]) -> int:
     A user's mistake or a signal ends it with one line that starts with `program`, and no traceback.
     """
     try:
-        with messages_on_stderr():
+        with messages_on_stderr(), explaining_removed_fields():
             return work() or 0
     except (UserError, OSError) as error:
         message, status = f"error: {error}", 2
