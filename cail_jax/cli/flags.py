@@ -35,14 +35,6 @@ def add_run_flags(command: argparse.ArgumentParser, purpose: str, *, needs_task:
     return seeds
 
 
-def add_stored_run(command: argparse.ArgumentParser) -> None:
-    """Adds the folder of a run to open, and the flags by which the user vouches for its code."""
-    command.add_argument("run", type=local_path, metavar="RUN")
-    when = "if it is needed and you have not trained with it"
-    command.add_argument("--method", metavar="FILE.py", help=f"the run's method file, {when}")
-    command.add_argument("--task", metavar="TASK", help=f"the run's task file or gym:MODULE:ID, {when}")
-
-
 def add_renderer_and_json(command: argparse.ArgumentParser) -> None:
     """Adds `--renderer` and `--json`."""
     command.add_argument("--renderer", choices=SCHEMA.choices("renderer"))
