@@ -1,6 +1,5 @@
 """Puts a report together and writes it."""
 
-import base64
 import logging
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from cail_jax.reports.formats import Document, Picture, Table
 from cail_jax.reports.gradcam import Inspector
 from cail_jax.reports.groups import NOT_COMPARABLE, Group, pool
 from cail_jax.reports.runs import find_runs
+from cail_jax.runs.migrate import unlisted_report
 
 _log = logging.getLogger(__name__)
 
@@ -66,22 +66,7 @@ def write_report(root: Path, out: Path | None = None) -> str:
 
 def open_report(out: Path) -> OwnFiles:
     """Returns the writer of a report's files in `out`, and refuses a folder with others in their way."""
-    return OwnFiles(out, "report", _DOCUMENTS, _unlisted_report(out))
-
-
-def _unlisted_report(out: Path) -> list[str]:
-    """Returns the files of a report from a release that kept no list of them. Its page holds its pictures."""
-
-    def content(name: str) -> bytes:
-        return (out / name).read_bytes() if (out / name).is_file() else b""
-
-    page = content("report.html")
-    if not (b"<h1>Runs in " in page and b"<p>Finished and counted: " in page):
-        return []
-    return [
-        *_DOCUMENTS,
-        *(name for name in _PICTURES if content(name) and base64.b64encode(content(name)) in page),
-    ]
+    return OwnFiles(out, "report", _DOCUMENTS, unlisted_report(out))
 
 
 def _caveats(groups: list[Group]) -> list[str]:

@@ -1,9 +1,12 @@
-"""The report's tables, as plain text."""
+"""The report's tables as plain text, and the statistics in them."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from scipy.stats import trim_mean
 
 from cail_jax.methods.configs import reads_own_state
 from cail_jax.methods.registry import REFERENCE_METHOD, method_name
@@ -11,10 +14,10 @@ from cail_jax.reports import paper
 from cail_jax.reports.formats import Table, plural
 from cail_jax.reports.groups import LATEST_EVALUATION, NOT_COMPARABLE, Group, Sample, frameless, marked
 from cail_jax.reports.runs import Run
-from cail_jax.reports.statistics import RESAMPLES, bootstrap_interval, interquartile_mean, mean_and_deviation
 
 _COLUMN_FRAMES = (*paper.FRAMES, None)
 _HEADINGS = {500_000: "500K", 1_000_000: "1M", None: "final"}
+RESAMPLES = 10_000
 _NOTHING = "\N{EN DASH}"
 
 
@@ -183,6 +186,32 @@ def left_out(runs: list[Run], root: Path) -> list[Table]:
         if rows
         else []
     )
+
+
+def mean_and_deviation(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """Returns the mean and the sample deviation, each of which is None if there are too few values."""
+    return (
+        float(np.mean(values)) if values else None,
+        float(np.std(values, ddof=1)) if len(values) > 1 else None,
+    )
+
+
+def interquartile_mean(strata: Sequence[Sequence[float]]) -> float:
+    """Returns the mean of all scores but the lowest and the highest quarter, each rounded down."""
+    return float(trim_mean(np.concatenate(strata), 0.25))
+
+
+def bootstrap_interval(strata: Sequence[Sequence[float]]) -> tuple[float, float] | None:
+    """Returns the 95% percentile interval of `interquartile_mean`, resampling within each stratum.
+
+    A stratum of one score would pass for certain, so it gives no interval.
+    """
+    if min(map(len, strata)) < 2:
+        return None
+    rng = np.random.default_rng(0)
+    resampled = np.hstack([rng.choice(np.sort(scores), (RESAMPLES, len(scores))) for scores in strata])
+    low, high = np.percentile(trim_mean(resampled, 0.25, axis=1), [2.5, 97.5])
+    return float(low), float(high)
 
 
 def _by(groups: Iterable[Group], attribute: str) -> dict[str, list[Group]]:

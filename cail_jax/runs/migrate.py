@@ -4,6 +4,7 @@ No other module knows how run folders have changed. Nothing here writes a file.
 """
 
 import ast
+import base64
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -140,6 +141,25 @@ def upgrade_row(row: Stored) -> dict[str, Any]:
         name for name in ("eval_return", "eval_return_std", "goal_distance") if row.get(name) is not None
     ]
     return {**row, **dict.fromkeys(mixed), **{f"{name}_with_diverged": row[name] for name in mixed}}
+
+
+def unlisted_report(out: Path) -> list[str]:
+    """Returns the files of a report from a release that kept no list of them. Its page holds its pictures."""
+
+    def content(name: str) -> bytes:
+        return (out / name).read_bytes() if (out / name).is_file() else b""
+
+    page = content("report.html")
+    if not (b"<h1>Runs in " in page and b"<p>Finished and counted: " in page):
+        return []
+    return [
+        *("report.html", "report.md", "report.tex", "returns.csv"),
+        *(
+            name
+            for name in ("frames.png", "time.png", "gradcam.png")
+            if content(name) and base64.b64encode(content(name)) in page
+        ),
+    ]
 
 
 def unrecorded_stand_in(method: Path, digest: str | None) -> str:

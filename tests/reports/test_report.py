@@ -25,7 +25,7 @@ from cail_jax.networks.convolutional import ConvEncoder
 from cail_jax.reports import formats, paper
 from cail_jax.reports.gradcam import grad_cam, spread
 from cail_jax.reports.runs import find_runs
-from cail_jax.reports.statistics import bootstrap_interval, interquartile_mean
+from cail_jax.reports.tables import bootstrap_interval, interquartile_mean
 from cail_jax.runs.folder import config_text
 from cail_jax.types import Steps
 
