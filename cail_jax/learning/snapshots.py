@@ -18,9 +18,10 @@ _PIECE_BYTES = 2**26
 def take_snapshots(learner: Learner, state: LearnerState) -> list[dict[str, PyTree]]:
     """Returns, for each seed, the host arrays from which its run can continue."""
     devices = learner.devices
-    own = {"env": state.env, "replay": state.replay, "returns": state.returns}
-    common = devices.each(state._replace(**dict.fromkeys(own), host=None, total_agent_steps=None))
-    sharded = hosts.gather(devices.join(own))
+    common = devices.each(
+        state._replace(env=None, replay=None, returns=None, host=None, total_agent_steps=None)
+    )
+    sharded = hosts.gather(devices.join({"env": state.env, "replay": state.replay, "returns": state.returns}))
     snapshots = [{"common": one, "sharded": rows} for one, rows in zip(common, sharded, strict=True)]
     if state.host:
         runs = zip(snapshots, state.host.physics, devices.join(state.host.action), strict=True)
