@@ -127,7 +127,7 @@ def _series(group: Group, against: str) -> tuple[np.ndarray, np.ma.MaskedArray, 
     return (
         x.mean(axis=0) / (60 if against == "wall_s" else 1),
         np.ma.masked_invalid(y),
-        (diverged > 0).any(axis=0),
+        np.nansum(diverged, axis=0) > 0,
     )
 
 

@@ -163,7 +163,8 @@ class Evaluator:
             return self._cut(jax.device_get(self._scan(player, np.int32(seed), np.int32(stream))))
         if self._env.physics_on == "host":
             return self._cut(self._play_on_host(player, _key(seed, stream), records_all))
-        return Episodes({}, *np.zeros((2, 0, 0)), np.zeros(0, int), *np.zeros((2, 0), bool))
+        steps, flags = np.zeros((0, 0)), np.zeros(0, bool)
+        return Episodes({}, steps, steps, np.zeros(0, int), flags, flags)
 
     def _play_on_device(self, player: _Player, seed: Array, stream: Array) -> _Rollout:
         def step(state: EnvState, _: None) -> tuple[EnvState, _Step]:

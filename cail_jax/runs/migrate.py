@@ -73,7 +73,7 @@ ADDED_ARRAYS = (".time", ".scene", ".returns.so_far", ".returns.steps", ".return
 
 
 _REMOVED_FIELDS = {
-    "edition": "Leave it out: a stored run keeps its settings. For a new run with those of an earlier edition, "
+    "edition": "Leave it out: a stored run keeps its settings. For a new run with an earlier edition's, "
     'see "Editions are gone" in CHANGELOG.md'
 }
 """The config fields that earlier releases took, each with its upgrade step."""
@@ -81,7 +81,7 @@ _REMOVED_FIELDS = {
 
 @contextlib.contextmanager
 def explaining_removed_fields() -> Iterator[None]:
-    """Puts the upgrade step in the error for an unknown config field, if an earlier release took that field."""
+    """Puts the upgrade step in the error for an unknown config field, if an earlier release took it."""
     try:
         yield
     except UserError as error:
@@ -104,7 +104,7 @@ def upgrade_config(config: Stored) -> dict[str, Any]:
 
 
 def unread_additions(config: Stored, rows: Iterable[Stored]) -> set[str]:
-    """Returns the fields that `upgrade_config` gives a run of a method's file, which its rows show are unread.
+    """Returns the fields that `upgrade_config` gives a run of a method's file, and that it does not read.
 
     Such a file reads `projection_input` only if it builds on CAIL's heads, and then it logs their loss.
     """
