@@ -1,9 +1,12 @@
-"""The report's tables, as plain text."""
+"""The report's tables as plain text, and the statistics in them."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from scipy.stats import trim_mean
 
 from cail_jax.methods.configs import reads_own_state
 from cail_jax.methods.registry import REFERENCE_METHOD, method_name
@@ -11,10 +14,10 @@ from cail_jax.reports import paper
 from cail_jax.reports.formats import Table, plural
 from cail_jax.reports.groups import LATEST_EVALUATION, NOT_COMPARABLE, Group, Sample, frameless, marked
 from cail_jax.reports.runs import Run
-from cail_jax.reports.statistics import RESAMPLES, bootstrap_interval, interquartile_mean, mean_and_deviation
 
 _COLUMN_FRAMES = (*paper.FRAMES, None)
 _HEADINGS = {500_000: "500K", 1_000_000: "1M", None: "final"}
+RESAMPLES = 10_000
 _NOTHING = "\N{EN DASH}"
 
 
@@ -145,6 +148,8 @@ def aggregate(groups: list[Group]) -> Table:
         f"brackets is its 95% interval from {RESAMPLES:,} resamples of each task's seeds, which needs two "
         "seeds a task and is too narrow with few. Compare only rows with the same tasks."
     )
+    if any(value <= 0 for group in groups for value in group.of_summaries("expert_return").values):
+        note += " Where the expert's return is not above 0, that of random play is first taken from both."
     return Table("Share of the expert's return", note, ["method", *_HEADINGS.values()], rows, 1)
 
 
@@ -181,6 +186,32 @@ def left_out(runs: list[Run], root: Path) -> list[Table]:
         if rows
         else []
     )
+
+
+def mean_and_deviation(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """Returns the mean and the sample deviation, each of which is None if there are too few values."""
+    return (
+        float(np.mean(values)) if values else None,
+        float(np.std(values, ddof=1)) if len(values) > 1 else None,
+    )
+
+
+def interquartile_mean(strata: Sequence[Sequence[float]]) -> float:
+    """Returns the mean of all scores but the lowest and the highest quarter, each rounded down."""
+    return float(trim_mean(np.concatenate(strata), 0.25))
+
+
+def bootstrap_interval(strata: Sequence[Sequence[float]]) -> tuple[float, float] | None:
+    """Returns the 95% percentile interval of `interquartile_mean`, resampling within each stratum.
+
+    A stratum of one score would pass for certain, so it gives no interval.
+    """
+    if min(map(len, strata)) < 2:
+        return None
+    rng = np.random.default_rng(0)
+    resampled = np.hstack([rng.choice(np.sort(scores), (RESAMPLES, len(scores))) for scores in strata])
+    low, high = np.percentile(trim_mean(resampled, 0.25, axis=1), [2.5, 97.5])
+    return float(low), float(high)
 
 
 def _by(groups: Iterable[Group], attribute: str) -> dict[str, list[Group]]:
@@ -225,10 +256,9 @@ def _aggregate_cell(groups: list[Group], frames: int | None) -> str:
     strata, absent = [], collections.Counter[str]()
     for group in groups:
         sample = group.returns(frames)
-        experts = [run.summary.get("expert_return") or 0 for run in sample.runs]
-        scores = [value / expert for value, expert in zip(sample.values, experts, strict=True) if expert > 0]
-        absent += sample.absent + collections.Counter({"without an expert": len(experts) - len(scores)})
-        if scores:
+        shares = [_share(value, run.summary) for value, run in zip(sample.values, sample.runs, strict=True)]
+        absent += sample.absent + collections.Counter(why for why in shares if isinstance(why, str))
+        if scores := [share for share in shares if not isinstance(share, str)]:
             strata.append(scores)
     if not strata:
         return f"{_NOTHING} ({', '.join(['0 seeds', *_counts(absent)])})"
@@ -236,6 +266,23 @@ def _aggregate_cell(groups: list[Group], frames: int | None) -> str:
     brackets = " [{:.2f}, {:.2f}]".format(*interval) if interval else ""
     size = f"{plural(sum(map(len, strata)), 'seed')} on {plural(len(strata), 'task')}"
     return f"{interquartile_mean(strata):.2f}{brackets} ({', '.join([size, *_counts(absent)])})"
+
+
+def _share(value: float, summary: dict[str, Any]) -> float | str:
+    """Returns how far a return is on the way to the expert's, or why that is not known.
+
+    The way starts at zero, or at the return of random play if the expert's is not above zero.
+    """
+    expert, random = summary.get("expert_return"), summary.get("random_return")
+    if expert is None:
+        return "without an expert"
+    if expert > 0:
+        return value / expert
+    if random is None:
+        return "whose expert is not above 0, with no return of random play to measure from"
+    return (
+        (value - random) / (expert - random) if expert > random else "whose expert does not beat random play"
+    )
 
 
 def _cell(sample: Sample, unit: float = 1) -> str:
