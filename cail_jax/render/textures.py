@@ -18,9 +18,13 @@ _MOST_CHECKER_CONTRAST = 0.35
 
 def texels(model: mujoco.MjModel, index: int) -> np.ndarray:
     """Returns a texture's colours in [0, 1], (rows, columns, 3)."""
+    return _bytes(model, index) / np.float32(255)
+
+
+def _bytes(model: mujoco.MjModel, index: int) -> np.ndarray:
     shape = model.tex_height[index], model.tex_width[index], model.tex_nchannel[index]
     stored = model.tex_data[model.tex_adr[index] :][: math.prod(shape)].reshape(shape)
-    return np.broadcast_to(stored[..., :3], (*shape[:2], 3)) / np.float32(255)
+    return np.broadcast_to(stored[..., :3], (*shape[:2], 3))
 
 
 def is_checker(model: mujoco.MjModel, index: int) -> bool:
@@ -92,7 +96,7 @@ class Sky:
 
     def __init__(self, model: mujoco.MjModel) -> None:
         boxes = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
-        image = texels(model, boxes[0]) if boxes.size else np.zeros((1, 1, 3), np.float32)
+        image = _bytes(model, boxes[0]).copy() if boxes.size else np.zeros((1, 1, 3), np.uint8)
         width, self.is_drawn = image.shape[1], bool(boxes.size)
         self._faces = np.broadcast_to(image.reshape(-1, width, width, 3), (6, width, width, 3))
 
@@ -104,10 +108,10 @@ class Sky:
         width = self._faces.shape[1]
         shrink = min(width, 2 ** round(math.log2(max(1, width * spacing / 2))))
         width //= shrink
-        blocks = self._faces[:, : width * shrink, : width * shrink].reshape(
-            6, width, shrink, width, shrink, 3
-        )
-        faces = xp.asarray(blocks.mean(axis=(2, 4)))
+        # The suite's sky has 4 million texels. Summing their bytes by whole rows is many times faster.
+        rows = self._faces[:, : width * shrink, : width * shrink].reshape(6, width, shrink, -1)
+        blocks = rows.sum(axis=2, dtype=np.uint32).reshape(6, width, width, shrink, 3)
+        faces = xp.asarray(np.float32(blocks.sum(axis=3) / (255 * shrink**2)))
         # A cube map's y is the world's z.
         face, right, down, major = cube_face(ray.x, ray.z, -ray.y, xp)
 
