@@ -16,6 +16,7 @@ import numpy as np
 import platformdirs
 from jax import lax
 from jax.experimental import multihost_utils
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from cail_jax.machine import accelerator_extra, host_memory_bytes
 from cail_jax.types import Array, PyTree
@@ -39,6 +40,18 @@ def compiler_options(platform: str, *, ynnpack: bool = False) -> dict[str, Any]:
 def compile_for(function: Any, *args: PyTree, ynnpack: bool = False) -> Any:
     """Compiles a jitted or pmapped function ahead of time: other arguments raise rather than recompile."""
     return function.lower(*args).compile(compiler_options(jax.default_backend(), ynnpack=ynnpack))
+
+
+def call_by_parts(function: Any, *args: PyTree) -> PyTree:
+    """Calls a jitted function one operation at a time, and skips any that its result does not need.
+
+    Operations of one shape then share a small program, so work that is done once compiles far sooner.
+    """
+    traced = function.trace(*args)
+    whole = traced.jaxpr
+    needed, _ = dce_jaxpr(whole.jaxpr, [True] * len(whole.out_avals), instantiate=True)
+    leaves = jax.core.eval_jaxpr(needed, whole.consts, *jax.tree.leaves(args))
+    return jax.tree.unflatten(jax.tree.structure(traced.out_info), leaves)
 
 
 def keep_compiled_programs() -> None:
@@ -107,7 +120,15 @@ class Devices:
         """Runs `function` on every device, over the leading axis of its arguments."""
         if self.runs > 1:
             return jax.jit(jax.vmap(function, axis_name=_RUNS), donate_argnums=donate)
-        return jax.pmap(function, self.axis, devices=self._all(), donate_argnums=donate)
+        if self.count > 1:
+            return jax.pmap(function, self.axis, devices=self._all(), donate_argnums=donate)
+
+        # Unlike `pmap`, this shares the traces of inner functions with programs that are not mapped.
+        def on_one_device(*args: PyTree) -> PyTree:
+            found = function(*jax.tree.map(lambda x: lax.squeeze(x, [0]), args))
+            return jax.tree.map(lambda x: lax.expand_dims(x, [0]), found)
+
+        return jax.jit(on_one_device, donate_argnums=donate)
 
     def compile(self, mapped: Any, *args: PyTree) -> Callable[..., PyTree]:
         """Compiles a result of `map` ahead of time."""
@@ -132,6 +153,8 @@ class Devices:
 
     def put(self, tree: PyTree) -> PyTree:
         """Moves host arrays that have a device axis to the devices."""
+        if self.count == 1:
+            return jax.device_put(tree, may_alias=False)
         return self.map(lambda x: x)(tree) if jax.tree.leaves(tree) else tree
 
     def split(self, *trees: PyTree) -> PyTree:
@@ -163,10 +186,6 @@ class Devices:
         A loop or branch on it is shared by all runs. On a value of its own, `vmap` would take every branch.
         """
         return lax.pmin(value, _RUNS) if self.runs > 1 else value
-
-    def in_turn(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        """Inside `map`, calls `function` for one run after another."""
-        return jax.custom_batching.sequential_vmap(function) if self.runs > 1 else function
 
     def in_any_run(self, flags: Array) -> Array:
         """Inside `map`, returns whether any of the flags is set in any run."""

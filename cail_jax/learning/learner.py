@@ -17,7 +17,7 @@ from cail_jax.envs.episodes import EnvState, newest_image
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
 from cail_jax.learning.config import LearnerConfig
-from cail_jax.parallel import Devices
+from cail_jax.parallel import Devices, call_by_parts
 from cail_jax.replay.buffer import Replay, ReplayConfig, ReplayState
 from cail_jax.types import Array, Clock, PyTree, Steps, Transition
 
@@ -169,11 +169,11 @@ class Learner:
         """Traces every function of the agent without running it, so that a fault in one shows at once."""
 
         def iteration(key: Array, dataset: Dataset) -> None:
-            envs, seen = self.config.num_envs // self.devices.count, self.spec.blank()
-            self.agent.act(self.agent.policy(self.init_agent(key)), seen)
+            envs, agent = self.config.num_envs // self.devices.count, self.init_agent(key)
+            self.agent.act(self.agent.policy(agent), self.spec.blank())
             seen, numbers = self.spec.blank(envs), jnp.zeros(envs)
             env = EnvState(None, seen if self.spec.goal is None else seen.observation, None)
-            state = self.first_state(key, env if self.source.plays else None)
+            state = self.first_state(key, env if self.source.plays else None)._replace(agent=agent)
             self.agent.pretrain(state.agent, key, dataset)
             if self.source.plays:
                 state, action = self.explore(state, seen)
@@ -198,12 +198,21 @@ class Learner:
         return self.devices.replicate(*map(jax.random.PRNGKey, self.seeds))
 
     def first_state(self, key: Array, env: EnvState | None) -> LearnerState:
-        """Returns one device's state before its first step. `start` then gives it the run's length."""
+        """Returns one device's state before its first step, with the agent's key in the agent's place.
+
+        `with_agents` then makes the agent, and `start` gives the state the run's length.
+        """
         (key, agent_key), zero = jax.random.split(key), jnp.zeros((), jnp.int32)
         replay = env and self.replay.init(newest_image(env.observation), self.spec.action_dim)
-        # Orthogonal weights take a QR each, and batched ones side by side deadlock a CPU's thread pool.
-        agent = self.devices.in_turn(self.init_agent)(agent_key)
-        return LearnerState(key, agent, env, replay, zero, zero, zero, total_agent_steps=zero + 1)
+        return LearnerState(key, agent_key, env, replay, zero, zero, zero, total_agent_steps=zero + 1)
+
+    def with_agents(self, state: LearnerState) -> LearnerState:
+        """Returns the devices' `first_state` with a new agent for each seed.
+
+        They are made in turn, since the batched QRs of orthogonal weights can deadlock a CPU's thread pool.
+        """
+        agents = (call_by_parts(self.init_agent, key) for key in self.devices.each(state.agent))
+        return state._replace(agent=self.devices.replicate(*agents))
 
     @jax.named_scope("explore")
     def explore(self, state: LearnerState, seen: PyTree) -> tuple[LearnerState, Array]:

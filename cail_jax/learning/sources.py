@@ -36,13 +36,14 @@ class DeviceSource:
         self.env = env
 
     def start(self, learner: Learner) -> LearnerState:
-        return learner.devices.map(functools.partial(self.init, learner))(learner.first_keys())
+        init = learner.devices.map(functools.partial(self.init, learner))
+        return learner.with_agents(init(learner.first_keys()))
 
     def compile(self, learner: Learner, state: LearnerState, dataset: Dataset) -> Iterate:
         return _compiled(learner, self.collect, state, dataset)
 
     def init(self, learner: Learner, key: Array) -> LearnerState:
-        """Returns one device's first state, with its episodes staggered."""
+        """Returns one device's `Learner.first_state`, with its episodes staggered."""
         (key, env_key), devices = jax.random.split(key), learner.devices
         elapsed = jnp.int32(head_starts(learner.config.num_envs, self.env.episode_steps))
         own = elapsed.reshape(devices.count, -1)[devices.index()]
@@ -74,9 +75,12 @@ class HostSource:
         """The snapshots that `physics` stands at. Given a state with others, it is restored to those."""
 
     def start(self, learner: Learner) -> LearnerState:
-        def init(key: Array, first: Any) -> tuple[LearnerState, Array]:
-            state = learner.first_state(key, self.env.begin(first))
-            return learner.explore(state, self.env.seen(state.env))
+        def init(key: Array, first: Any) -> LearnerState:
+            return learner.first_state(key, self.env.begin(first))
+
+        def explore(state: LearnerState) -> tuple[Array, Array]:
+            state, action = learner.explore(state, self.env.seen(state.env))
+            return state.key, action
 
         devices = learner.devices
         keys, env_keys = zip(
@@ -87,8 +91,9 @@ class HostSource:
         elapsed = hosts.own(np.array(head_starts(learner.config.num_envs, self.env.episode_steps)))
         self.physics = [self.env.physics(key, elapsed) for key in env_keys]
         first = devices.split(*(physics.first for physics in self.physics))
-        state, action = devices.map(init)(devices.replicate(*keys), first)
-        return state._replace(host=self._host_state(action))
+        state = learner.with_agents(devices.map(init)(devices.replicate(*keys), first))
+        key, action = devices.map(explore)(state)
+        return state._replace(key=key, host=self._host_state(action))
 
     def collect(
         self, learner: Learner, state: LearnerState, feed: Any, dataset: Dataset
@@ -127,7 +132,8 @@ class OfflineSource:
         self.env = env
 
     def start(self, learner: Learner) -> LearnerState:
-        return learner.devices.map(lambda key: learner.first_state(key, None))(learner.first_keys())
+        init = learner.devices.map(lambda key: learner.first_state(key, None))
+        return learner.with_agents(init(learner.first_keys()))
 
     def compile(self, learner: Learner, state: LearnerState, dataset: Dataset) -> Iterate:
         return _compiled(learner, self.collect, state, dataset)

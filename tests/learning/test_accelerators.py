@@ -27,23 +27,24 @@ from cail_jax.runs.folder import with_stored_backend
 
 
 def first_state(learner):
-    init = functools.partial(DeviceSource(learner.source.env).init, learner)
-    return jax.eval_shape(init, np.zeros(2, np.uint32))
+    """The shapes of one device's state."""
+    init = learner.devices.map(functools.partial(DeviceSource(learner.source.env).init, learner))
+    mapped = jax.eval_shape(init, np.zeros((learner.devices.count, 2), np.uint32))
+    state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), mapped)
+    return state._replace(agent=jax.eval_shape(learner.init_agent, state.agent))
 
 
 def test_the_papers_whole_iteration_lowers_for_cuda_and_tpu_and_never_calls_the_host():
     settings = {"backend": "mjx", "num_devices": 2, "compute_dtype": "bfloat16"}
     config = run_config("cail", "cheetah_run", "paper", settings)
     learner = make_learner(config, make_environment(config))
-    state = jax.eval_shape(
-        learner.devices.map(functools.partial(learner.source.init, learner)), np.zeros((2, 2), np.uint32)
+    state, expert = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((2, *x.shape), x.dtype),
+        (first_state(learner), parts.noise_expert(config, learner.spec)),
     )
-    expert = parts.noise_expert(config, learner.spec)
-    expert = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, *x.shape), x.dtype), expert)
+    both = jax.jit(learner.devices.map(iteration(learner)))
     for platform in ("cuda", "tpu"):
-        text = jax.export.export(jax.jit(learner.devices.map(iteration(learner))), platforms=[platform])(
-            state, expert
-        ).mlir_module()
+        text = jax.export.export(both, platforms=[platform])(state, expert).mlir_module()
         assert "all_reduce" in text and not re.search(
             r"custom_call @\w*callback|stablehlo\.(send|recv|outfeed)", text
         )
