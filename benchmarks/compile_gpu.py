@@ -47,6 +47,7 @@ def programs(config):
         state = jax.eval_shape(lambda: learner.first_state(key, source.env.begin(fed[0].start)))
     else:
         fed, state = (), jax.eval_shape(functools.partial(source.init, learner), key)
+    state = state._replace(agent=jax.eval_shape(learner.init_agent, key))
     return {
         "collect": (functools.partial(source.collect, learner), (state, *fed, expert)),
         "learn": (learner.learn, (state, expert, np.zeros(len(learner.total_names), np.float32))),
