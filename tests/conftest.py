@@ -6,15 +6,19 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import hypothesis
 import pytest
 
 # Most programs here run for less time than they take to compile. Together these compile 3.5 times faster.
-HASTY = (
-    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
-    "--xla_cpu_parallel_codegen_split_count=1"
-)
+HASTY = [
+    "--xla_backend_optimization_level=0",
+    "--xla_cpu_use_fusion_emitters=false",
+    "--xla_cpu_parallel_codegen_split_count=1",
+]
+# Linux aborts a process at 65,530 memory maps, and one file of tests can add 30,000.
+MOST_MAPS = 15_000
 # They start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = [
     *("learning", "tasks", "own_tasks", "hosts", "survival", "goals", "benchmarks", "cli", "standalone"),
@@ -47,10 +51,15 @@ def pytest_addoption(parser):
     parser.addoption("--optimised", action="store_true", help="compile every program as a user's run does")
 
 
-def xla_takes(flags):
-    """It aborts on a flag that its release does not know."""
+def taken_by_xla(flags):
+    """Returns the flags that this release of XLA knows. It aborts on any other, and names it."""
     command = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
-    return not subprocess.run(command, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True).returncode
+    environment = os.environ | {"XLA_FLAGS": " ".join(flags)}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if not result.returncode:
+        return flags
+    others = [flag for flag in flags if flag.partition("=")[0] not in result.stderr]
+    return taken_by_xla(others) if others != flags else []
 
 
 def keep_to_own_cores(index, workers):
@@ -65,10 +74,11 @@ def pytest_configure(config):
         keep_to_own_cores(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
         return
     if not config.getoption("optimised"):
-        if xla_takes(HASTY):
-            os.environ["XLA_FLAGS"] = f"{HASTY} {os.environ['XLA_FLAGS']}"
-        else:
-            config.issue_config_time_warning(UserWarning(f"XLA refuses {HASTY}, so the tests are slow"), 2)
+        flags = taken_by_xla(HASTY)
+        os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ["XLA_FLAGS"]])
+        if refused := [flag for flag in HASTY if flag not in flags]:
+            warning = UserWarning(f"XLA refuses {' '.join(refused)}, so the tests are slower")
+            config.issue_config_time_warning(warning, 2)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="cail-jax-compiled-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -123,10 +133,13 @@ def sweeps_here(monkeypatch):
 
 @pytest.fixture(scope="module", autouse=True)
 def _release_compiled_programs():
-    """Each holds memory maps, and a process that passes Linux's limit of 65,530 aborts."""
+    """Each program holds memory maps. While there are few, the next file reuses JAX's traces and programs."""
     yield
     import jax
 
-    jax.clear_caches()
+    maps = Path("/proc/self/maps")
+    if not maps.exists() or maps.read_bytes().count(b"\n") > MOST_MAPS:
+        jax.clear_caches()
+        gc.unfreeze()
     gc.collect()
-    gc.freeze()  # What is left is mostly modules, which the next collections need not visit.
+    gc.freeze()  # What is left is mostly modules and traces, which the next collections need not visit.
