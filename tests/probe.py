@@ -2,13 +2,11 @@
 
 import itertools
 import time
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cail_jax import parallel
 from cail_jax.config.fields import part
 from cail_jax.config.run import RunConfig
 from cail_jax.demos.format import Demos
@@ -18,7 +16,7 @@ from cail_jax.methods import GOAL_METHODS, METHODS
 from cail_jax.methods.configs import run_config
 from cail_jax.methods.method import Setup
 from cail_jax.methods.registry import get_method
-from cail_jax.parallel import Devices
+from cail_jax.parallel import Devices, call_by_parts
 from cail_jax.runs.assemble import make_learner
 from cail_jax.runs.dataset import as_expert
 from cail_jax.runs.evaluate import Evaluator
@@ -59,6 +57,15 @@ SETTINGS = {
     "disc_every_updates": 2,
     "pretrain_updates": 20,
     "pretrain_shift_pad": 1,
+}
+# Over those, a method learns the probe in 400 updates. All that bears on that is set, whatever the presets.
+LEARNING = {
+    **{"total_frames": 1920, "warmup_frames": 320, "random_agent_steps": 640, "num_envs": 16},
+    **{"encoder_strides": (4,), "encoder_input": "differences", "hidden_dim": 32, "disc_hidden_dim": 32},
+    **{"projection_hidden_dim": 16, "projection_dim": 8, "shift_pad": 1},
+    **{"learning_rate": 2e-3, "disc_learning_rate": 2e-3, "target_ema": 0.1, "pre_tanh_penalty": 0.1},
+    **{"discount": 0.6, "n_step": 2, "pessimism": 1, "noise_start": 1, "noise_agent_steps": 1500},
+    **{"penalty_at": "images", "penalty_weight": 1, "reward_steps": "last", "reward_shares_view": True},
 }
 
 
@@ -140,6 +147,11 @@ def probe_agent(config, action_dim=1, devices=1):
     return get_method(config.method).agent(Setup(config, spec, Devices(devices)))
 
 
+def first_weights(agent, key):
+    """What `agent.init` returns, on the host. It compiles far less than a jitted one."""
+    return jax.device_get(call_by_parts(jax.jit(agent.init), key))
+
+
 def probe_loop(config, learner=None):
     return Loop(
         learner or probe_learner(config),
@@ -164,9 +176,7 @@ def median_score(learner, expert, episodes, score, bar):
     for seed in range(3):
         learner.seeds = (seed,)
         state = learner.start()
-        # These programs run for long enough to repay some optimising.
-        with mock.patch.dict(parallel._CPU_OPTIONS, xla_backend_optimization_level=1):
-            iterate = iterate or learner.compile(state, expert)
+        iterate = iterate or learner.compile(state, expert)
         if learner.agent.pretrain_updates:
             *_, state = learner.pretrain(state, expert)
         for _ in range(learner.iterations):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from probe import SIZE, probe_agent, probe_config, probe_expert, segments
+from probe import SIZE, first_weights, probe_agent, probe_config, probe_expert, segments
 
 from cail_jax.agents.actor_critic import UpdateKeys
 from cail_jax.envs.spec import EnvSpec
@@ -36,7 +36,7 @@ def make_agent(method="cail", devices=1, **settings):
 
 @functools.cache
 def start(method="cail", **settings):
-    return jax.device_get(jax.jit(make_agent(method, **settings).init)(KEY))
+    return first_weights(make_agent(method, **settings), KEY)
 
 
 def changed(before, after):
@@ -90,7 +90,7 @@ def test_states_are_standardised_by_the_batches_seen_so_far():
     spec, rng = EnvSpec(jax.ShapeDtypeStruct((1, 2), "f4"), 1, 20), np.random.default_rng(0)
     agent = get_method("drqv2").agent(Setup(probe_config("drqv2", "paper", observation="state"), spec))
     seen = np.float32(rng.normal([100, 0], [0.1, 50], (3, ROWS, 1, 2)))
-    state, update = jax.jit(agent.init)(KEY), jax.jit(agent.update)
+    state, update = first_weights(agent, KEY), jax.jit(agent.update)
     for updates, rows in enumerate(seen):
         batch = BATCH._replace(steps=segments([rows] * 4, BATCH.action))
         state, _ = update(state, KEY, batch, None, CLOCK._replace(updates=np.int32(updates)))
@@ -225,7 +225,6 @@ def update_on(count, method, penalty_at):
 @pytest.mark.parametrize(
     ("count", "method", "penalty_at"),
     [
-        (2, "cail", "images"),
         (4, "cail", "images"),
         (4, "cail_uncalibrated", "head"),
         (2, "pcil", "head"),

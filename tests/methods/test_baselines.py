@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from probe import SIZE, probe_agent, probe_config, segments
+from probe import SIZE, first_weights, probe_agent, probe_config, segments
 
 from cail_jax.demos.expert import Expert
 from cail_jax.types import Batch, Clock, Steps
@@ -21,7 +21,7 @@ def make(method, **settings):
         name = jax.tree_util.keystr(path)
         return x + np.float32(rng.normal(0, 0.1, x.shape)) if "bias" in name and "moments" not in name else x
 
-    return agent, jax.tree_util.tree_map_with_path(stir, jax.device_get(jax.jit(agent.init)(KEY)))
+    return agent, jax.tree_util.tree_map_with_path(stir, first_weights(agent, KEY))
 
 
 def update(agent, state, expert, seen, clock=CLOCK):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
-from probe import GoalProbe, goal_probe_config, median_score
+from probe import GoalProbe, first_weights, goal_probe_config, median_score
 
 from cail_jax.demos.format import Demos
 from cail_jax.envs.mjx import GoalSimulator
@@ -154,20 +154,22 @@ def test_two_devices_make_the_update_of_one(method, scale):
         spec = EnvSpec(jax.ShapeDtypeStruct((1, 4), "f4"), 2, 50, jax.ShapeDtypeStruct((1, 2), "f4"))
         agent = get_method(method).agent(Setup(config, spec, devices))
 
-        def update(seen, action, after, goals):
+        def update(state, seen, action, after, goals):
             batch = Batch((Steps(seen, action, after),), ones, ones, ones[0], ones[0] < 0, goals)
-            state = agent.init(KEY)
             state, metrics = agent.update(state, KEY, batch, None, Clock(0, 0, 0.0))
             return state.critic_moments.mu, state.actor_moments.mu, devices.mean(metrics)
 
-        found = devices.first(devices.map(update)(*devices.split(rows)))
+        start = devices.replicate(first_weights(agent, KEY))
+        found = devices.first(devices.map(update)(start, *devices.split(rows)))
         return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(found)])
 
     np.testing.assert_allclose(updated(Devices(2)), updated(Devices(1)), atol=2e-3, rtol=0.02)
 
 
 def median_success(method, simulator, bar):
-    learner = make_learner(goal_probe_config(method), simulator)
+    settings = {"total_frames": 1600, "warmup_frames": 320, "num_envs": 16, "encoder_strides": (4,)}
+    settings |= {"learning_rate": 3e-3, "goal_actor_learning_rate": 3e-3, "target_ema": 0.1}
+    learner = make_learner(goal_probe_config(method, **settings), simulator)
     return median_score(learner, None, 64, lambda played: played.goal_scores["success_rate"], bar)
 
 

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 import pytest
 import toy
-from probe import SIZE, probe_agent, probe_config, probe_expert, segments
+from probe import SIZE, first_weights, probe_agent, probe_config, probe_expert, segments
 from records import tables_of, write_run
 
 import cail_jax
@@ -175,7 +175,7 @@ def test_an_update_has_the_losses_that_numpy_gives():
         shift_pad=0, noise_clip=0, reward_form="logit", reward_standardize=True, reward_scale=0.5
     )
     rows = batch()
-    state = jax.device_get(jax.jit(agent.init)(KEY))
+    state = first_weights(agent, KEY)
     moments = np.float32([[1], [3]])
     state = state._replace(ddpg=state.ddpg._replace(state_moments=moments))
     after, metrics = jax.jit(agent.update)(state, KEY, rows, probe_expert(), Clock(0, 1, 0.0))
@@ -206,7 +206,7 @@ def test_an_update_has_the_losses_that_numpy_gives():
 @pytest.mark.parametrize(("method", "settings"), [("grounded", {}), ("gail_se", {"critic_input": "state"})])
 def test_the_number_of_devices_does_not_change_an_update(method, settings):
     rows, expert = batch(), jax.tree.map(jax.numpy.asarray, probe_expert())
-    start = jax.jit(make_agent(method, **settings).init)(KEY)
+    start = first_weights(make_agent(method, **settings), KEY)
 
     def flipped(rows):
         return rows._replace(
@@ -227,6 +227,6 @@ def test_the_number_of_devices_does_not_change_an_update(method, settings):
 
 def test_an_update_of_several_seeds_at_once_is_finite():
     agent, rows, expert = make_agent(pessimism=0.3), batch(), jax.tree.map(jax.numpy.asarray, probe_expert())
-    states = jax.tree.map(lambda x: np.stack([x, 1.1 * x]).astype(x.dtype), jax.jit(agent.init)(KEY))
+    states = jax.tree.map(lambda x: np.stack([x, 1.1 * x]).astype(x.dtype), first_weights(agent, KEY))
     update = jax.vmap(lambda state: agent.update(state, KEY, rows, expert, Clock(0, 0, 0.0)))
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(compile_for(jax.jit(update), states)(states)))

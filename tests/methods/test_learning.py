@@ -1,25 +1,26 @@
 """The real learner learns from pixels. The probe's return is at most 20; standing still gets 6."""
 
 import pytest
-from probe import GOALLESS, median_score, probe_config, probe_expert, probe_learner
+from probe import GOALLESS, LEARNING, median_score, probe_config, probe_expert, probe_learner
 
 from cail_jax.methods import Discriminator
 
 LEARNED = 10
+# Their own scale suits episodes of 500 steps.
+TRANSPORT = {"total_frames": 2400, "reward_standardize": True, "reward_steps": "all"}
 SETTINGS = {
-    "grounded": {"total_frames": 4000, "encoder": "patch", "encoder_widths": (8, 8, 32), "penalty_weight": 1},
+    "bc": {"total_frames": 800},
+    "grounded": {"total_frames": 2400, "encoder": "patch", "encoder_widths": (8, 8, 32), "shift_pad": 0}
+    | {"pessimism": 0.3, "noise_start": 0.6},
     # Convolutions alone are slow to notice where the bar is, and in differences they see only that it rests.
-    "patchail": {"encoder_input": "plain", "disc_learning_rate": 1e-3},
-    # At the usual weight one seed in five does not learn the probe.
-    "pcil": {"penalty_weight": 1},
-    # Their own scale suits episodes of 500 steps.
-    "ot": {"total_frames": 4000, "reward_standardize": True, "transport_refresh_agent_steps": 1000},
-    "rot": {"total_frames": 2000, "reward_standardize": True},
+    "patchail": {"total_frames": 3200, "encoder_input": "plain", "disc_learning_rate": 4e-3},
+    "ot": TRANSPORT | {"transport_refresh_agent_steps": 1000},
+    "rot": TRANSPORT,
 }
 
 
 def median_return(method, bar=LEARNED, **settings):
-    learner = probe_learner(probe_config(method, **SETTINGS.get(method, {}), **settings))
+    learner = probe_learner(probe_config(method, **LEARNING | SETTINGS.get(method, {}) | settings))
     return median_score(learner, probe_expert(method), 32, lambda played: played.returns.mean(), bar)
 
 
@@ -29,7 +30,7 @@ def test_learns_the_probe(method):
 
 
 def test_learns_the_probe_with_critics_on_the_state():
-    assert median_return("gail_se", critic_input="state", total_frames=4000) > LEARNED
+    assert median_return("gail_se", critic_input="state") > LEARNED
 
 
 def test_learns_the_probe_in_bfloat16():

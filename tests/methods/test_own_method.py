@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import toy
-from probe import FRAMES, median_score, probe_config, probe_expert, probe_learner
+from probe import FRAMES, LEARNING, median_score, probe_config, probe_expert, probe_learner
 from records import tables_of
 
 import cail_jax
@@ -98,7 +98,7 @@ def test_a_fault_in_the_file_is_shown_with_its_line_and_nothing_is_written(
 
 
 def test_the_example_learns_the_probe():
-    learner = probe_learner(probe_config(str(EXAMPLE), total_frames=2400, reward_standardize=True))
+    learner = probe_learner(probe_config(str(EXAMPLE), **LEARNING, reward_standardize=True))
     assert median_score(learner, probe_expert(), 32, lambda played: played.returns.mean(), 10) > 10
 
 

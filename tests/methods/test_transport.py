@@ -6,7 +6,7 @@ import ot as pot
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from probe import SIZE, probe_agent, probe_config, probe_expert, segments
+from probe import SIZE, first_weights, probe_agent, probe_config, probe_expert, segments
 
 from cail_jax.methods import ot
 from cail_jax.types import Batch, Clock
@@ -31,7 +31,7 @@ def test_the_plan_is_pots(rows, columns, epsilon, seed):
 
 def test_an_episode_scores_its_matches_in_the_nearest_demonstration():
     agent, expert, length = probe_agent(probe_config("ot", "paper", **SMALL)), probe_expert("ot"), 6
-    state, (episode,) = jax.jit(agent.init)(KEY), segments(SEEN, np.zeros((ROWS, 1)))
+    state, (episode,) = first_weights(agent, KEY), segments(SEEN, np.zeros((ROWS, 1)))
     embed = jax.jit(lambda seen: agent.actor_critic.embed(agent.policy(state), seen))
     own, each = embed(SEEN[1, :length]), []
     for first in range(0, 200, 20):
@@ -44,7 +44,7 @@ def test_an_episode_scores_its_matches_in_the_nearest_demonstration():
 
 def test_the_first_batch_sets_the_scale_and_the_copy_of_the_policy_is_slow():
     agent = probe_agent(probe_config("ot", **SMALL, transport_refresh_agent_steps=100))
-    state, (steps,) = jax.jit(agent.init)(KEY), segments(SEEN, np.zeros((ROWS, 1)))
+    state, (steps,) = first_weights(agent, KEY), segments(SEEN, np.zeros((ROWS, 1)))
     model, moved, kept = state.reward_model, jax.tree.map(lambda x: x + 1, state.ddpg), []
     for updates, (agent_steps, score) in enumerate([(50, -0.25), (99, -1.0), (104, -2.0)]):
         own = steps._replace(score=np.full(ROWS, score))
@@ -63,7 +63,7 @@ def test_rots_actor_follows_the_papers_loss_and_its_clone_stays_as_pretraining_l
     )
     # One step, so that it does not matter which are drawn.
     expert = jax.tree.map(lambda x: x[3:4], expert)._replace(images=expert.images)
-    core, first = agent.actor_critic, jax.jit(agent.init)(KEY)
+    core, first = agent.actor_critic, first_weights(agent, KEY)
     state = jax.jit(agent.pretrain)(first, KEY, expert)
     cloned = state.own[0].policy
     assert state.own[0].moments.count == 1
