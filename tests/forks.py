@@ -9,7 +9,9 @@ import jax
 import toy
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["cail_jax.api", "cail_jax.cli", "cail_jax.runs.train"])
+_CONTEXT.set_forkserver_preload(
+    [f"cail_jax.{name}" for name in ("api", "cli", "runs.train", "envs.mjx", "pictures.curves")]
+)
 
 
 def _run(words, log):

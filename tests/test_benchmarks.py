@@ -202,6 +202,7 @@ def test_the_script_for_an_accelerator_runs_each_kind_of_step_to_its_end(tmp_pat
     python.chmod(0o700)
     environment = os.environ | {"OUT": str(tmp_path), "PYTHON": str(python)}
     (tmp_path / "fast").write_text("in the way")
+    trivial = [f"--method={toy.TRIVIAL}", f"--task={toy.PUCK}", *toy.flags(toy.TRIVIAL_CONFIG)]
     steps = [
         (["tests", "-q", "-n0", "-k", "test_encoder_inputs"], 0, " passed"),
         (
@@ -209,12 +210,13 @@ def test_the_script_for_an_accelerator_runs_each_kind_of_step_to_its_end(tmp_pat
             0,
             "| goal_actor_loss |",
         ),
-        (["paper", *toy.flags(toy.CONFIG)], 0, "20,000 frames in"),
+        (["paper", *trivial], 0, "4,000 frames in"),
         (["fast"], 2, "fast already exists"),
     ]
     for words, status, said in steps:
         result = subprocess.run([script, *words], env=environment, capture_output=True, text=True)
         assert result.returncode == status and said in result.stdout + result.stderr, result.stderr
+    assert json.loads((tmp_path / "paper/config.json").read_text())["preset"] == "paper"
 
 
 @needs_opengl

@@ -5,8 +5,10 @@ As a script it is `cail-jax` with the pictures of a run left empty.
 
 import contextlib
 import json
+import shutil
 import signal
 import sys
+from pathlib import Path
 from unittest import mock
 
 import orbax.checkpoint as ocp
@@ -40,26 +42,21 @@ CONFIG = {
 }
 PYTHON = [sys.executable, __file__]
 PICTURES = {(finish, "film"): finish.film, (curves, "plot_returns"): curves.plot_returns}
-# With no contact and no limit, MJX has no solver to compile.
-_PUCK = """<mujoco><option timestep="0.01"/><worldbody><camera pos="0 0 3"/>
-    <body><joint name="x" type="slide" axis="1 0 0" stiffness="1"/><geom size=".5" mass="1"/></body>
-    </worldbody><actuator><motor joint="x"/></actuator></mujoco>"""
-_PUCK_TASK = """
-import jax
-from cail_jax.tasks import Task
-
-def reset(model, key):
-    return jax.random.uniform(key, (2, 1), minval=-1)
-
-task = Task("puck.xml", reward=lambda model, data: data.qpos[0], reset=reset)
-"""
+_TRIVIAL = Path(__file__).parent / "trivial"
+TRIVIAL, TRIVIAL_IMITATOR, PUCK = (
+    str(_TRIVIAL / f"{name}.py") for name in ("trivial_method", "trivial_imitator", "puck")
+)
+TRIVIAL_CONFIG = {
+    **{"total_frames": 4000, "warmup_frames": 1000, "log_every_frames": 500, "eval_every_frames": 2000},
+    **{"action_repeat": 50, "num_envs": 2, "num_devices": 1, "eval_episodes": 2, "observation": "state"},
+    **{"batch_size": 4, "updates_per_agent_step": 0.25, "replay_agent_steps": 60},
+}
 
 
 def write_puck(folder):
-    """Returns the path of a task that is far quicker to compile for MJX than any of the suite's."""
-    (folder / "puck.xml").write_text(_PUCK)
-    (folder / "puck.py").write_text(_PUCK_TASK)
-    return str(folder / "puck.py")
+    """Copies the task `PUCK` into a folder, where a test may edit it, and returns the copy's path."""
+    shutil.copy(_TRIVIAL / "puck.xml", folder)
+    return str(shutil.copy(PUCK, folder))
 
 
 @contextlib.contextmanager
@@ -87,14 +84,28 @@ def flags(settings):
 
 
 def read_by(method, settings):
-    """Returns the settings that the method reads. For a file, `ot` stands in: it has no discriminator."""
-    read = fields_of(method if method in METHODS else "ot", DEFAULTS["task"])
+    """Returns the settings that the method reads. For a user's file, which may not load, `ot` stands in."""
+    read = fields_of(method if method in (*METHODS, TRIVIAL, TRIVIAL_IMITATOR) else "ot", DEFAULTS["task"])
     return {name: value for name, value in settings.items() if name in read}
 
 
 def words(out, method="cail", **settings):
     task, settings = "cartpole_swingup", read_by(method, CONFIG) | settings
     return ["train", "--method", method, "--task", task, "--out", str(out), *flags(settings)]
+
+
+def trivial_words(out, **settings):
+    """A run of the trivial method on the puck. Runs of any length share its programs."""
+    return [
+        "train",
+        "--method",
+        TRIVIAL,
+        "--task",
+        PUCK,
+        "--out",
+        str(out),
+        *flags(TRIVIAL_CONFIG | settings),
+    ]
 
 
 def rows(run):

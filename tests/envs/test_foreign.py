@@ -108,21 +108,21 @@ def test_an_environment_without_a_model_is_recorded_imitated_resumed_and_played_
 
 def test_an_environment_that_cannot_be_replayed_resumes_with_new_episodes_and_says_so(tmp_path, capsys):
     with toy.stopped_at(120):
-        assert train("drqv2", "gym:gyms:Unrepeatable-v0", tmp_path, *STATES) == 143
-    assert train("drqv2", "gym:gyms:Unrepeatable-v0", tmp_path, *STATES) == 0
+        assert train(toy.TRIVIAL, "gym:gyms:Unrepeatable-v0", tmp_path, *STATES) == 143
+    assert train(toy.TRIVIAL, "gym:gyms:Unrepeatable-v0", tmp_path, *STATES) == 0
     assert "2 of its 2 copies start new ones" in capsys.readouterr().err
 
 
 def test_a_run_from_states_ends_without_a_video_if_its_colours_change(tmp_path, capsys, pictures):
     assert (
-        train("drqv2", "gym:gyms:Chameleon-v0", tmp_path, *STATES) == 0
+        train(toy.TRIVIAL, "gym:gyms:Chameleon-v0", tmp_path, *STATES) == 0
         and (tmp_path / "summary.json").exists()
     )
     assert "no video: the ray caster cannot draw a geom_rgba that changes" in capsys.readouterr().err
 
 
 def test_a_suite_task_returns_the_same_in_dm_controls_own_loop(tmp_path, monkeypatch):
-    assert train("drqv2", "dmc:reacher_easy", tmp_path, *STATES, "--config.eval_episodes=1") == 0
+    assert train(toy.TRIVIAL, "dmc:reacher_easy", tmp_path, *STATES, "--config.eval_episodes=1") == 0
     seeds = first_seed(monkeypatch, type(open_environment("dmc:reacher_easy", None, "raycast").instance()))
     played, env = play(tmp_path), suite.load("reacher", "easy", {"random": seeds[-1]})
     actor, step, total = load_actor(tmp_path, env.action_spec()), env.reset(), 0
@@ -184,7 +184,7 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, capsys, words, 
 
 
 def test_a_fault_in_the_environment_and_a_missing_extra_are_named(tmp_path, capsys, monkeypatch):
-    assert train("drqv2", "gym:gyms:Broken-v0", tmp_path / "a", *STATES) == 2
+    assert train(toy.TRIVIAL, "gym:gyms:Broken-v0", tmp_path / "a", *STATES) == 2
     assert "fails in its own code (RuntimeError: no power)" in capsys.readouterr().err
     for module, flags, extra in [("wandb", ["--wandb", "p"], "wandb"), ("gymnasium", [], "gym")]:
         monkeypatch.setitem(sys.modules, module, None)
@@ -204,11 +204,11 @@ def test_weights_and_biases_gets_every_row_under_one_id(tmp_path, monkeypatch):
     codes, finish = [], wandb.Run.finish
     monkeypatch.setattr(wandb.Run, "finish", lambda own, exit_code: codes.append(exit_code) or finish(own))
     with toy.stopped_at(120):
-        assert train("drqv2", "gym:gyms:Slide-v0", run, *STATES, "--wandb", "mine") == 143
-    assert train("drqv2", "gym:gyms:Slide-v0", run, *STATES, "--wandb", "mine") == 0
+        assert train(toy.TRIVIAL, "gym:gyms:Slide-v0", run, *STATES, "--wandb", "mine") == 143
+    assert train(toy.TRIVIAL, "gym:gyms:Slide-v0", run, *STATES, "--wandb", "mine") == 0
     wandb.teardown()
     assert codes == [1, 0]
     ids, rows = zip(*logged, strict=True)
     assert len(set(ids)) == 1 and [row | {"wall_s": 0} for row in rows] == toy.rows(run)
     stored = b"".join(path.read_bytes() for path in run.glob("wandb/offline-run-*/*.wandb"))
-    assert all(word in stored for word in (b"mine", b"eval_return", b"frames_per_s", b"target_ema"))
+    assert all(word in stored for word in (b"mine", b"eval_return", b"frames_per_s", b"frame_stack"))

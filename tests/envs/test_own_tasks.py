@@ -28,12 +28,12 @@ EXAMPLES = {
     name: text for text, name in re.findall(r"```\w+\n((?:#|<!--) (\w+\.\w+).*?)```", MANUAL, re.DOTALL)
 }
 SETTINGS = (
-    {"total_frames": 256, "warmup_frames": 128, "eval_episodes": 2, "num_devices": 1, "num_envs": 4}
+    {"total_frames": 200, "warmup_frames": 64, "eval_episodes": 2, "num_devices": 1, "num_envs": 2}
     | {"action_repeat": 2, "batch_size": 4, "n_step": 1}
     | toy.CAMERA
     | toy.NETWORKS
 )
-SHORT, EXPERT = toy.flags(SETTINGS), toy.flags(toy.read_by("drqv2", SETTINGS))
+SHORT, EXPERT = (toy.flags(toy.read_by(method, SETTINGS)) for method in (toy.TRIVIAL_IMITATOR, "drqv2"))
 HILLS = '<asset><hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/></asset><worldbody>'
 MESH = '<asset><mesh name="m" vertex="0 0 0 .3 0 0 0 .3 0 0 0 .3"/></asset><worldbody>'
 WITHOUT_OSMESA = """
@@ -76,9 +76,8 @@ def edit(name, old, new):
 
 
 def imitate(task, demos, *flags):
-    return main(
-        ["train", "--method", "cail", "--task", task, "--demos", demos, "--out", "run", *SHORT, *flags]
-    )
+    words = ["train", "--method", toy.TRIVIAL_IMITATOR, "--task", task, "--demos", demos, "--out", "run"]
+    return main([*words, *SHORT, *flags])
 
 
 def test_the_expert_of_a_task_file_is_scored_and_started_by_it(expert):
@@ -115,7 +114,8 @@ def test_a_task_files_run_is_evaluated_from_anywhere_on_either_backend(expert, t
 
 @pytest.mark.parametrize("backend", ["mjx", "dm_control"])
 @needs_opengl
-def test_a_bare_model_with_a_mesh_is_imitated_through_opengl(expert, capsys, pictures, backend):
+def test_a_bare_model_with_a_mesh_is_imitated_through_opengl(expert, capsys, monkeypatch, pictures, backend):
+    monkeypatch.setattr("cail_jax.pictures.video._MOST_SECONDS", 0)
     edit("slider.xml", "<worldbody>", f'{MESH}<geom type="mesh" mesh="m" contype="0" conaffinity="0"/>')
     assert imitate("slider.xml", expert, "--config.renderer=opengl", f"--config.backend={backend}") == 0
     assert capsys.readouterr().out.endswith("return unknown, expert unknown\n")

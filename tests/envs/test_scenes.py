@@ -108,7 +108,7 @@ def test_a_save_from_before_mjx_carried_the_scene_and_the_time_still_resumes(tas
     words = [
         "train",
         "--method",
-        "drqv2",
+        toy.TRIVIAL,
         "--task",
         task,
         "--out",

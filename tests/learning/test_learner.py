@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from lowering import iteration
 from probe import FRAMES, Probe, probe_config, probe_expert, probe_learner, train_on_probe
+from toy import TRIVIAL
 
 from cail_jax.config.experts import EXPERT
 from cail_jax.envs.mujoco_task import MujocoEnvironment
 from cail_jax.envs.tasks import TASKS
 from cail_jax.errors import UserError
-from cail_jax.methods.configs import make_config
+from cail_jax.methods.configs import run_config
 from cail_jax.parallel import compile_for
 from cail_jax.runs.assemble import make_learner
 
@@ -38,7 +39,7 @@ def test_only_drqv2_reads_the_true_reward(method, settings, reads_reward):
 
 
 def test_a_seed_fixes_the_run():
-    first, again, other = (train_on_probe(probe_config("drqv2", seed=seed, **SHORT)) for seed in (3, 3, 4))
+    first, again, other = (train_on_probe(probe_config(TRIVIAL, seed=seed, **SHORT)) for seed in (3, 3, 4))
     assert same_weights(first, again) and not same_weights(first, other)
     assert [report.row | {"wall_s": 0} for report in first] == [
         report.row | {"wall_s": 0} for report in again
@@ -47,7 +48,7 @@ def test_a_seed_fixes_the_run():
 
 def test_schedules_count_frames_and_updates_exactly():
     config = probe_config(
-        "drqv2", total_frames=1000, eval_every_frames=300, action_repeat=2, updates_per_agent_step=0.1
+        TRIVIAL, total_frames=1000, eval_every_frames=300, action_repeat=2, updates_per_agent_step=0.1
     )
     rows = [report.row for report in train_on_probe(config) if report.episodes]
     assert [row["env_frames"] for row in rows] == [304, 608, 912, 1008]
@@ -56,7 +57,7 @@ def test_schedules_count_frames_and_updates_exactly():
 
 @pytest.mark.parametrize(("ratio", "block"), [(0.5, 4), (0.3125, 1), (0.05, 1)])
 def test_the_host_queues_exactly_the_updates_that_are_earned(ratio, block):
-    learner = probe_learner(probe_config("drqv2", updates_per_agent_step=ratio, warmup_frames=16))
+    learner = probe_learner(probe_config(TRIVIAL, updates_per_agent_step=ratio, warmup_frames=16))
     state, made = learner.start(), []
     iterate = learner.compile(state, None)
     for _ in range(12):
@@ -70,7 +71,7 @@ def test_the_host_queues_exactly_the_updates_that_are_earned(ratio, block):
 def test_runs_of_different_lengths_share_their_programs_and_keep_their_own_schedules():
     def program_and_progress(total_frames):
         learner = probe_learner(probe_config("drqv2", total_frames=total_frames, replay_agent_steps=800))
-        state = jax.tree.map(lambda x: x[0], learner.start())._replace(agent_steps=np.int32(400))
+        state = learner.devices.first(learner.start())._replace(agent_steps=np.int32(400))
         return jax.jit(iteration(learner)).lower(state, None).as_text(), learner._clock(state).progress
 
     (short, half), (long, tenth) = program_and_progress(800), program_and_progress(4000)
@@ -83,7 +84,7 @@ def test_a_reward_that_is_not_finite_stops_the_run():
             return super().step(x, action)[0], jnp.nan
 
     with pytest.raises(UserError, match="reward or hint was not finite"):
-        train_on_probe(probe_config("drqv2", **SHORT), Broken())
+        train_on_probe(probe_config(TRIVIAL, **SHORT), Broken())
 
 
 class Fragile(Probe):
@@ -112,7 +113,7 @@ def test_diverged_environments_are_counted_and_reach_no_weight(edge, learns):
 
 def test_the_host_steps_while_the_devices_update(monkeypatch):
     """The updates wait for the next step of the physics, so a host that waited for them would time out."""
-    config = make_config(EXPERT, {"method": "drqv2", "num_devices": 2, "warmup_frames": 0, "hidden_dim": 8})
+    config = run_config(TRIVIAL, "cartpole_swingup", "paper", EXPERT, {"num_devices": 2, "warmup_frames": 0})
     learner, stepped, waits = (
         make_learner(config, MujocoEnvironment(TASKS["cartpole_swingup"], None)),
         threading.Event(),

@@ -23,8 +23,8 @@ from cail_jax.envs.catalog import open_environment
 from cail_jax.errors import UserError
 
 SETTINGS = {
-    **{"total_frames": 8000, "warmup_frames": 400, "log_every_frames": 800, "eval_every_frames": 2000},
-    **{"action_repeat": 20, "num_envs": 4, "num_devices": 2, "batch_size": 8, "eval_episodes": 1},
+    **{"total_frames": 8000, "warmup_frames": 400, "log_every_frames": 800, "eval_every_frames": 4000},
+    **{"action_repeat": 40, "num_envs": 4, "num_devices": 2, "batch_size": 8, "eval_episodes": 1},
 }
 COMMAND = [sys.executable, "-m", "cail_jax"]
 
@@ -86,7 +86,7 @@ def test_a_run_of_two_hosts_goes_on_in_one_process_and_is_that_of_its_two_device
         Demos("puck", 20, np.array([7, 7]), *np.linspace(-1, 1, 32).reshape(2, 2, 8, 1)), tmp_path / "a.npz"
     )
     command = [
-        *words("cail", toy.write_puck(tmp_path), backend="mjx", observation="state"),
+        *words(toy.TRIVIAL_IMITATOR, toy.PUCK, backend="mjx", observation="state"),
         f"--demos={tmp_path / 'a.npz'}",
     ]
     stop_through_the_follower(tmp_path / "moved", command)
@@ -96,7 +96,7 @@ def test_a_run_of_two_hosts_goes_on_in_one_process_and_is_that_of_its_two_device
 
 
 def test_two_hosts_with_their_own_physics_go_on_as_if_unbroken(tmp_path):
-    command = words("drqv2", observation="state", shift_pad=0)
+    command = words(toy.TRIVIAL, toy.PUCK, observation="state")
     stop_through_the_follower(tmp_path / "stopped", command)
     (save,) = (tmp_path / "stopped/resume").iterdir()
     states = ocp.StandardCheckpointer().restore(save / "state")["physics.states"]

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 from probe import probe_config, probe_learner, probe_loop
+from toy import TRIVIAL
 
 from cail_jax.envs.host import HostPhysics
 from cail_jax.envs.mujoco_task import MujocoEnvironment
@@ -68,9 +69,9 @@ def test_a_signal_between_two_rows_loses_nothing(tmp_path, method, number):
 
 
 def test_an_accelerator_trains_on_while_it_evaluates_and_a_stop_loses_no_row(tmp_path, monkeypatch):
-    in_turn = list(new_loop("drqv2"))
+    in_turn = list(new_loop(TRIVIAL))
     monkeypatch.setattr("cail_jax.runs.loop.can_overlap", lambda env: True)
-    first, second, seen_at = new_loop("drqv2"), new_loop("drqv2"), []
+    first, second, seen_at = new_loop(TRIVIAL), new_loop(TRIVIAL), []
 
     def evaluate(policy, seed, usual=first.evaluate):
         deadline = time.monotonic() + 60
@@ -90,7 +91,7 @@ def test_an_accelerator_trains_on_while_it_evaluates_and_a_stop_loses_no_row(tmp
 
 def test_a_run_that_diverges_still_reports_the_evaluation_before(monkeypatch):
     monkeypatch.setattr("cail_jax.runs.loop.can_overlap", lambda env: True)
-    loop, reports = new_loop("drqv2"), []
+    loop, reports = new_loop(TRIVIAL), []
 
     def evaluate(*args, usual=loop.evaluate):
         time.sleep(0.5)
@@ -108,7 +109,7 @@ def test_a_run_that_diverges_still_reports_the_evaluation_before(monkeypatch):
 
 
 def test_a_run_goes_on_with_another_number_of_devices_and_names_a_damaged_save(tmp_path):
-    first, second = new_loop("drqv2", num_devices=2), new_loop("drqv2")
+    first, second = new_loop(TRIVIAL, num_devices=2), new_loop(TRIVIAL)
     stop_at(536, first, tmp_path)
     resume.restore([tmp_path], second)
     saved, restored = (loop.snapshots()[0] | {"clock": 0} for loop in (first, second))
@@ -134,7 +135,7 @@ def test_the_hosts_physics_goes_on_exactly_through_contacts_and_new_episodes(tas
 
 
 def test_a_save_reads_replay_in_place_and_lets_go_of_it(tmp_path, caplog):
-    loop = new_loop("drqv2", total_frames=10**7, replay_agent_steps=500_000)
+    loop = new_loop(TRIVIAL, total_frames=10**7, replay_agent_steps=500_000)
     images = loop._state.replay.images
     address, size = images.unsafe_buffer_pointer(), images.nbytes
     tracemalloc.start()
@@ -152,7 +153,7 @@ def test_a_save_reads_replay_in_place_and_lets_go_of_it(tmp_path, caplog):
 
 def test_continuing_writes_replay_in_place_a_piece_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(snapshots, "_PIECE_BYTES", 35_000)
-    first, second = new_loop("drqv2"), new_loop("drqv2")
+    first, second = new_loop(TRIVIAL), new_loop(TRIVIAL)
     stop_at(792, first, tmp_path)
     address, parts = second._state.replay.images.unsafe_buffer_pointer(), []
     monkeypatch.setattr(resume, "load_part", lambda *args: parts.append(load_part(*args)) or parts[-1])
@@ -199,7 +200,7 @@ def test_a_second_attempt_keeps_the_furthest_policy_until_it_gets_there(tmp_path
 @pytest.mark.parametrize("source", ["device", "host", "offline"])
 def test_a_run_that_loses_all_since_its_last_save_at_random_moments_ends_as_an_unbroken_one(tmp_path, source):
     """A kill leaves what is on the disk, so each attempt here is abandoned without a last save."""
-    method = "bc" if source == "offline" else "drqv2"
+    method = {"device": "drqv2", "host": TRIVIAL, "offline": "bc"}[source]
     settings = (
         SHORT | {"observation": "state", "eval_episodes": 1, "action_repeat": 4}
         if source == "host"

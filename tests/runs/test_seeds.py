@@ -2,9 +2,9 @@
 
 import functools
 import json
-import re
 import shutil
 import signal
+from unittest import mock
 
 import jax
 import numpy as np
@@ -16,7 +16,8 @@ from records import tables_of
 
 from cail_jax.cli import main
 from cail_jax.errors import UserError
-from cail_jax.parallel import compile_for
+from cail_jax.learning import learner as learning
+from cail_jax.parallel import call_by_parts, compile_for
 from cail_jax.runs import resume
 from cail_jax.runs.folder import read_config, read_rows, read_summary
 from cail_jax.runs.loop import Loop
@@ -25,8 +26,11 @@ SEEDS = (5, 0, 2)
 # Few updates, so that differences of rounding stay small.
 SHORT = {"total_frames": 440, "log_every_frames": 200, "eval_episodes": 4}
 TOY = {
-    **{"total_frames": 1536, "warmup_frames": 1024, "log_every_frames": 256, "action_repeat": 8},
-    **{"num_envs": 4, "hidden_dim": 16, "trunk_dim": 16, "batch_size": 8, "observation": "state"},
+    "total_frames": 1536,
+    "warmup_frames": 1024,
+    "log_every_frames": 256,
+    "action_repeat": 8,
+    "num_envs": 4,
 }
 
 
@@ -42,7 +46,7 @@ def loop_of(method, seeds, **settings):
 
 
 def train(out, *words):
-    return main([*toy.words(out, "drqv2", **TOY), *words])
+    return main([*toy.trivial_words(out, **TOY), *words])
 
 
 @pytest.mark.parametrize(("method", "frames"), [("cail", 440), ("bc", 40), ("rot", 440)])
@@ -69,12 +73,18 @@ def test_replay_is_not_copied_and_rare_work_is_still_skipped():
 
 def test_no_weights_come_from_a_batched_qr_which_can_deadlock():
     learner = probe_learner(probe_config(), seeds=SEEDS)
-    text = (
-        learner.devices.map(functools.partial(learner.source.init, learner))
-        .lower(np.zeros((3, 2), np.uint32))
-        .as_text()
+    init, keys = learner.devices.map(functools.partial(learner.source.init, learner)), learner.first_keys()
+    assert "@lapack_" not in init.lower(keys).as_text()
+    with mock.patch.object(learning, "call_by_parts", wraps=call_by_parts) as call:
+        learner.start()
+    assert [np.shape(each.args[1]) for each in call.call_args_list] == [(2,)] * 3
+
+
+def test_weights_that_are_made_by_parts_are_those_of_one_program():
+    init, key = probe_learner(probe_config()).init_agent, jax.random.PRNGKey(0)
+    jax.tree.map(
+        functools.partial(np.testing.assert_allclose, atol=1e-6), call_by_parts(init, key), init(key)
     )
-    assert set(re.findall(r'@lapack_\w+.*num_batch_dims = "(\d)"', text)) == {"0"}
 
 
 def test_a_seed_left_by_itself_stays_on_one_device():

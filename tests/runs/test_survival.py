@@ -32,6 +32,7 @@ from cail_jax.runs.progress import stalled
 
 TESTS = Path(__file__).parent.parent
 KILLS = int(os.environ.get("KILLS", "2"))
+LENGTH = {"total_frames": 20_000, "eval_every_frames": 4000}
 
 
 def example(index):
@@ -40,10 +41,16 @@ def example(index):
     )[index]
 
 
+def words(out, **settings):
+    return toy.trivial_words(out, **LENGTH | settings)
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     run = tmp_path_factory.mktemp("unbroken")
-    summary = cail_jax.train({"method": "cail", "task": "cartpole_swingup", "out": run, **toy.CONFIG})
+    summary = cail_jax.train(
+        {"method": toy.TRIVIAL, "task": toy.PUCK, "out": run} | toy.TRIVIAL_CONFIG | LENGTH
+    )
     assert summary == json.loads((run / "summary.json").read_text())
     return run
 
@@ -53,6 +60,13 @@ def stopped(tmp_path):
     """The toy run as the first release left it on SIGTERM."""
     shutil.unpack_archive(TESTS / "fixtures/run_v1.zip", tmp_path / "run")
     return tmp_path / "run"
+
+
+@pytest.fixture
+def complete(tmp_path):
+    """The toy run as the first release completed it. Its export is beside it."""
+    shutil.unpack_archive(TESTS / "fixtures/complete_v1.zip", tmp_path / "stored")
+    return tmp_path / "stored/run"
 
 
 def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(unbroken, tmp_path):
@@ -73,26 +87,29 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(unbroken, 
                     return
             except FileNotFoundError:
                 pass
-            time.sleep(0.001)
+            time.sleep(0.005)
 
     rng, in_mid_save = np.random.default_rng(0), 0
-    for count, frames in enumerate(np.sort(rng.integers(18_000, size=KILLS + 1))):
+    for count, frames in enumerate(np.sort(rng.integers(8000, size=KILLS + 1))):
         log = tmp_path.with_suffix(f".{count}.log")
-        with forks.started(toy.words(tmp_path, save_every_s=0.1), log) as process:
+        with forks.started(words(tmp_path, save_every_s=0.01), log) as process:
             wait_until(lambda: "frames/s" in log.read_text() and reached() > frames)  # noqa: B023
-            time.sleep(rng.uniform(0, 0.05))
+            time.sleep(rng.uniform(0, 0.02))
             if count % 2:
                 wait_until(unfinished_saves)
             os.kill(process.pid, signal.SIGKILL if count < KILLS else signal.SIGTERM)
             assert forks.status(process) == (-signal.SIGKILL if count < KILLS else 143)
         in_mid_save += bool(unfinished_saves())
     print(f"{KILLS} kills, {in_mid_save} in mid-save")
-    assert in_mid_save and main(toy.words(tmp_path)) == 0
+    assert in_mid_save and main(words(tmp_path)) == 0
     assert toy.rows(tmp_path) == toy.rows(unbroken) and not unfinished_saves()
     jax.tree.map(np.testing.assert_array_equal, toy.agent(tmp_path), toy.agent(unbroken))
 
 
-def test_a_save_that_cannot_be_written_stops_the_run_and_leaves_the_last(stopped, capsys, caplog):
+def test_a_save_that_cannot_be_written_stops_the_run_and_leaves_the_last(tmp_path, capsys, caplog):
+    stopped = tmp_path / "run"
+    with toy.stopped_at(2000):
+        assert main(toy.trivial_words(stopped)) == 143
     saved, limits = resume.saved_at(stopped), resource.getrlimit(resource.RLIMIT_FSIZE)
     write = resume.LargeCheckpoints.save
 
@@ -106,17 +123,20 @@ def test_a_save_that_cannot_be_written_stops_the_run_and_leaves_the_last(stopped
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(resume.LargeCheckpoints, "save", on_a_full_disk)
-        assert main(toy.words(stopped, save_every_s=0.001)) == 2
+        assert main(toy.trivial_words(stopped, save_every_s=0.001)) == 2
     assert "cannot write to" in capsys.readouterr().err and resume.saved_at(stopped) == saved
     assert all(record.name.startswith("cail_jax.") for record in caplog.records)
-    assert main(toy.words(stopped)) == 0 and f"continuing from frame {saved:,}" in capsys.readouterr().err
+    assert (
+        main(toy.trivial_words(stopped)) == 0
+        and f"continuing from frame {saved:,}" in capsys.readouterr().err
+    )
 
 
-def test_a_run_is_completed_even_if_no_picture_can_be_drawn(stopped, capsys, monkeypatch):
+def test_a_run_is_completed_even_if_no_picture_can_be_drawn(tmp_path, capsys, monkeypatch):
     for module, name in toy.PICTURES:
         monkeypatch.setattr(module, name, mock.Mock(side_effect=ImportError("no codec")))
-    assert main(toy.words(stopped)) == 0
-    assert json.loads((stopped / "summary.json").read_text())["env_frames"] == 20_000
+    assert main(toy.trivial_words(tmp_path)) == 0
+    assert json.loads((tmp_path / "summary.json").read_text())["env_frames"] == 4000
     said = re.findall(r"there will be no (.*): ImportError: no codec", capsys.readouterr().err)
     assert said == ["learning curve", "video"]
 
@@ -130,17 +150,17 @@ def test_a_larger_total_extends_a_stopped_run(stopped, capsys):
 
 def test_a_larger_total_extends_a_complete_run_after_a_new_warm_up(unbroken, tmp_path, capsys):
     run = shutil.copytree(unbroken, tmp_path / "run")
-    assert main(toy.words(run, total_frames=21_000)) == 2 and "above 21000" in capsys.readouterr().err
+    assert main(words(run, total_frames=21_000)) == 2 and "above 21000" in capsys.readouterr().err
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runs, "Loop", mock.Mock(side_effect=KeyboardInterrupt))
-        assert main(toy.words(run, total_frames=900_000)) == 130
-    assert main(toy.words(run)) == 0 and "already complete" in capsys.readouterr().err
-    assert main(toy.words(run, total_frames=22_000)) == 0
+        assert main(words(run, total_frames=900_000)) == 130
+    assert main(words(run)) == 0 and "already complete" in capsys.readouterr().err
+    assert main(words(run, total_frames=22_000)) == 0
     assert "extending from frame 20,000" in capsys.readouterr().err
     first, last = (json.loads((each / "summary.json").read_text()) for each in (unbroken, run))
     assert toy.rows(run)[: len(toy.rows(unbroken))] == toy.rows(unbroken) and last["wall_s"] > first["wall_s"]
     assert (last["env_frames"], last["updates"]) == (22_000, first["updates"] + (2000 - 1000) // 200)
-    assert toy.agent(run)["ddpg"]["critic_moments"]["count"] == last["updates"]
+    assert toy.agent(run)["updates"] == last["updates"]
     assert json.loads((run / "config.json").read_text())["total_frames"] == 22_000
     assert last["extended_at"] == [20_000] and "extended_at" not in first
 
@@ -153,7 +173,7 @@ def test_a_run_that_another_process_completes_meanwhile_is_left_alone(
         return usual(config)
 
     monkeypatch.setattr(runs, "make_environment", make_environment)
-    assert main(toy.words(tmp_path / "run")) == 0 and "already complete" in capsys.readouterr().err
+    assert main(words(tmp_path / "run")) == 0 and "already complete" in capsys.readouterr().err
     assert (tmp_path / "run/summary.json").read_text() == (unbroken / "summary.json").read_text()
 
 
@@ -187,14 +207,13 @@ def test_a_stored_run_is_evaluated_without_a_write_and_acts_as_its_stored_export
     assert np.ptp(actions) > 0.01 and files() == before
 
 
-def test_a_complete_run_of_the_first_release_is_left_alone_reported_and_acts_as_its_export(tmp_path, capsys):
-    shutil.unpack_archive(TESTS / "fixtures/complete_v1.zip", tmp_path)
-    assert main(toy.words(tmp_path / "run")) == 0 and "already complete" in capsys.readouterr().err
-    (run,) = find_runs(tmp_path)
+def test_a_complete_run_of_the_first_release_is_left_alone_reported_and_acts_as_its_export(complete, capsys):
+    assert main(toy.words(complete)) == 0 and "already complete" in capsys.readouterr().err
+    (run,) = find_runs(complete.parent)
     assert (run.state, run.summary["env_frames"], len(run.evaluations)) == ("finished", 20_000, 10)
-    exported = jax.export.deserialize(bytearray((tmp_path / "policy.jax").read_bytes()))
+    exported = jax.export.deserialize(bytearray((complete.parent / "policy.jax").read_bytes()))
     seen = np.random.default_rng(0).integers(0, 256, (3, 12, 12, 3), np.uint8)
-    np.testing.assert_allclose(cail_jax.load_policy(tmp_path / "run")(seen), exported.call(seen), atol=1e-5)
+    np.testing.assert_allclose(cail_jax.load_policy(complete)(seen), exported.call(seen), atol=1e-5)
 
 
 def test_a_later_checkpoint_format_is_refused(unbroken, tmp_path):
@@ -205,12 +224,12 @@ def test_a_later_checkpoint_format_is_refused(unbroken, tmp_path):
         cail_jax.load_policy(run)
 
 
-def test_the_manuals_export_takes_the_runs_own_first_action_with_jax_alone(unbroken, tmp_path, capsys):
-    words = ["export", str(unbroken), str(tmp_path / "policy.jax")]
-    assert main(words) == 0 and "uint8[3, 12, 12, 3]" in capsys.readouterr().out
-    assert main(words) == 2 and "already exists" in capsys.readouterr().err
+def test_the_manuals_export_takes_the_runs_own_first_action_with_jax_alone(complete, tmp_path, capsys):
+    export = ["export", str(complete), str(tmp_path / "policy.jax")]
+    assert main(export) == 0 and "uint8[3, 12, 12, 3]" in capsys.readouterr().out
+    assert main(export) == 2 and "already exists" in capsys.readouterr().err
     assert str(TESTS.parent).encode() not in (tmp_path / "policy.jax").read_bytes()
-    played = play(unbroken)
+    played = play(complete)
     renderer = open_environment("cartpole_swingup", Camera(12, 1, False, False), "raycast").renderer
     np.save(tmp_path / "seen.npy", renderer.draw_all(played.first_qpos[[0, 0, 0]]))
     blocked = "import sys; sys.modules.update(dict.fromkeys(['cail_jax', 'flax', 'mujoco']))\n"
@@ -219,9 +238,9 @@ def test_the_manuals_export_takes_the_runs_own_first_action_with_jax_alone(unbro
     assert float(printed.splitlines()[-1]) == pytest.approx(played.action[0, 0, 0], abs=1e-4)
 
 
-def test_the_manuals_python_runs_and_a_mistake_is_named(unbroken, tmp_path, monkeypatch):
+def test_the_manuals_python_runs_and_a_mistake_is_named(complete, tmp_path, monkeypatch):
     train = cail_jax.train
-    shutil.copytree(unbroken, tmp_path / "runs/a")
+    shutil.copytree(complete, tmp_path / "runs/a")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cail_jax.api, "train", lambda config: train(config | toy.CONFIG))
     scope = {}
