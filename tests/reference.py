@@ -41,10 +41,14 @@ def flat(observation):
     return np.hstack([np.ravel(part) for part in observation.values()])
 
 
+def controls(env, actions):
+    spec = env.action_spec()
+    return spec.minimum + (np.float64(actions) + 1) / 2 * (spec.maximum - spec.minimum)
+
+
 def step(env, action):
     """Takes an action in [-1, 1]."""
-    spec = env.action_spec()
-    return env.step(spec.minimum + (np.float64(action) + 1) / 2 * (spec.maximum - spec.minimum))
+    return env.step(controls(env, action))
 
 
 def restore(env, demos, episode, row):

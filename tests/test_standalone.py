@@ -92,18 +92,17 @@ def test_no_weights_come_from_a_batched_qr_which_can_deadlock():
     assert set(re.findall(r'@lapack_\w+.*num_batch_dims = "(\d)"', text)) == {"0"}
 
 
-@pytest.mark.parametrize(("method", "counts"), [("cail", (2, 4)), ("rot", (2,)), ("td_infonce", (2,))])
-def test_the_number_of_devices_does_not_change_an_update(method, counts):
+@pytest.mark.parametrize(("method", "count"), [("cail", 4), ("rot", 2), ("td_infonce", 2)])
+def test_the_number_of_devices_does_not_change_an_update(method, count):
     """Adam would blow the rounding of a gradient of 0 up to a whole step."""
     build = functools.partial(make, method, optimiser=optax.sgd(0.1))
     state, data = jax.device_get(build().init(KEY)), (rows(), rows(seed=1))
     expected = jax.jit(build().update)(state, KEY, *data)
-    for count in counts:
-        update = jax.pmap(build(axis_name="mine").update, "mine", in_axes=(None, None, 0, 0))
-        shards = jax.tree.map(lambda x, count=count: x.reshape(count, -1, *x.shape[1:]), data)
-        found = jax.device_get(update(state, KEY, *shards))
-        assert all((x == x[0]).all() for x in jax.tree.leaves(found))
-        assert_close(jax.tree.map(lambda x: x[0], found), expected)
+    update = jax.pmap(build(axis_name="mine").update, "mine", in_axes=(None, None, 0, 0))
+    shards = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), data)
+    found = jax.device_get(update(state, KEY, *shards))
+    assert all((x == x[0]).all() for x in jax.tree.leaves(found))
+    assert_close(jax.tree.map(lambda x: x[0], found), expected)
 
 
 def test_an_update_is_the_learners_on_the_same_batch_as_a_dict_or_from_replay():

@@ -136,11 +136,12 @@ def test_both_backends_start_like_dm_control(task):
 def test_shipped_demonstrations_are_true_to_dm_control_and_expert(task):
     demos, env, total, errors = load_demos(task), reference.load(task), 0.0, []
     assert (demos.task, demos.action_repeat, demos.length.tolist()) == (task, 2, [500] * 10)
+    env.task.get_observation = lambda physics: {}  # It is not compared here, and is slow.
     for episode in range(10):
         env.reset()
-        for row, action in enumerate(demos.action[episode]):
+        for row, control in enumerate(reference.controls(env, demos.action[episode])):
             reference.restore(env, demos, episode, row)
-            total += sum(reference.step(env, action).reward for _ in range(2))
+            total += sum(env.step(control).reward for _ in range(2))
             errors.append(np.abs(env.physics.data.qpos - demos.qpos[episode, row + 1]).max())
     assert np.quantile(errors, 0.99) < 1e-4
     assert total / 10 == pytest.approx(demos.returns().mean(), abs=0.5)

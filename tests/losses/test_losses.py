@@ -47,14 +47,14 @@ def nce(views, i, j, temperature):
 def test_info_nce_is_equation_4(seed, n, t):
     a, b = normal(seed, 2, n, 4)
     expected = np.mean([nce([*a, *b], i, (i + n) % (2 * n), t) for i in range(2 * n)])
-    assert info_nce(a, b, temperature=t) == close(expected)
+    assert jax.jit(info_nce)(a, b, temperature=t) == close(expected)
 
 
 @given(seeds, sizes, temperatures)
 def test_sup_con_is_equation_6(seed, n, t):
     expert, a, b = normal(seed, 3, n, 4)
     terms = [nce([*expert, *a, *b], i, j, t) for i in range(n) for j in range(n) if i != j]
-    assert sup_con(expert, a, b, temperature=t) == close(np.mean(terms) if terms else 0)
+    assert jax.jit(sup_con)(expert, a, b, temperature=t) == close(np.mean(terms) if terms else 0)
 
 
 @given(seeds, sizes, temperatures, st.floats(0, 1, width=32, allow_subnormal=False))
@@ -65,7 +65,7 @@ def test_calibrated_sup_con_is_equation_7(seed, n, t, alpha):
         sibling = (i + n) % (2 * n)
         as_expert = np.mean([nce(views, i, j, t) for j in [sibling, *range(2 * n, 3 * n)]])
         terms.append(alpha * as_expert + (1 - alpha) * nce(views, i, sibling, t))
-    assert calibrated_sup_con(expert, a, b, alpha=alpha, temperature=t) == close(np.mean(terms))
+    assert jax.jit(calibrated_sup_con)(expert, a, b, alpha=alpha, temperature=t) == close(np.mean(terms))
 
 
 @given(seeds, sizes)
@@ -105,8 +105,13 @@ def test_gradient_penalty_and_its_gradient_match_the_closed_form(seed, n):
     assert slope == close(np.mean(2 * (0.5 * norms - 1) * norms))
 
 
+@functools.cache
+def with_gradients(loss, count):
+    return jax.jit(jax.value_and_grad(loss, range(count)))
+
+
 def assert_finite(loss, *args):
-    result = jax.jit(jax.value_and_grad(loss, range(len(args))))(*args)
+    result = with_gradients(loss, len(args))(*args)
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(result))
 
 
@@ -119,7 +124,7 @@ def test_contrastive_losses_stay_finite(loss, count, n):
     for case in (views, 0 * views, one_zero, 1e4 * views, 1e-20 * views, np.ones_like(views)):
         assert_finite(cold, *case)
     assert_finite(cold, *one_zero.astype(np.float16))
-    assert not jax.grad(cold)(*one_zero)[0].any()
+    assert not with_gradients(cold, count)(*one_zero)[1][0][0].any()
 
 
 @pytest.mark.parametrize("n", [1, 4])
