@@ -21,8 +21,8 @@ HASTY = [
 MOST_MAPS = 15_000
 # They start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = [
-    *("learning", "tasks", "own_tasks", "hosts", "survival", "goals", "benchmarks", "cli", "standalone"),
-    *("seeds", "accelerators", "agents", "foreign", "learner", "scenes", "goal_runs", "camera", "grounded"),
+    *("tasks", "learning", "migrate", "own_tasks", "standalone", "goals", "camera", "cli", "benchmarks"),
+    *("survival", "hosts", "foreign", "seeds", "agents", "learner", "scenes", "accelerators", "grounded"),
 ]
 
 # Set before JAX or MuJoCo is imported.

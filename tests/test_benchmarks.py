@@ -56,7 +56,7 @@ def test_a_timing_leaves_out_the_first_call_and_waits_for_queued_work(monkeypatc
 
 @pytest.mark.parametrize("backend", ["mjx", "dm_control"])
 def test_throughput_times_every_stage(backend):
-    config = probe.probe_config("drqv2", warmup_frames=0, n_step=1, observation="state", **toy.NETWORKS)
+    config = probe.probe_config(toy.TRIVIAL, warmup_frames=0, observation="state")
     learner = make_learner(config, probe.Probe() if backend == "mjx" else make_environment(config))
     stages = throughput.measure(learner, None, seconds=0.01)["stages"]
     frames = {name: frames_a_call(stage) for name, stage in stages.items()}

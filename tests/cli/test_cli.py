@@ -171,9 +171,9 @@ def test_expert_writes_the_documented_file(tmp_path, capsys):
 
 def test_demos_convert_adds_frames_and_loses_nothing(tmp_path, capsys):
     path = str(tmp_path / "pixels.npz")
-    assert main(["demos", "convert", TASK, path, "--pixels", "--size", "16"]) == 0
+    assert main(["demos", "convert", TASK, path, "--pixels", "--size", "8"]) == 0
     assert main(["demos", "info", path, "--json"]) == 0
-    assert last_json(capsys)["arrays"]["frames"] == [10, 501, 16, 16, 3]
+    assert last_json(capsys)["arrays"]["frames"] == [10, 501, 8, 8, 3]
     converted = load_demos(path).stored()
     assert converted.pop("renderer") == "raycast" and converted.pop("frames").std(axis=1).max() > 10
     np.testing.assert_equal(converted, load_demos(TASK).stored())

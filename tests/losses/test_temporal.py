@@ -105,7 +105,8 @@ def test_the_closed_form_is_the_discounted_sum():
 
 
 @pytest.mark.parametrize("method", ESTIMATORS)
-def test_an_estimate_converges_and_all_but_monte_carlo_do_so_for_another_policy(method):
+def test_an_estimate_converges_and_all_but_monte_carlo_do_so_for_another_policy(monkeypatch, method):
+    monkeypatch.setattr("cail_jax.occupancy.estimators._BATCH", 128)  # The time goes with its square.
     world = Gridworld(3, slip=0.2)
     walk = world.walk(UNIFORM, 50_000)
 

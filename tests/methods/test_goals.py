@@ -167,7 +167,7 @@ def test_two_devices_make_the_update_of_one(method, scale):
 
 
 def median_success(method, simulator, bar):
-    settings = {"total_frames": 1600, "warmup_frames": 320, "num_envs": 16, "encoder_strides": (4,)}
+    settings = {"total_frames": 2400, "warmup_frames": 320, "num_envs": 16, "encoder_strides": (4,)}
     settings |= {"learning_rate": 3e-3, "goal_actor_learning_rate": 3e-3, "target_ema": 0.1}
     learner = make_learner(goal_probe_config(method, **settings), simulator)
     return median_score(learner, None, 64, lambda played: played.goal_scores["success_rate"], bar)

@@ -34,12 +34,12 @@ from experiments import (
 
 def check_script(out, script, arm, seeds, flags=()):
     """Runs one arm of it, and compares its report with what the runs recorded."""
-    words = ["--out", str(out), "--preset", "quick", "--tasks", "cartpole_swingup", "--only", arm, *flags]
+    words = ["--out", str(out), "--preset", "quick", "--tasks", "cartpole_swingup", "--only", arm]
     method, *changes = arm.split("+")
     varied = {name for each in script.EXPERIMENT.arms for name in each.settings}
     settings = {name: value for name, value in toy.read_by(method, toy.CONFIG).items() if name not in varied}
     settings = toy.flags(settings | {"eval_every_frames": 20_000})
-    assert script.EXPERIMENT.main([*words, *settings, "--seeds", *map(str, seeds)]) == 0
+    assert script.EXPERIMENT.main([*words, *settings, *flags, "--seeds", *map(str, seeds)]) == 0
     records = list(csv.DictReader((out / "report/returns.csv").read_text().splitlines()))
     tables = tables_of(out / "report")
     runs = [out / "cartpole_swingup" / arm / f"seed-{seed}" for seed in seeds]
@@ -68,8 +68,9 @@ def test_a_script_trains_and_reports_what_its_runs_recorded(tmp_path, monkeypatc
         return [dataclasses.replace(job, command=toy.PYTHON + job.command[3:]) for job in jobs]
 
     monkeypatch.setattr(sweep, "plan", plan)
-    check_script(tmp_path / "toy runs", table1, "cail", [0], ["--submit", "local"])
-    check_script(tmp_path / "toy runs", table1, "cail", [0, 1])
+    short = ["--config.total_frames=2000"]
+    check_script(tmp_path / "toy runs", table1, "cail", [0], [*short, "--submit", "local"])
+    check_script(tmp_path / "toy runs", table1, "cail", [0, 1], short)
 
 
 @pytest.mark.parametrize(
