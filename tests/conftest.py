@@ -17,8 +17,8 @@ HASTY = [
     "--xla_cpu_use_fusion_emitters=false",
     "--xla_cpu_parallel_codegen_split_count=1",
 ]
-# Linux aborts a process at 65,530 memory maps, and one file of tests can add 30,000.
-MOST_MAPS = 15_000
+# Past either, JAX's caches are emptied. Linux aborts a process at 65,530 memory maps.
+MOST_MAPS, MOST_RESIDENT_BYTES = 5000, 3e9
 # They start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = [
     *("tasks", "learning", "migrate", "own_tasks", "standalone", "goals", "camera", "cli", "benchmarks"),
@@ -131,15 +131,24 @@ def sweeps_here(monkeypatch):
     monkeypatch.setattr(script, "find_slots", lambda at_once: [])
 
 
+def has_room():
+    own = Path("/proc/self")
+    return (
+        own.exists()
+        and (own / "maps").read_bytes().count(b"\n") < MOST_MAPS
+        and int((own / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") < MOST_RESIDENT_BYTES
+    )
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _release_compiled_programs():
-    """Each program holds memory maps. While there are few, the next file reuses JAX's traces and programs."""
+    """While there is room for them, the next file reuses JAX's traces and programs."""
     yield
-    import jax
+    from cail_jax.parallel import release_compiled_programs
 
-    maps = Path("/proc/self/maps")
-    if not maps.exists() or maps.read_bytes().count(b"\n") > MOST_MAPS:
-        jax.clear_caches()
+    if has_room():
+        gc.collect()
+    else:
         gc.unfreeze()
-    gc.collect()
+        release_compiled_programs()
     gc.freeze()  # What is left is mostly modules and traces, which the next collections need not visit.
