@@ -6,9 +6,9 @@ from typing import Any
 from cail_jax.arguments import SETTINGS_HELP
 from cail_jax.cli.flags import add_command, add_run_flags
 from cail_jax.cli.printing import demos_facts, show
-from cail_jax.config.experts import EXPERT_PRESET, expert_settings
+from cail_jax.config.experts import EXPERT_PRESET
 from cail_jax.envs.catalog import locate
-from cail_jax.methods.configs import check_read, make_config, why_unread
+from cail_jax.methods.configs import check_read, expert_config, why_unread
 from cail_jax.methods.registry import EXPERT_METHOD
 from cail_jax.runs.configure import overlaid, tell_kept, unasked_differences, warn_of_unread
 from cail_jax.runs.folder import is_started, read_config
@@ -28,12 +28,10 @@ def _expert(args: argparse.Namespace) -> None:
 
         config = overlaid(read_config(args.out), asked)
         check_usable(args.out, config)
-        tell_kept(
-            args.out, unasked_differences(config, make_config(expert_settings(args.task), named), asked)
-        )
+        tell_kept(args.out, unasked_differences(config, expert_config(args.task, asked), asked))
         warn_of_unread(args.out, why_unread([config.method], [config.task], asked))
     else:
-        config = make_config(expert_settings(args.task), asked)
+        config = expert_config(args.task, asked)
         check_read([config.method], [config.task], asked)
     from cail_jax.runs.expert import train_expert
 

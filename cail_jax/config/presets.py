@@ -11,6 +11,9 @@ DMC, GYM = "dmc:", "gym:"
 
 DEFAULT_PRESET = "quick"
 
+_EVALUATION_FRAMES = 10_000
+"""About what one evaluation plays. A short run has four, or as many more as leave it this far between."""
+
 _QUICK: dict[str, Any] = {
     "total_frames": 768_000,
     "eval_every_frames": 64_000,
@@ -121,3 +124,32 @@ def usual_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str
     # A preset's longer replay is sized for its own images.
     unset |= {"replay_agent_steps"} if {"image_size", "grey", "cameras"} & chosen.keys() else set()
     return {name: value for name, value in settings.items() if name not in unset}
+
+
+def fitted_schedules(preset: Mapping[str, Any], run: Mapping[str, Any]) -> dict[str, int]:
+    """Returns a preset's schedules, fitted to the length and the action repeat of a run.
+
+    The noise falls over the same share of the run, and there are as many evaluations and rows of metrics. The
+    warm-up keeps its number of agent steps, or its share if that is less. Both arguments are whole configs.
+    """
+    length, repeat = (run[name] / preset[name] for name in ("total_frames", "action_repeat"))
+    if length == repeat == 1:
+        return {}
+    steps, iteration = length / repeat, run["num_envs"] * run["action_repeat"]
+    scales = {
+        "noise_agent_steps": steps,
+        "random_agent_steps": min(steps, 1),
+        "warmup_frames": min(steps, 1) * repeat,
+        "eval_every_frames": length,
+        "log_every_frames": length,
+    }
+    least = {
+        "noise_agent_steps": 1,
+        "eval_every_frames": max(iteration, min(_EVALUATION_FRAMES, run["total_frames"] // 4)),
+        "log_every_frames": iteration,
+    }
+    return {
+        name: max(int(round(preset[name] * scale, 6)), least.get(name, 0))
+        for name, scale in scales.items()
+        if name in preset
+    }

@@ -11,8 +11,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax.augment import AugmentConfig
+from cail_jax.config.experts import expert_settings
 from cail_jax.config.fields import Condition, Schema, changed, part
-from cail_jax.config.presets import PRESETS
+from cail_jax.config.presets import PRESETS, fitted_schedules
 from cail_jax.config.run import RunConfig
 from cail_jax.demos.expert import ExpertConfig
 from cail_jax.envs.config import EnvConfig, backends_for
@@ -54,7 +55,8 @@ def make_config(*layers: Mapping[str, Any]) -> ConfigDict:
 def run_config(method: str, task: str, preset: str, *settings: Mapping[str, Any]) -> ConfigDict:
     """Returns the method's preset for the task, under what the method sets and then each of `settings`.
 
-    It passes over a setting that the run does not read. `check_read` refuses those that a user typed.
+    The schedules that none of those sets follow the run's length and action repeat. It passes over a setting
+    that the run does not read. `check_read` refuses those that a user typed.
     """
     lookup("preset", preset, PRESETS)
     method, chosen = locate_method(method), dict(collections.ChainMap(*map(dict, reversed(settings))))
@@ -62,10 +64,15 @@ def run_config(method: str, task: str, preset: str, *settings: Mapping[str, Any]
         found, chosen = get_method(method), checked_fields(method, chosen)
         named = {"method": method, "task": task, "preset": preset}
         needed = {"critic_input": "state"} if found.needs.own_state else {}
-        layers = found.presets(preset, task, chosen), needed, found.settings, chosen, named
-        config = _narrowed(_schema(found).make(*layers), found)
+        layers = needed, found.settings, chosen, named
+        config = _narrowed(_over_preset(_schema(found), found.presets(preset, task, chosen), *layers), found)
     _check_needs(found.needs, config)
     return config
+
+
+def expert_config(task: str, settings: Mapping[str, Any]) -> ConfigDict:
+    """Returns the config of `cail-jax expert` on the task, under `settings`, which name its method."""
+    return make_config(_over_preset(SCHEMA, expert_settings(task), settings))
 
 
 def checked_fields(method: str, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,14 +120,16 @@ def check_read(methods: Iterable[str], tasks: Iterable[str], names: Iterable[str
 
 
 def usual_values(config: ConfigDict) -> Mapping[str, Any]:
-    """Returns what the run's method, task and preset alone give.
+    """Returns what the run's method, task and preset alone give, with the schedules for its length.
 
     A method's file is not run, so the presets of built-in methods stand for its own.
     """
     if config.method not in METHODS:
-        return SCHEMA.make(*(METHODS[x].presets(config.preset, config.task, {}) for x in PRESETS_FOR_A_FILE))
-    demos = {"demos": "" if config.task else config.demos}
-    return run_config(config.method, config.task, config.preset, demos).to_dict()
+        usual = SCHEMA.make(*(METHODS[x].presets(config.preset, config.task, {}) for x in PRESETS_FOR_A_FILE))
+    else:
+        demos = {"demos": "" if config.task else config.demos}
+        usual = run_config(config.method, config.task, config.preset, demos).to_dict()
+    return usual | fitted_schedules(usual, config.to_dict())
 
 
 def stored_config(values: Mapping[str, Any]) -> ConfigDict:
@@ -154,6 +163,12 @@ def shown_name(config: ConfigDict) -> str:
     """Returns a run's method as results show it, marked if it reads a state that its paper does not."""
     is_marked = reads_own_state(config) and config.method not in GOAL_METHODS
     return f"{method_name(config.method)} {OWN_STATE}" if is_marked else method_name(config.method)
+
+
+def _over_preset(schema: Schema, preset: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns every field's value, with the preset's schedules fitted to the run that the layers ask for."""
+    usual = schema.defaults | {name: schema.checked(name, value) for name, value in preset.items()}
+    return schema.make(preset, fitted_schedules(usual, schema.make(preset, *layers)), *layers)
 
 
 def _schema(method: Method) -> Schema:
