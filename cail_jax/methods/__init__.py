@@ -23,7 +23,7 @@ from cail_jax.agents.imitation import (
 )
 from cail_jax.agents.reward_model import RewardModel, RewardUpdate
 from cail_jax.config.fields import choice, non_negative, positive
-from cail_jax.config.presets import base_presets, repeat_settings, usual_presets
+from cail_jax.config.presets import PRESETS, repeat_settings, usual_presets
 from cail_jax.demos.expert import Expert
 from cail_jax.errors import UserError
 from cail_jax.methods.method import ACTOR_CRITIC_PARTS, IMITATION_PARTS, Method, Needs, Setup
@@ -43,6 +43,7 @@ __all__ = [
     "GOAL_METHODS",
     "IMITATION_PARTS",
     "METHODS",
+    "PRESETS",
     "ActorCritic",
     "ActorCriticAgent",
     "ActorCriticState",
@@ -78,7 +79,6 @@ __all__ = [
     "UpdateKeys",
     "UserError",
     "absorb_terminations",
-    "base_presets",
     "choice",
     "goal_presets",
     "non_negative",

@@ -6,11 +6,12 @@ the agent its reward. Two contrastive losses shape the encoder beside it. `Cail.
     Eq. 2 (discriminator) + unsup_weight * Eq. 4 (InfoNCE) + sup_weight * Eq. 7 (calibrated SupCon).
 
 The formula of each term is in `cail_jax.losses`. The agent that learns from the reward, by Eq. 9 and Eq. 10,
-is the actor-critic that `setup.imitation` builds.
+is the actor-critic that `setup.imitation` builds. The defaults of the fields below are the `paper` preset,
+and `cail_jax.config.presets` has the smaller sizes that CAIL shares with its rivals.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -30,7 +31,6 @@ from cail_jax.methods import (
     choice,
     non_negative,
     positive,
-    usual_presets,
 )
 from cail_jax.networks import MLP, Trunk
 
@@ -271,24 +271,10 @@ class UncalibratedCail(Cail):
         return sup_con(experts, view_a, view_b, temperature=self.contrast.temperature)
 
 
-def presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the sizes and rates that CAIL shares with its rivals, and the settings of its own heads.
-
-    The defaults of the fields above are the `paper` preset.
-    """
-    settings = usual_presets(preset, task, chosen)
-    if preset != "paper":
-        settings["projection_input"] = "trunk"
-    if preset == "quick" and task.removeprefix("dmc:") in ("finger_spin", "walker_stand", "walker_walk"):
-        settings["unsup_weight"] = 0.1
-    return settings
-
-
 method: Method = Method(
     "adversarial imitation with InfoNCE and calibrated SupCon",
     lambda setup: setup.imitation(Cail(setup)),
     config=(DiscriminatorConfig, SharedEncoderConfig, ContrastConfig, CalibrationConfig),
-    presets=presets,
     has_attention=True,
 )
 
@@ -296,6 +282,5 @@ uncalibrated: Method = Method(
     "CAIL with plain SupCon in place of the calibrated loss",
     lambda setup: setup.imitation(UncalibratedCail(setup)),
     config=(DiscriminatorConfig, SharedEncoderConfig, ContrastConfig),
-    presets=presets,
     has_attention=True,
 )

@@ -122,10 +122,10 @@ def check_read(methods: Iterable[str], tasks: Iterable[str], names: Iterable[str
 def usual_values(config: ConfigDict) -> Mapping[str, Any]:
     """Returns what the run's method, task and preset alone give, with the schedules for its length.
 
-    A method's file is not run, so the presets of built-in methods stand for its own.
+    A method's file is not run, so a built-in method's presets stand for its own.
     """
     if config.method not in METHODS:
-        usual = SCHEMA.make(*(METHODS[x].presets(config.preset, config.task, {}) for x in PRESETS_FOR_A_FILE))
+        usual = SCHEMA.make(METHODS[PRESETS_FOR_A_FILE].presets(config.preset, config.task, {}))
     else:
         demos = {"demos": "" if config.task else config.demos}
         usual = run_config(config.method, config.task, config.preset, demos).to_dict()

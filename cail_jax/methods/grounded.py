@@ -33,10 +33,10 @@ from cail_jax.methods import (
     Steps,
     UpdateKeys,
     absorb_terminations,
-    base_presets,
     positive,
     repeat_settings,
     scale_rewards,
+    usual_presets,
 )
 from cail_jax.networks import MLP
 
@@ -183,23 +183,19 @@ class Grounded(ActorCriticAgent):
 
 _QUICK: dict[str, Any] = {
     "image_size": 48,
-    "shadows": False,
-    "reflections": False,
     "encoder": "patch",
-    "trunk_dim": 96,
+    "replay_agent_steps": 150_000,
+    "learning_rate": 1e-3,
     "final_learning_rate_scale": 0.2,
-    "target_ema": 0.02,
     "pessimism": 0.3,
     "random_agent_steps": 4_000,
     "noise_start": 0.6,
-    "noise_end": 0.2,
     "pre_tanh_penalty": 0.003,
     "shift_pad": 0,
     "disc_hidden_dim": 128,
     "disc_learning_rate": 5e-4,
     "disc_every_updates": 2,
     "penalty_weight": 1.0,
-    "early_expert_share": 0.3,
     "reward_form": "logit",
     "reward_scale": 0.5,
 }
@@ -238,9 +234,9 @@ _GAITS: dict[str, tuple[_Schedule, dict[str, Any]]] = {
 
 
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a preset's fields, without the tuning of single tasks for critics that read pixels."""
+    """Returns a preset's fields: those of the other methods, under its own recipe and schedules."""
     if preset == "paper":
-        return base_presets(preset, task)
+        return usual_presets(preset, task, chosen)
     name, settings = task.removeprefix("dmc:"), _QUICK
     if name in _GAITS and preset == "quick":
         schedule, own = _GAITS[name]
@@ -258,7 +254,7 @@ def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any
         "warmup_frames": repeat * _QUICK["random_agent_steps"],
         "noise_agent_steps": agent_steps * 3 // 5,
     }
-    return base_presets(preset, task) | schedules | settings
+    return usual_presets(preset, task, chosen) | schedules | settings
 
 
 method: Method = Method(

@@ -29,8 +29,8 @@ METHODS: dict[str, Method] = {
 GOAL_METHODS = [name for name, method in METHODS.items() if method.needs.goals]
 REFERENCE_METHOD = "cail"
 """The method of the paper that reports compare with."""
-PRESETS_FOR_A_FILE = ("patchail", REFERENCE_METHOD)
-"""The methods whose presets, each over the one before, a report takes for those of a method's file."""
+PRESETS_FOR_A_FILE = "patchail"
+"""A report takes this method's presets for those of a method's file. They add to the shared ones."""
 EXPERT_METHOD = "drqv2"
 """The method that trains experts."""
 

@@ -18,6 +18,7 @@ import optax
 from cail_jax.augment import augment
 from cail_jax.losses import actor_loss, binary_nce, c_learning, goal_actor_loss, mc_info_nce, td_info_nce
 from cail_jax.methods import (
+    PRESETS,
     Agent,
     Array,
     Batch,
@@ -29,7 +30,6 @@ from cail_jax.methods import (
     Needs,
     PyTree,
     Setup,
-    base_presets,
     non_negative,
     positive,
     repeat_settings,
@@ -278,7 +278,7 @@ _QUICK: dict[str, Any] = _PAPER | {
     # From pixels, it has the imitation methods' small camera and encoder.
     **{
         name: value
-        for name, value in base_presets("quick", "").items()
+        for name, value in PRESETS["quick"].items()
         if name.startswith(("image_size", "grey", "encoder_"))
     },
 }

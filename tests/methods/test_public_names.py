@@ -41,7 +41,7 @@ def test_a_methods_file_imports_only_public_names_and_reads_no_private_attribute
 def test_the_variant_of_cail_is_short_and_changes_only_the_unsupervised_term():
     assert len(VARIANT.read_text().splitlines()) < 40
     config = probe_config(str(VARIANT), redundancy_weight=0.5)
-    assert config.projection_input == probe_config("cail").projection_input == "trunk"
+    assert config.projection_input == probe_config("cail").projection_input == "features"
     variant, cail = probe_agent(config), probe_agent(probe_config("cail"))
 
     rng = np.random.default_rng(0)
