@@ -125,6 +125,8 @@ class GymInstance(Instance):
         model, data = physics
         if not self._spare or self._spare[0] is not model:
             self._spare = model, copy.copy(data)
+            with self.shown(Shot()):
+                pass  # A copy's first `render` may draw twice, as it sets up.
         before = self._spare[1]
         mujoco.mj_copyData(before, model, data)
         try:

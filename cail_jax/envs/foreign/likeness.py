@@ -97,8 +97,6 @@ class Likeness:
     def _try_render(self) -> None:
         shot = Shot(fills=True)
         try:
-            with self._probe.shown(Shot()):
-                pass  # The first call may draw more, as it sets up.
             with self._probe.shown(shot) as (model, _):
                 if shot.drawings and shot.model is model:
                     self._shot = shot
