@@ -315,3 +315,15 @@ def test_a_wrong_call_of_a_decoder_is_not_blamed_on_the_file(tmp_path, monkeypat
     monkeypatch.setattr("cail_jax.demos.videos._ANY_TAGS", {"removed_option": 1})
     with pytest.raises(TypeError):
         load_demos(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [("float32", "flot32"), (r"\"skip\": 2", r"\"skip\": null"), (r"\"kwargs\": {}", r"\"kwargs\": 7")],
+)
+def test_damaged_metadata_of_minari_is_blamed_on_the_file(tmp_path, sound, damaged):
+    spec = gymnasium.wrappers.MaxAndSkipObservation(gymnasium.make("Pendulum-v1"), 2).spec
+    path = Path(source := write_minari(tmp_path, spec=spec), "data/metadata.json")
+    path.write_text(path.read_text().replace(sound, damaged))
+    with pytest.raises(UserError, match="not a readable Minari dataset"):
+        load_demos(source)

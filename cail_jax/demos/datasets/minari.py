@@ -12,10 +12,10 @@ import numpy as np
 
 from cail_jax.config.presets import GYM
 from cail_jax.demos.episodes import Episode, Imported, check_length, with_steps
-from cail_jax.demos.reading import Budget, ReadOptions, naming, reading
+from cail_jax.demos.reading import Budget, Damaged, ReadOptions, field, naming, reading
 from cail_jax.demos.stacks import dataset_images, has_images
 from cail_jax.envs.spaces import ActionRange, Parts, choose_camera
-from cail_jax.errors import UserError, from_extra
+from cail_jax.errors import UserError, from_extra, one_line
 
 _SKIPS = ("frame_skip", "frameskip", "n_substeps", "action_repeat", "skip", "num_repeats")
 """The arguments by which Gymnasium's environments and wrappers make a step last longer."""
@@ -32,8 +32,14 @@ def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
         metadata = json.loads((folder / "metadata.json").read_bytes())
         if not (isinstance(metadata, dict) and metadata.keys() >= {"observation_space", "action_space"}):
             raise UserError("its metadata lacks the spaces; save it with a recent Minari")
-        dataset = minari.MinariDataset(folder)
-        wrappers = [(x.name, x.kwargs or {}) for x in getattr(dataset.env_spec, "additional_wrappers", ())]
+        try:
+            dataset = minari.MinariDataset(folder)
+        except (AttributeError, TypeError) as error:  # Minari passes the metadata's values on unchecked.
+            raise Damaged(one_line(error)) from None
+        wrappers = [
+            (field(vars(each), "name", str), field(vars(each), "kwargs", dict | None) or {})
+            for each in getattr(dataset.env_spec, "additional_wrappers", ())
+        ]
         stack = next((kwargs["stack_size"] for _, kwargs in wrappers if "stack_size" in kwargs), None)
         space = ActionRange.of(dataset.action_space)
         middle, reach = space.middle, np.where(space.reach, space.reach, 1)
@@ -48,7 +54,7 @@ def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
         if not episodes:
             raise UserError("it has no episodes")
         task, repeat = _task(dataset.env_spec, wanted) if dataset.env_spec else ("", 1)
-    repeat *= math.prod(kwargs[key] for _, kwargs in wrappers for key in _SKIPS if key in kwargs)
+        repeat *= math.prod(field(kwargs, key, int, 1) for _, kwargs in wrappers for key in _SKIPS)
     fields = {"task": task, "action_repeat": repeat, "renderer": "own", "goal_size": parts.goal_size or None}
     # That wrapper has already mapped the dataset's space onto the task's.
     is_scaled = "RescaleAction" in dict(wrappers)
@@ -87,8 +93,8 @@ def _task(spec: Any, wanted: ReadOptions) -> tuple[str, int]:
 
     Other arguments than the registered ones make it another task, whose name shows them.
     """
-    usual, repeat = _registered_arguments(spec), 1
-    odd = {key: x for key, x in spec.kwargs.items() if key not in _HARMLESS and x != usual.get(key, ...)}
+    recorded, usual, repeat = field(vars(spec), "kwargs", dict), _registered_arguments(spec), 1
+    odd = {key: x for key, x in recorded.items() if key not in _HARMLESS and x != usual.get(key, ...)}
     for key in odd.keys() & _SKIPS:
         if isinstance(odd[key], int) and isinstance(step := usual.get(key), int) and not odd[key] % step:
             repeat *= odd.pop(key) // step
