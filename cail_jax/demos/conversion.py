@@ -26,7 +26,10 @@ def read_options_for(environment: Environment, **more: Any) -> ReadOptions:
     rig = environment.rig
     joints = (rig.model.nq, rig.model.nv, rig.model.na) if rig else None
     known = ReadOptions(
-        frame_seconds=environment.frame_seconds, action_range=environment.action_range, joints=joints
+        frame_seconds=environment.frame_seconds,
+        action_range=environment.action_range,
+        joints=joints,
+        keeps_centre=bool(environment.camera and environment.camera.crops),
     )
     return dataclasses.replace(known, **more)
 

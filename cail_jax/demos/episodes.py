@@ -7,7 +7,8 @@ import numpy as np
 
 from cail_jax.demos.reading import AS_STORED, Budget, ReadOptions, naming
 from cail_jax.errors import UserError
-from cail_jax.render.resize import resized
+from cail_jax.render.camera import Camera
+from cail_jax.render.resize import as_seen, resized
 
 
 class Episode(NamedTuple):
@@ -96,7 +97,11 @@ def padded(episodes: list[Episode], limit: int, wanted: ReadOptions = AS_STORED)
         episode = episodes[index]
         episodes[index] = first
         for row, image in enumerate(episode.frames):
-            arrays["frames"][index, row] = resized([cropped(image, wanted.crop)], height, width)[0]
+            box = [cropped(image, wanted.crop)]
+            is_centred = wanted.keeps_centre and height == width
+            arrays["frames"][index, row] = (
+                as_seen(box, Camera(height, crops=True)) if is_centred else resized(box, height, width)
+            )[0]
         _check_alike(episode, first)
         for name, rows in _numbers(episode).items():
             arrays[name][index, : len(rows)] = rows
@@ -110,7 +115,8 @@ def image_size(episodes: list[Episode], wanted: ReadOptions) -> tuple[int, ...]:
     for episode in episodes:
         with naming(episode.place):
             sizes.append(cropped(np.broadcast_to(0, episode.shape[1:]), wanted.crop).shape[:2])
-    return (wanted.size, wanted.size) if wanted.size else min(sizes, key=min)
+    side = wanted.size or (wanted.keeps_centre and len(set(sizes)) > 1 and min(map(min, sizes)))
+    return (side, side) if side else min(sizes, key=min)
 
 
 def _numbers(episode: Episode) -> dict[str, np.ndarray]:

@@ -32,6 +32,8 @@ class ReadOptions:
     """Whether to read the images of a source that has states too."""
     size: int = 0
     """The side of the square that each image is shrunk to as it is decoded."""
+    keeps_centre: bool = False
+    """Whether an image of another shape keeps only its centre, as under `picture=plain`, or is stretched."""
     most_video_bytes: int = 0
     """Without a `size`, videos that would unpack to more than this are shrunk to 84x84."""
     crop: tuple[int, ...] | None = None

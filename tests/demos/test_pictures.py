@@ -7,12 +7,17 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+import toy
 from PIL import Image
 
+from cail_jax.demos.drawing import drawn_rows
 from cail_jax.demos.format import load_demos, read_demos
 from cail_jax.demos.reading import ReadOptions
 from cail_jax.errors import UserError
-from cail_jax.render.resize import resized
+from cail_jax.methods.configs import run_config
+from cail_jax.render.resize import as_seen, resized
+from cail_jax.runs.assemble import make_environment
+from cail_jax.runs.dataset import run_demos
 
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 8, 12, 3), dtype="u1")
 
@@ -144,3 +149,21 @@ def test_frames_that_are_named_by_a_clock(tmp_path, name):
 def test_a_clock_does_not_join_two_takes(tmp_path, names):
     with pytest.raises(UserError, match="cannot tell"):
         load_demos(write_frames(tmp_path, names))
+
+
+@pytest.mark.parametrize("picture", ["auto", "plain"])
+@pytest.mark.parametrize("kind", ["video", "frames", "frames of two shapes"])
+def test_a_run_sees_wide_demonstrations_as_it_sees_a_wide_picture(tmp_path, picture, kind):
+    if kind == "video":
+        write_video(tmp_path / "a.mp4")
+    else:
+        write_frames(tmp_path / "1", range(3))
+    if kind == "frames of two shapes":
+        write_frames(tmp_path / "2", [])
+        for number in range(2):
+            Image.fromarray(IMAGES[number, :, :8]).save(tmp_path / f"2/{number}.png")
+    settings = {"demos": str(tmp_path), "picture": picture, "image_size": 8, "video_repeat": 2}
+    config = run_config("cail", "cartpole_swingup", "paper", toy.NETWORKS, settings)
+    environment = make_environment(config)
+    seen = drawn_rows(run_demos(config, environment), environment)
+    np.testing.assert_array_equal(seen[:3], as_seen(IMAGES[:3], environment.camera))
