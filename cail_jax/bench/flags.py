@@ -3,6 +3,7 @@
 import argparse
 
 from cail_jax.config.presets import PRESETS
+from cail_jax.errors import UserError
 from cail_jax.files import local_path
 from cail_jax.methods.registry import METHODS, REFERENCE_METHOD
 
@@ -37,3 +38,15 @@ def add_bench_flags(parser: argparse.ArgumentParser) -> None:
     add("--loop-tasks", nargs="+", metavar="T", help="default: --tasks")
     add("--seconds", type=float, default=1, help=f"the least time for each stage; {default}")
     add("--trace", action="store_true", help="write a profile of each loop to DIR/trace")
+
+
+def check_parts(args: argparse.Namespace) -> None:
+    """Refuses a flag that is read only by a part which `--only` leaves out."""
+    for flag, part, is_given in [
+        ("--envs", "environments", args.envs),
+        ("--methods", "updates", args.methods != list(METHODS)),
+        ("--loop-tasks", "loop", args.loop_tasks),
+        ("--trace", "loop", args.trace),
+    ]:
+        if is_given and part not in args.only:
+            raise UserError(f"{flag} is read only by the part {part}; add that to --only, or leave it out")

@@ -1,6 +1,7 @@
 """Plans the benchmark's jobs, runs each in a process of its own, and writes the results."""
 
 import argparse
+import dataclasses
 import importlib.metadata
 import json
 import logging
@@ -8,7 +9,7 @@ import math
 import multiprocessing
 import os
 import platform
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
@@ -18,20 +19,21 @@ from ml_collections import ConfigDict
 
 from cail_jax.bench import parts, table
 from cail_jax.bench.timing import Timing
+from cail_jax.config.run import RunConfig
 from cail_jax.envs.catalog import locate, short_name
 from cail_jax.envs.tasks import GOAL_TASKS
 from cail_jax.errors import UserError
 from cail_jax.files import OwnFiles
 from cail_jax.logs import messages_on_stderr
 from cail_jax.machine import usable_cores
-from cail_jax.methods.configs import run_config, shown_name
+from cail_jax.methods.configs import check_read, run_config, shown_name
 from cail_jax.methods.registry import get_method
 
 _log = logging.getLogger(__name__)
 
 _BUSY_SHARE = 0.3
 Call = tuple[Any, ...]
-"""A function that returns `parts.Rows`, and its arguments."""
+"""A function that returns `parts.Rows`, and its arguments. The first of ours is the config."""
 
 
 class Job(NamedTuple):
@@ -82,13 +84,8 @@ def plan(args: argparse.Namespace) -> list[Job]:
     if "updates" in args.only:
         jobs.append(Job(first.compute_dtype, (parts.matmul, first, seconds)))
         for method in args.methods:
-            if get_method(method).needs.goals:
-                has_goals = get_method(args.loop_method).needs.goals
-                each = (
-                    config(method, tasks[0])
-                    if has_goals
-                    else config(method, next(iter(GOAL_TASKS)), backend="mjx")
-                )
+            if get_method(method).needs.goals and not get_method(args.loop_method).needs.goals:
+                each = config(method, next(iter(GOAL_TASKS)), backend="mjx")
             else:
                 each = config(method, tasks[0])
             jobs.append(Job(shown_name(each), (parts.update, each, seconds)))
@@ -125,6 +122,7 @@ def measure(jobs: Iterable[Job], run: Callable[..., parts.Rows]) -> Iterator[Tim
 
 def run(jobs: Sequence[Job], args: argparse.Namespace, packages: Sequence[str] = ()) -> dict[str, Any]:
     """Prints each row as it comes, and keeps `args.out` up to date. Returns what results.json holds."""
+    _check_settings(jobs, args.settings)
     own = args.out and OwnFiles(args.out, "bench", ["results.json", "results.md", "results.png"])
     facts, rows = _facts(args, packages), []
     lines = [*(f"- {name}: {text}" for name, text in facts.items()), "", *table.header()]
@@ -139,6 +137,16 @@ def run(jobs: Sequence[Job], args: argparse.Namespace, packages: Sequence[str] =
     if own:
         own.write(table.plot("\n".join(facts.values()), rows), outdated=["results.png"])
     return facts | {"rows": rows}
+
+
+def _check_settings(jobs: Sequence[Job], names: Collection[str]) -> None:
+    """Refuses config fields that no job reads, since the results would name them to no effect."""
+    configs = [job.ours[1] for job in jobs]
+    check_read([each.method for each in configs], {each.task for each in configs}, names)
+    if idle := [field.name for field in dataclasses.fields(RunConfig) if field.name in names]:
+        raise UserError(
+            f"the benchmark reads no demonstrations, and never evaluates, logs or saves; leave out {idle[0]}"
+        )
 
 
 def _facts(args: argparse.Namespace, packages: Sequence[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from cail_jax.arguments import SETTINGS_HELP
-from cail_jax.bench.flags import add_bench_flags
+from cail_jax.bench.flags import add_bench_flags, check_parts
 from cail_jax.cli.flags import add_command
 
 
@@ -21,6 +21,7 @@ def add_to(commands: Any) -> None:
 def _bench(args: argparse.Namespace) -> None:
     from cail_jax.bench import suite
 
+    check_parts(args)
     results = suite.run(suite.plan(args), args)
     if args.json:
         print(json.dumps(results))
