@@ -9,6 +9,8 @@ from typing import Any
 from cail_jax.cli.flags import SOURCE_HELP, add_command, add_renderer_and_json
 from cail_jax.cli.printing import demos_facts, show
 from cail_jax.config.presets import repeat_settings
+from cail_jax.demos.drawing import environment_of, reframed, with_frames
+from cail_jax.demos.fit import read_options_for, renamed
 from cail_jax.demos.format import OWN_RENDERER, read_demos, save_demos, source_format
 from cail_jax.demos.reading import ReadOptions
 from cail_jax.demos.sources import DATASETS
@@ -80,7 +82,6 @@ def _demos_info(args: argparse.Namespace) -> None:
             raise UserError("--task and --renderer say how to draw a contact sheet; add --sheet FILE.png")
         show(demos_facts(read_demos(args.source, ReadOptions(**_chosen(args)))), args.json)
         return
-    from cail_jax.demos.conversion import read_options_for
     from cail_jax.pictures.sheet import check_sheet_path, write_sheet
 
     check_sheet_path(args.sheet)
@@ -106,8 +107,6 @@ def _demos_convert(args: argparse.Namespace) -> None:
         raise UserError("an environment cannot draw stored states; choose the renderer raycast or opengl")
     if args.crop and args.pixels:
         raise UserError("--crop cuts stored images, but --pixels draws new ones; leave out one of them")
-    from cail_jax.demos import conversion
-
     chosen: dict[str, Any] = _chosen(args) | {"size": size or 0, "crop": args.crop, "fps": args.fps or 0}
     chosen["needs_actions"] = not args.no_actions
     # A repeat that is given says how far apart the source's rows are, whatever their rate.
@@ -116,7 +115,7 @@ def _demos_convert(args: argparse.Namespace) -> None:
         environment = open_environment(task, None, DEFAULTS["renderer"])
         chosen["video_repeat"] = repeat_settings(task).get("action_repeat", ReadOptions.video_repeat)
     demos = read_demos(
-        args.source, conversion.read_options_for(environment, **chosen) if task else ReadOptions(**chosen)
+        args.source, read_options_for(environment, **chosen) if task else ReadOptions(**chosen)
     )
     if args.crop and demos.frames is None:
         raise UserError("these demonstrations have no images; leave out --crop")
@@ -127,10 +126,14 @@ def _demos_convert(args: argparse.Namespace) -> None:
     if demos.rate is not None:
         _log.info("every row is kept whatever the source's rate, which is stored until a task matches it")
     if task:
-        demos = conversion.renamed(demos, task, environment)
+        demos = renamed(demos, task, environment)
     if args.pixels:
-        demos = conversion.drawn(demos, task, size, args.renderer)
+        if demos.qpos is None:
+            raise UserError(
+                "these demonstrations have no states to draw, which takes MuJoCo's qpos; leave out --pixels"
+            )
+        demos = with_frames(demos, environment_of(demos, task, size or DEFAULTS["image_size"], args.renderer))
     elif size or args.renderer:
-        demos = conversion.reframed(demos, size, args.renderer)
+        demos = reframed(demos, size, args.renderer)
     save_demos(demos, args.destination)
     print(f"wrote {args.destination}")

@@ -1,5 +1,6 @@
 """Single episodes as the readers return them, and their conversion to the padded arrays of `Demos`."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,10 @@ from cail_jax.demos.reading import AS_STORED, Budget, ReadOptions, naming
 from cail_jax.errors import UserError
 from cail_jax.render.camera import Camera
 from cail_jax.render.resize import as_seen, resized
+
+_log = logging.getLogger(__name__)
+
+_MOST_ROWS, _SAME_RATE, _USUAL_SIZE = 10**7, 0.01, 84
 
 
 class Episode(NamedTuple):
@@ -59,6 +64,28 @@ def check_length(images: int) -> None:
     """Raises `UserError` if an episode with this many images has no step."""
     if images < 2:
         raise UserError(f"an episode needs at least 2 images, but this has {images}; remove it")
+
+
+def nearest(times: np.ndarray, due: np.ndarray) -> np.ndarray:
+    """Returns for each of `due` the index of the nearest of the ascending `times`, the earlier in a tie."""
+    return np.searchsorted((times[1:] + times[:-1]) / 2, due - 1e-6)
+
+
+def rows_at(name: str, times: np.ndarray, rate: float) -> np.ndarray:
+    """Returns which pictures to take for `rate` rows a second, by their `times`, which start at 0."""
+    if not times[-1]:
+        raise UserError(
+            "its frames have no times; convert it with --action-repeat N, which takes each of them"
+        )
+    own = (len(times) - 1) / times[-1]
+    if abs(own / rate - 1) < _SAME_RATE and np.diff(times).max() < 1.5 / rate:
+        return np.arange(len(times))
+    if (count := int(times[-1] * rate + 1e-3) + 1) > _MOST_ROWS:
+        raise UserError(f"{rate:g} images a second would be more than {_MOST_ROWS:,}; lower --fps")
+    check_length(count)
+    note = ", so some repeat, by which a discriminator can tell them; a higher action_repeat avoids that"
+    _log.info(f"{name}: taking {rate:.4g} images a second of its {own:.4g}{note if rate > own else ''}")
+    return nearest(times, np.arange(count) / rate)
 
 
 def cropped(images: np.ndarray, crop: tuple[int, ...] | None) -> np.ndarray:

@@ -1,15 +1,36 @@
-"""Checks that demonstrations fit an environment. Each check raises `UserError` with the cure."""
+"""Fits demonstrations to an environment: how to read them, and checks that raise `UserError` with a cure."""
 
+import dataclasses
 import logging
+from typing import Any
+
+import numpy as np
 
 from cail_jax.demos.format import MAX_BYTES, Demos
+from cail_jax.demos.reading import ReadOptions
+from cail_jax.envs.catalog import short_name
 from cail_jax.envs.environment import Environment
+from cail_jax.envs.spaces import ActionRange
+from cail_jax.envs.tasks import GOAL_TASKS, TASKS
 from cail_jax.errors import UserError
 
 _log = logging.getLogger(__name__)
 
 _FRAMES_A_RETURN_MAY_LACK = 0.002
 """This is a share of an episode. ROT's file lacks the last of 500 steps."""
+
+
+def read_options_for(environment: Environment, **more: Any) -> ReadOptions:
+    """Returns the options for reading demonstrations of the environment, with `more` laid over them."""
+    rig = environment.rig
+    joints = (rig.model.nq, rig.model.nv, rig.model.na) if rig else None
+    known = ReadOptions(
+        frame_seconds=environment.frame_seconds,
+        action_range=environment.action_range,
+        joints=joints,
+        keeps_centre=bool(environment.camera and environment.camera.crops),
+    )
+    return dataclasses.replace(known, **more)
 
 
 def check_task(demos: Demos, task: str) -> None:
@@ -21,27 +42,37 @@ def check_task(demos: Demos, task: str) -> None:
         )
 
 
+def renamed(demos: Demos, task: str, environment: Environment) -> Demos:
+    """Returns the demonstrations under the name of `task`, if their arrays fit its environment."""
+    name = short_name(task)
+    check_widths(dataclasses.replace(demos, task=demos.task and name), environment)
+    if (demos.task in TASKS | GOAL_TASKS or demos.task.endswith(")")) and demos.task != name:
+        _log.warning(
+            f"only the name changes; if these are {demos.task}'s states and rewards, they do not show {name}"
+        )
+    return dataclasses.replace(demos, task=name)
+
+
 def check_action_width(demos: Demos, environment: Environment) -> None:
     """Refuses actions of another size than the environment's."""
-    if demos.action is not None and demos.action.shape[-1] != environment.action_dim:
+    _check_width(demos, "action", environment.action_dim, " actuators; check the task")
+
+
+def check_unit_range(action: np.ndarray) -> None:
+    """Refuses actions that no task has scaled, unless a policy's outputs in [-1, 1] can match them."""
+    if not ActionRange.between(-1, 1).holds(action):
         raise UserError(
-            f"'action' has {demos.action.shape[-1]} columns but {demos.task or 'the task'} has "
-            f"{environment.action_dim} actuators; check the task"
+            f"the actions reach {np.abs(action).max():g}, beyond a policy's [-1, 1]; "
+            "give the --task that has their range"
         )
 
 
 def check_widths(demos: Demos, environment: Environment) -> None:
     """Refuses states of another model. Of demonstrations that name no task, it checks the actions too."""
-    if demos.qpos is not None and environment.rig and demos.qpos.shape[-1] != environment.rig.model.nq:
-        raise UserError(
-            f"'qpos' has {demos.qpos.shape[-1]} columns but {demos.task or 'the task'} has "
-            f"{environment.rig.model.nq}; check the task, and store MuJoCo's qpos, not the task's observation"
-        )
-    if demos.scene is not None and environment.rig and demos.scene.shape[-1] != environment.rig.stage.width:
-        raise UserError(
-            f"'scene' has {demos.scene.shape[-1]} columns but {demos.task or 'the task'} has "
-            f"{environment.rig.stage.width}; check the task, and the release of the library that it is from"
-        )
+    if rig := environment.rig:
+        cure = "; check the task, and "
+        _check_width(demos, "qpos", rig.model.nq, f"{cure}store MuJoCo's qpos, not the task's observation")
+        _check_width(demos, "scene", rig.stage.width, f"{cure}the release of the library that it is from")
     if not demos.task:
         check_action_width(demos, environment)
 
@@ -81,13 +112,15 @@ def check_states(demos: Demos, environment: Environment, method: str) -> None:
 
 def check_array(demos: Demos, name: str, width: int, method: str) -> None:
     """Refuses demonstrations without an array `name` of that width, which `method` needs."""
-    if (array := getattr(demos, name)) is None:
+    if getattr(demos, name) is None:
         raise UserError(f"{method} needs {name!r} of each transition, but the file has none; store it")
-    if array.shape[-1] != width:
-        raise UserError(
-            f"{name!r} has {array.shape[-1]} columns but {demos.task or 'the task'} has {width}; "
-            "check the task"
-        )
+    _check_width(demos, name, width, "; check the task")
+
+
+def _check_width(demos: Demos, name: str, width: int, ending: str) -> None:
+    if (array := getattr(demos, name)) is not None and array.shape[-1] != width:
+        task = demos.task or "the task"
+        raise UserError(f"{name!r} has {array.shape[-1]} columns but {task} has {width}{ending}")
 
 
 def expert_return(demos: Demos | None, environment: Environment) -> dict[str, float]:

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from cail_jax.demos.episodes import Episode, Imported, cropped, padded
+from cail_jax.demos.episodes import Episode, Imported, cropped, padded, rows_at
 from cail_jax.demos.reading import AS_STORED, Budget, ReadOptions, naming, read_arrays, reserve_arrays
 from cail_jax.demos.sources import DATASETS, Format, frame_files, identify
-from cail_jax.demos.units import repeat_at, rows_at, task_actions
 from cail_jax.errors import UserError
 from cail_jax.files import digest_files, local_path, whole
 
@@ -25,6 +24,7 @@ OWN_RENDERER = "own"
 """Frames that an environment showed or rendered itself."""
 
 _MINARI = "minari:"
+_RATE_TOLERANCE = 0.02
 _SINCE = dict.fromkeys(["scene", "state", "terminated", "goal_size"], 2)
 _SINCE |= dict.fromkeys(["action_range", "extra_reward", "rate"], 3)
 _PER_EPISODE = ("terminated", "extra_reward", "rate")
@@ -156,18 +156,23 @@ def _own(path: Path, wanted: ReadOptions) -> Demos:
 
 def _with_task_actions(demos: Demos, wanted: ReadOptions) -> Demos:
     """Scales actions that no task has scaled yet, if the task's range is known."""
-    if demos.action is None or demos.action_range is None or not wanted.action_range:
+    if demos.action is None or demos.action_range is None or not (task := wanted.action_range):
         return demos
-    action = np.zeros(demos.action.shape, np.float32)
-    try:
-        action[demos.is_real("action")] = task_actions(
-            demos.rows("action"), demos.action_range, wanted.action_range
+    low, high = demos.action_range.astype(float)
+    controls = (high + low) / 2 + (high - low) / 2 * demos.rows("action")
+    if len(low) != len(task.middle):
+        fault = f"'action' has {len(low)} columns but the task has {len(task.middle)} actuators"
+    elif not task.holds(controls):
+        fault = f"its actions, from {controls.min():g} to {controls.max():g}, leave the task's range"
+    else:
+        action = np.zeros(demos.action.shape, np.float32)
+        action[demos.is_real("action")] = task.actions(controls)
+        return dataclasses.replace(demos, action=action, action_range=None)
+    if wanted.needs_actions:
+        raise UserError(
+            f"{fault}; check the task, or leave the actions out with `cail-jax demos convert --no-actions`"
         )
-    except UserError:
-        if wanted.needs_actions:
-            raise
-        return dataclasses.replace(demos, action=None, action_range=None)
-    return dataclasses.replace(demos, action=action, action_range=None)
+    return dataclasses.replace(demos, action=None, action_range=None)
 
 
 def _with_task_rate(demos: Demos, wanted: ReadOptions) -> Demos:
@@ -175,7 +180,14 @@ def _with_task_rate(demos: Demos, wanted: ReadOptions) -> Demos:
     if demos.rate is None or not wanted.frame_seconds:
         return demos
     if demos.frames is None or demos.stored().keys() & _AXES != {"frames"}:
-        return dataclasses.replace(demos, action_repeat=repeat_at(demos.rate, wanted), rate=None)
+        repeats = 1 / (demos.rate * wanted.frame_seconds)
+        if np.any(np.abs(repeats - round(repeats[0])) > _RATE_TOLERANCE * repeats):
+            raise UserError(
+                f"its {demos.rate[0]:g} rows a second are no whole number of the task's "
+                f"{1 / wanted.frame_seconds:g} frames; store the nearest with "
+                "`cail-jax demos convert SRC DST.npz --action-repeat N`"
+            )
+        return dataclasses.replace(demos, action_repeat=round(repeats[0]), rate=None)
     episodes = []
     for number, (frames, steps, rate) in enumerate(zip(demos.frames, demos.length, demos.rate, strict=True)):
         rows = rows_at(place := f"episode {number}", np.arange(steps + 1) / rate, wanted.video_rate)

@@ -12,10 +12,9 @@ import av
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
-from cail_jax.demos.episodes import Episode, check_length, image_size
+from cail_jax.demos.episodes import Episode, check_length, image_size, nearest, rows_at
 from cail_jax.demos.reading import Damaged, ReadOptions, naming, reading
 from cail_jax.demos.sources import ANIMATIONS
-from cail_jax.demos.units import nearest, rows_at
 from cail_jax.errors import UserError
 
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}

@@ -10,10 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cail_jax.config.presets import PRESETS
-from cail_jax.demos import cache
+from cail_jax.demos import drawing
 from cail_jax.demos import format as demos_module
-from cail_jax.demos.cache import draw_cached
-from cail_jax.demos.drawing import with_frames
+from cail_jax.demos.drawing import draw_cached, with_frames
 from cail_jax.demos.fit import expert_return
 from cail_jax.demos.format import Demos, load_demos, save_demos
 from cail_jax.errors import UserError
@@ -190,7 +189,7 @@ def test_drawn_demonstrations_are_kept_until_the_scene_or_the_file_changes(tmp_p
         camera=Camera(4), lens=0, draw_all=lambda rows, scenes: drawn.append(rows) or np.uint8(rows > 0)
     )
     values = jax.config.values | {"jax_compilation_cache_dir": str(tmp_path)}
-    monkeypatch.setattr(cache.jax, "config", types.SimpleNamespace(values=values))
+    monkeypatch.setattr(drawing.jax, "config", types.SimpleNamespace(values=values))
 
     def count_after(qpos):
         np.testing.assert_array_equal(draw_cached(rig, renderer, qpos), qpos > 0)
@@ -199,6 +198,6 @@ def test_drawn_demonstrations_are_kept_until_the_scene_or_the_file_changes(tmp_p
     assert [count_after(qpos), count_after(qpos), count_after(-qpos)] == [1, 1, 2]
     rig.model.geom_rgba[0, 0] += 0.1
     assert count_after(qpos) == 3
-    path = tmp_path / f"drawn-{cache._key(rig, renderer, qpos)}.npz"
+    path = tmp_path / f"drawn-{drawing._key(rig, renderer, qpos)}.npz"
     path.write_bytes(path.read_bytes().replace(b"\0\1\1\0", b"\1\1\1\0", 1))
     assert [count_after(qpos), count_after(qpos)] == [4, 4]
