@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cail_jax.demos.conversion import environment_of
+from cail_jax.demos.drawing import environment_of
 from cail_jax.demos.fit import check_widths
 from cail_jax.demos.format import Demos
 from cail_jax.errors import UserError

@@ -6,7 +6,6 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import part
-from cail_jax.demos.conversion import read_options_for
 from cail_jax.demos.drawing import drawn_rows
 from cail_jax.demos.expert import Expert, ExpertConfig, arrange
 from cail_jax.demos.fit import (
@@ -15,12 +14,13 @@ from cail_jax.demos.fit import (
     check_size,
     check_states,
     check_task,
+    check_unit_range,
     check_widths,
     is_derived,
+    read_options_for,
     warn_of_a_lost_scene,
 )
 from cail_jax.demos.format import Demos, load_demos, read_demos, shipped_tasks
-from cail_jax.demos.units import check_unit_range
 from cail_jax.envs.catalog import short_name
 from cail_jax.envs.config import EnvConfig
 from cail_jax.envs.environment import Environment

@@ -8,8 +8,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed, part
-from cail_jax.demos.conversion import read_options_for
-from cail_jax.demos.fit import check_task
+from cail_jax.demos.fit import check_task, read_options_for
 from cail_jax.demos.format import OWN_RENDERER, UNKNOWN_RENDERER, Demos, read_demos, source_format
 from cail_jax.demos.reading import ReadOptions
 from cail_jax.demos.sources import DATASETS
