@@ -106,7 +106,7 @@ def draw_cached(
         return renderer.draw_all(qpos, scenes)
     poses = qpos if scenes is None else np.hstack([qpos, scenes])
     path = Path(folder, f"drawn-{_key(rig, renderer, poses)}.npz")
-    with contextlib.suppress(UserError):
+    with contextlib.suppress(KeyError, UserError):
         return read_arrays(path, ["images"])["images"]
     images = renderer.draw_all(qpos, scenes)
     with contextlib.suppress(OSError), whole(path) as partial, partial.open("wb") as file:

@@ -109,7 +109,7 @@ def padded(episodes: list[Episode], limit: int, wanted: ReadOptions = AS_STORED)
     shapes = {name: (steps + (name in first.states), *x.shape[1:]) for name, x in _numbers(first).items()}
     sizes = {name: 4 * np.prod(shape, dtype=float) for name, shape in shapes.items()}
     if len(first.shape) > 1:
-        height, width = image_size(episodes, wanted)
+        height, width = _image_size(episodes, wanted)
         shapes["frames"], sizes["frames"] = (steps + 1, height, width, 3), (steps + 1) * height * width * 3
     with naming(episodes[int(length.argmax())].place):
         Budget(limit).spend(len(episodes) * sum(sizes.values()))
@@ -136,14 +136,22 @@ def padded(episodes: list[Episode], limit: int, wanted: ReadOptions = AS_STORED)
     return arrays | {"length": length}
 
 
-def image_size(episodes: list[Episode], wanted: ReadOptions) -> tuple[int, ...]:
+def _image_size(episodes: list[Episode], wanted: ReadOptions) -> tuple[int, ...]:
     """Returns the height and the width at which the episodes' images will be stored."""
     sizes = []
     for episode in episodes:
         with naming(episode.place):
             sizes.append(cropped(np.broadcast_to(0, episode.shape[1:]), wanted.crop).shape[:2])
     side = wanted.size or (wanted.keeps_centre and len(set(sizes)) > 1 and min(map(min, sizes)))
-    return (side, side) if side else min(sizes, key=min)
+    height, width = (side, side) if side else min(sizes, key=min)
+    size = len(episodes) * max(episode.shape[0] for episode in episodes) * height * width * 3
+    if wanted.size or not 0 < wanted.most_video_bytes < size or min(height, width) <= _USUAL_SIZE:
+        return height, width
+    _log.info(
+        f"at {width}x{height} the images would take {size / 1e9:.1f} GB, so they are shrunk to "
+        f"{_USUAL_SIZE}x{_USUAL_SIZE}; `demos convert --size` sets another side"
+    )
+    return _USUAL_SIZE, _USUAL_SIZE
 
 
 def _numbers(episode: Episode) -> dict[str, np.ndarray]:

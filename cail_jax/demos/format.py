@@ -2,15 +2,14 @@
 
 import dataclasses
 import hashlib
-import importlib
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cail_jax.demos.episodes import Episode, Imported, cropped, padded, rows_at
-from cail_jax.demos.reading import AS_STORED, Budget, ReadOptions, naming, read_arrays, reserve_arrays
+from cail_jax.demos.episodes import Episode, cropped, padded, rows_at
+from cail_jax.demos.reading import AS_STORED, Budget, ReadOptions, naming, read_arrays
 from cail_jax.demos.sources import DATASETS, Format, frame_files, identify
 from cail_jax.errors import UserError
 from cail_jax.files import digest_files, local_path, whole
@@ -134,7 +133,7 @@ def source_format(source: str) -> Format | None:
 
 def _own(path: Path, wanted: ReadOptions) -> Demos:
     budget = Budget(MAX_BYTES)
-    arrays = read_arrays(path, reserve_arrays(path, ["version"], budget))
+    arrays = read_arrays(path, ["version"], budget)
     with naming(path):
         if (version := _count(arrays, "version")) > VERSION:
             raise UserError(
@@ -142,7 +141,7 @@ def _own(path: Path, wanted: ReadOptions) -> Demos:
             )
     # In earlier versions the later names were free for the user's own arrays.
     known = [field.name for field in dataclasses.fields(Demos) if _SINCE.get(field.name, 1) <= version]
-    arrays = read_arrays(path, reserve_arrays(path, known, budget))
+    arrays = read_arrays(path, known, budget)
     with naming(path):
         demos = _parse(arrays)
         count = len(wanted.first(range(len(demos.length))))
@@ -226,33 +225,31 @@ def _locate(source: str) -> Path:
 
 
 def _imported(source: str, kind: Format, paths: list[Path], wanted: ReadOptions) -> Demos:
-    from cail_jax.demos import images, stacks, videos  # The decoders are slow to import.
+    """Reads another program's files. A reader takes `paths`, the most bytes to unpack, and `wanted`."""
+    from cail_jax.demos import arrays, lerobot, minari, robomimic, stacks, videos  # They are slow to import.
 
-    if kind in DATASETS:
-        found = importlib.import_module(f"cail_jax.demos.datasets.{kind}").read(paths, MAX_BYTES, wanted)
-    elif kind == "pickle":
-        found = Imported(list(wanted.first(stacks.read_pickle(paths, MAX_BYTES))), {"renderer": "opengl"})
-    elif kind == "episodes":
-        found = Imported(stacks.read_episodes(list(wanted.first(paths)), MAX_BYTES), {"renderer": "opengl"})
-    elif kind == "frames":
-        found = Imported(images.read_frames(list(wanted.first(paths))), {})
-    else:
-        found = Imported(
-            videos.read_videos(list(wanted.first(paths)), wanted), {"action_repeat": wanted.video_repeat}
-        )
-    if kind in ("videos", "lerobot") and len(found.episodes[0].shape) > 1:
-        wanted = videos.limit_size(found.episodes, wanted)
-    fields = {
+    read = {
+        "pickle": stacks.read_pickle,
+        "episodes": stacks.read_episodes,
+        "videos": videos.read_videos,
+        "frames": videos.read_frames,
+        "arrays": arrays.read,
+        "minari": minari.read,
+        "robomimic": robomimic.read,
+        "lerobot": lerobot.read,
+    }[kind]
+    episodes, shared = read(paths, MAX_BYTES, wanted)
+    if kind not in ("videos", "lerobot"):
+        wanted = dataclasses.replace(wanted, most_video_bytes=0)
+    fields: dict[str, Any] = {
         "task": "",
         "action_repeat": AS_STORED.video_repeat,
         "renderer": UNKNOWN_RENDERER,
-        **found.fields,
     }
-    demos = Demos(**fields, **padded(found.episodes, MAX_BYTES, wanted))
-    if kind in DATASETS and demos.action is not None and "action_range" not in fields:
-        demos = dataclasses.replace(
-            demos, action_range=np.outer([-1.0, 1.0], np.ones(demos.action.shape[-1]))
-        )
+    if kind in DATASETS and (action := episodes[0].action) is not None:
+        # A dataset's actions are controls in its own units, unless its reader gives an `action_range`.
+        fields["action_range"] = np.outer([-1.0, 1.0], np.ones(action.shape[-1]))
+    demos = Demos(**{**fields, **shared}, **padded(episodes, MAX_BYTES, wanted))
     with naming(source):
         _check_arrays(demos)
     return demos if demos.frames is not None else dataclasses.replace(demos, renderer=None)

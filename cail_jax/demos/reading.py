@@ -147,20 +147,17 @@ def array_sizes(path: Path) -> dict[str, int]:
         return {member.filename.removesuffix(".npy"): member.file_size for member in members}
 
 
-def reserve_arrays(path: Path, names: Iterable[str], budget: Budget) -> list[str]:
-    """Returns those of `names` that a `.npz` file has, and charges their size to `budget`."""
-    sizes = array_sizes(path)
+def read_arrays(path: Path, names: Iterable[str], budget: Budget | None = None) -> dict[str, np.ndarray]:
+    """Returns those of the named arrays that a `.npz` file has, with their checksums verified.
+
+    Their size is charged to any `budget` before one is unpacked.
+    """
+    arrays, sizes = {}, array_sizes(path)
     found = [name for name in names if name in sizes]
-    with naming(path):
-        budget.spend(sum(sizes[name] for name in found))
-    return found
-
-
-def read_arrays(path: Path, names: Iterable[str]) -> dict[str, np.ndarray]:
-    """Returns the named arrays of a `.npz` file, with their checksums verified."""
-    arrays = {}
     with reading(path, *_NPZ), zipfile.ZipFile(path) as archive:
-        for name in names:
+        if budget:
+            budget.spend(sum(sizes[name] for name in found))
+        for name in found:
             with archive.open(f"{name}.npy") as member:
                 arrays[name] = np.lib.format.read_array(member)
                 # The checksum is compared only at a member's end.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cail_jax.demos.episodes import Episode, check_length
+from cail_jax.demos.episodes import Episode, Imported, check_length
 from cail_jax.demos.pickles import as_array, as_items, unpickle
-from cail_jax.demos.reading import Budget, naming, read_arrays, reading, reserve_arrays
+from cail_jax.demos.reading import Budget, ReadOptions, array_sizes, naming, read_arrays, reading
 from cail_jax.envs.spaces import as_rgb
 from cail_jax.errors import UserError
 
@@ -19,7 +19,7 @@ _MOST_CHANNELS = 16
 _COMPARED, _MOST_LEAN, _LEAST_STILL, _LEAST_DRIFT = 32, 0.3, 0.1, 1.2
 
 
-def read_pickle(paths: list[Path], limit: int) -> list[Episode]:
+def read_pickle(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
     """Returns the episodes of ROT's pickle, which may unpack to `limit` bytes.
 
     Action t was taken at observation t, so the last action is dropped. Reward t came with observation t, so
@@ -47,27 +47,28 @@ def read_pickle(paths: list[Path], limit: int) -> list[Episode]:
             with naming(f"episode {index}"):
                 arrays = {key: as_array(key, v, unpacked) for key, v in zip(_ROT_KEYS, values, strict=True)}
                 episodes.append(_episode(f"{path}: episode {index}", arrays, slice(None, -1)))
-        return episodes
+    return Imported(list(wanted.first(episodes)), {"renderer": "opengl"})
 
 
-def read_episodes(paths: list[Path], limit: int) -> list[Episode]:
+def read_episodes(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
     """Returns an episode for each of DrQ-v2's files, which together may unpack to `limit` bytes.
 
     Action t and reward t led to observation t, so the first of each is a dummy and is dropped.
     """
-    budget = Budget(limit)
+    budget, episodes, paths = Budget(limit), [], list(wanted.first(paths))
     for path in paths:
-        found = reserve_arrays(path, _DRQ_KEYS, budget)
-        if missing := [key for key in _DRQ_KEYS if key not in found]:
-            raise UserError(
-                f"{path}: the key {missing[0]!r} of a DrQ-v2 episode is missing; add it, or remove the file"
-            )
-    episodes = []
+        sizes = array_sizes(path)
+        with naming(path):
+            budget.spend(sum(sizes.get(key, 0) for key in _DRQ_KEYS))
     for path in paths:
         arrays = read_arrays(path, _DRQ_KEYS)
         with naming(path):
+            if missing := [key for key in _DRQ_KEYS if key not in arrays]:
+                raise UserError(
+                    f"the key {missing[0]!r} of a DrQ-v2 episode is missing; add it, or remove the file"
+                )
             episodes.append(_episode(str(path), arrays, slice(1, None)))
-    return episodes
+    return Imported(episodes, {"renderer": "opengl"})
 
 
 def has_images(rows: Any) -> bool:

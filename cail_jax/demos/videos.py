@@ -1,9 +1,7 @@
-"""Reads videos and animated images as a player shows them."""
+"""Reads recordings as a player shows them: videos, animated images, and folders of PNG or JPEG frames."""
 
 import contextlib
-import dataclasses
 import itertools
-import logging
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,35 +10,22 @@ import av
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
-from cail_jax.demos.episodes import Episode, check_length, image_size, nearest, rows_at
+from cail_jax.demos.episodes import Episode, Imported, check_length, nearest, rows_at
 from cail_jax.demos.reading import Damaged, ReadOptions, naming, reading
-from cail_jax.demos.sources import ANIMATIONS
+from cail_jax.demos.sources import ANIMATIONS, frame_files
 from cail_jax.errors import UserError
 
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 """Before version 19, which has no such option, PyAV refuses a title or other tag that is not UTF-8."""
-_log = logging.getLogger(__name__)
-
 _GIF_END = b"\0;"
-_USUAL_SIZE = 84
+_DIMMEST_PEAK = 2**14
+"""Below this, 16-bit images may as well be from a camera of 10, 12 or 14 bits."""
 
 
-def read_videos(paths: list[Path], wanted: ReadOptions) -> list[Episode]:
+def read_videos(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
     """Returns an episode for each video, resampled to the rate in `wanted`. Frames decode lazily."""
-    return [_episode(path, wanted) for path in paths]
-
-
-def limit_size(episodes: list[Episode], wanted: ReadOptions) -> ReadOptions:
-    """Returns `wanted`, with `size` set if the videos would otherwise exceed `most_video_bytes`."""
-    height, width = image_size(episodes, wanted)
-    size = len(episodes) * max(episode.shape[0] for episode in episodes) * height * width * 3
-    if wanted.size or not 0 < wanted.most_video_bytes < size or min(height, width) <= _USUAL_SIZE:
-        return wanted
-    _log.info(
-        f"at {width}x{height} the images would take {size / 1e9:.1f} GB, so they are shrunk to "
-        f"{_USUAL_SIZE}x{_USUAL_SIZE}; `demos convert --size` sets another side"
-    )
-    return dataclasses.replace(wanted, size=_USUAL_SIZE)
+    episodes = [_video_episode(path, wanted) for path in wanted.first(paths)]
+    return Imported(episodes, {"action_repeat": wanted.video_repeat})
 
 
 def clips(path: Path, spans: Sequence[tuple[float, int]], fps: float) -> list[Iterator[np.ndarray]]:
@@ -70,7 +55,12 @@ def picture_shape(path: Path) -> tuple[int, ...]:
         return next(images).shape
 
 
-def _episode(path: Path, wanted: ReadOptions) -> Episode:
+def as_shown(image: Image.Image) -> np.ndarray:
+    """Returns an image turned as its EXIF data says, as (H, W, 3) uint8 without alpha."""
+    return np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3]
+
+
+def _video_episode(path: Path, wanted: ReadOptions) -> Episode:
     times, numbers = _timing(path)
     count, rate = numbers[-1] + 1, (len(times) - 1) / seconds if (seconds := times[-1] - times[0]) else None
     if wanted.video_rate:
@@ -146,23 +136,18 @@ def _decode(
     if path.suffix.lower() in ANIMATIONS:
         with _animation(path) as images:
             for image, repeat in zip(images, repeats, strict=False):
-                yield from [np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., :3]] * repeat
+                yield from [as_shown(image)] * repeat
         return
     with _video(path) as stream:
-        codec = stream.codec_context
+        codec, turn = stream.codec_context, np.eye(2)
         size, width = (codec.height, codec.width), round(codec.width * (stream.sample_aspect_ratio or 1))
         codec.options = {"err_detect": "explode"}
         for number, frame in enumerate(stream.container.decode(stream)):
             is_odd = frame.is_corrupt or (frame.height, frame.width) != size or number == count
             if is_odd or (times is not None and abs(frame.time - times[number]) > 1e-6):
                 raise Damaged(f"frame {number} is damaged or of another size")
-            if not number:
-                matrix = frame.side_data.get("DISPLAYMATRIX")
-                turn = (
-                    np.eye(2)
-                    if matrix is None
-                    else np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2]
-                )
+            if not number and (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+                turn = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2]
             if repeats[number]:
                 yield from [_turned(frame.to_ndarray(format="rgb24", width=width), turn)] * repeats[number]
         if number + 1 != count:
@@ -175,3 +160,72 @@ def _turned(image: np.ndarray, turn: np.ndarray) -> np.ndarray:
     if (a or d) and (b or c):
         raise UserError("it is shown at a slant; encode it again with the rotation applied")
     return image.swapaxes(0, 1)[::b, ::c] if b and c else image[:: d or 1, :: a or 1]
+
+
+def read_frames(folders: list[Path], limit: int, wanted: ReadOptions) -> Imported:
+    """Returns an episode for each folder. Every image is verified now, and decoded when it is used."""
+    files = {folder: frame_files(folder) for folder in wanted.first(folders)}
+    for folder, paths in files.items():
+        with naming(folder):
+            check_length(len(paths))
+    for paths in files.values():
+        for path in paths:
+            with _image(path) as image:
+                if image.format == "PNG" and getattr(image, "n_frames", 1) > 1:
+                    raise UserError(
+                        "it is animated, so it is no frame; keep animations in a folder of their own"
+                    )
+                image.verify()
+    return Imported([_folder_episode(folder, paths) for folder, paths in files.items()], {})
+
+
+@contextlib.contextmanager
+def _image(path: Path) -> Iterator[Image.Image]:
+    with (
+        reading(path, "PNG or JPEG image", "save it again"),
+        Image.open(path, formats=["PNG", "JPEG"]) as image,
+    ):
+        yield image
+
+
+def _folder_episode(folder: Path, paths: list[Path]) -> Episode:
+    peak = max((int(_pixels(path).max()) for path in paths if _has_16_bits(path)), default=0)
+    if 255 < peak < _DIMMEST_PEAK:
+        raise UserError(
+            f"{folder}: its 16-bit images reach only {peak}, so they may be dark or have fewer bits; "
+            "save them in 8 bits"
+        )
+    shape = _pixels(paths[0]).shape
+
+    def frames() -> Iterator[np.ndarray]:
+        for path in paths:
+            if (pixels := _pixels(path)).shape != shape:
+                raise UserError(
+                    f"{path}: it is {pixels.shape[1]}x{pixels.shape[0]} but {paths[0].name} is "
+                    f"{shape[1]}x{shape[0]}; remove the one that is no frame of this episode, or resize it"
+                )
+            yield (pixels >> 8 if pixels.itemsize > 1 and peak > 255 else pixels).astype(np.uint8)
+
+    return Episode(str(folder), (len(paths), *shape), frames())
+
+
+def _has_16_bits(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.read(25)
+    return header.startswith(b"\x89PNG") and header[24] == 16
+
+
+def _pixels(path: Path) -> np.ndarray:
+    """Returns an image as (H, W, 3) RGB, in the file's own bit depth."""
+    with _image(path) as image:
+        if image.mode.startswith("I"):
+            return np.asarray(ImageOps.exif_transpose(image), np.uint16)[..., None].repeat(3, axis=2)
+        if not _has_16_bits(path):
+            return as_shown(image)
+        # Pillow keeps only the high byte of 16-bit colours.
+        (frame,) = av.CodecContext.create("png", "r").decode(av.Packet(path.read_bytes()))
+        channels = frame.to_ndarray(format="rgba64le")[..., :3].transpose(2, 0, 1)
+        planes = [Image.fromarray(np.ascontiguousarray(channel)) for channel in channels]
+        for plane in planes:
+            plane.info = image.info
+        return np.stack([np.asarray(ImageOps.exif_transpose(plane)) for plane in planes], axis=2)

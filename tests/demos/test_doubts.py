@@ -154,7 +154,7 @@ def test_loading_takes_under_one_and_a_half_times_the_frames(tmp_path):
         foreign.WRITERS[kind](tmp_path / kind, episodes)
     code = """
 import sys
-from cail_jax.demos import load_demos, images, videos
+from cail_jax.demos import load_demos, videos
 def peak():
     return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 before = peak()

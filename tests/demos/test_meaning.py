@@ -305,7 +305,7 @@ def test_our_own_bug_is_not_blamed_on_the_file(tmp_path, monkeypatch, write, mod
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(f"cail_jax.demos.datasets.{module}.with_steps", fail)
+    monkeypatch.setattr(f"cail_jax.demos.{module}.with_steps", fail)
     with pytest.raises(error):
         load_demos(write(tmp_path))
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from cail_jax.demos.episodes import Episode, Imported, check_length, with_steps
 from cail_jax.demos.reading import Damaged, ReadOptions, field, naming, reading
-from cail_jax.demos.videos import clips, picture_shape
+from cail_jax.demos.videos import as_shown, clips, picture_shape
 from cail_jax.envs.spaces import choose_camera
 from cail_jax.errors import UserError, from_extra
 
@@ -91,17 +91,15 @@ class _Dataset:
         """Returns the shape of an image and all the images, for each of the first `count` episodes."""
         if self._kinds[self.camera] == "image":
             return [(next(self._stills(entry)).shape, self._stills(entry)) for entry in self.entries[:count]]
-        prefix, spans, found = f"videos/{self.camera}/", collections.defaultdict(dict), {}  # type: ignore[var-annotated]
+        prefix, found = f"videos/{self.camera}/", {}
+        spans: dict[Path, dict[int, tuple[float, int]]] = collections.defaultdict(dict)
         for place, entry in enumerate(self.entries):
             start = field(entry, f"{prefix}from_timestamp", int | float, 0)
             spans[self._path("video_path", entry, prefix)][place] = start, entry["length"]
         for path, own in spans.items():
             if min(own) < count:
-                shape = picture_shape(path)
-                found |= {
-                    place: (shape, x)
-                    for place, x in zip(own, clips(path, [*own.values()], self._fps), strict=True)
-                }
+                shape, frames = picture_shape(path), clips(path, [*own.values()], self._fps)
+                found |= {place: (shape, clip) for place, clip in zip(own, frames, strict=True)}
         return [found[place] for place in range(count)]
 
     def _entries(self) -> list[_Entry]:
@@ -159,10 +157,8 @@ class _Dataset:
         cells = self._rows(entry, (self.camera,))[self.camera]
         with reading(self._path("data_path", entry, "data/"), "table of images", "download it again"):
             for cell in cells:
-                with Image.open(
-                    io.BytesIO(field(cell.as_py(), "bytes", bytes)), formats=["PNG", "JPEG"]
-                ) as image:
-                    yield np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+                content = io.BytesIO(field(cell.as_py(), "bytes", bytes))
+                yield as_shown(Image.open(content, formats=["PNG", "JPEG"]))
 
 
 def _named(columns: list[str], pattern: str) -> list[str]:

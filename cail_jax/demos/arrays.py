@@ -5,15 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cail_jax.demos.episodes import Episode, Imported, check_length, with_steps
-from cail_jax.demos.reading import (
-    Budget,
-    ReadOptions,
-    array_sizes,
-    naming,
-    read_arrays,
-    read_first_rows,
-    reserve_arrays,
-)
+from cail_jax.demos.reading import Budget, ReadOptions, array_sizes, naming, read_arrays, read_first_rows
 from cail_jax.demos.stacks import dataset_images, has_images
 from cail_jax.errors import UserError
 
@@ -37,7 +29,7 @@ def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
     if missing := [name for name in ("actions", "terminals") if name not in keys]:
         raise UserError(f"{path} has 'observations' but no {missing[0]!r}; add it")
     marks = [keys.pop(name) for name in ("terminals", "timeouts") if name in keys]
-    flags = list(read_arrays(path, reserve_arrays(path, marks, budget)).values())
+    flags = list(read_arrays(path, marks, budget).values())
     with naming(path):
         count = len(np.atleast_1d(flags[0]))
         if not count or any(x.shape != (count,) or not np.isin(x, (0, 1)).all() for x in flags):
