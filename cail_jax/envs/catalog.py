@@ -11,9 +11,8 @@ from cail_jax.config.presets import DMC, GYM
 from cail_jax.envs.brax import BraxSimulator
 from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, Senses
 from cail_jax.envs.environment import Environment
-from cail_jax.envs.foreign.dmc import SuiteInstance
 from cail_jax.envs.foreign.environment import ForeignEnvironment
-from cail_jax.envs.foreign.gym import GymInstance
+from cail_jax.envs.foreign.instances import GymInstance, SuiteInstance
 from cail_jax.envs.generators import Generators
 from cail_jax.envs.mujoco_task import MujocoEnvironment
 from cail_jax.envs.tasks import GOAL_TASKS, TASKS

@@ -86,20 +86,18 @@ class HostPhysics:
         self._warnings = [data.warning.number for data in self.datas]
         self._shares = np.array_split(np.arange(len(elapsed)), min(_threads(), len(elapsed)))
         self._pool = ThreadPoolExecutor(len(self._shares))
-        self._size, self._elapsed = Packer(environment.model).size, np.zeros(len(elapsed), int)
+        self._packer, self._elapsed = Packer(environment.model), np.zeros(len(elapsed), int)
         self._key, self._episodes = key, 0
-        self._goal_datas = (
-            [mujoco.MjData(environment.model) for _ in elapsed] if environment.has_goals else []
-        )
+        self._goal_datas = [mujoco.MjData(environment.model) for _ in elapsed if environment.has_goals]
         self.first = self._restart(np.ones(len(elapsed), bool))
         self._elapsed += elapsed
-        self._packer, self._played_rows = Packer(environment.model), self.first.rows
+        self._played_rows = self.first.rows
         scenes = np.array([environment.rig.stage.scene_of(environment.model, data) for data in self.datas])
         self._first_scenes = {"scene": scenes} if scenes.size else {}
 
     def step(self, action: np.ndarray) -> Feed:
         ctrl = self._environment.controls(action.astype(float))
-        frames = np.empty((len(action), self._repeat, self._size), np.float32)
+        frames = np.empty((len(action), self._repeat, self._packer.size), np.float32)
         run = self._pool.map if len(self._shares) > 1 else map
         list(run(lambda share: self._advance(share, ctrl, frames), self._shares))
         # MuJoCo resets an unstable simulation by itself, and leaves a warning.
@@ -157,7 +155,7 @@ class HostPhysics:
                 np.concatenate(self._views[env], out=row)
 
     def _restart(self, ended: np.ndarray) -> Readout:
-        rows = np.zeros((len(ended), self._size), np.float32)
+        rows = np.zeros((len(ended), self._packer.size), np.float32)
         for env in np.flatnonzero(ended):
             mujoco.mj_copyData(self.datas[env], self._environment.model, next(self._starts))
             mujoco.mj_forward(self._environment.model, self.datas[env])
@@ -168,7 +166,7 @@ class HostPhysics:
         return Readout(rows, self._images(self.datas, ended), goal)
 
     def _goals(self, ended: np.ndarray) -> Readout:
-        rows, model = np.zeros((len(ended), self._size), np.float32), self._environment.model
+        rows, model = np.zeros((len(ended), self._packer.size), np.float32), self._environment.model
         for episode, env in enumerate(np.flatnonzero(ended), self._episodes):
             data = self._goal_datas[env]
             mujoco.mj_copyData(data, model, self.datas[env])
@@ -243,9 +241,8 @@ class HostEnv(VectorEnv):
         return EnvSpec(observation, self.environment.action_dim, self.episode_steps, goal, self.state_dim)
 
     def check_room(self, envs: int) -> None:
-        if (
-            size := envs * (mujoco.MjData(self.environment.model).nbuffer + _DATA_BYTES)
-        ) > host_memory_bytes():
+        size = envs * (mujoco.MjData(self.environment.model).nbuffer + _DATA_BYTES)
+        if size > host_memory_bytes():
             raise UserError(
                 f"{envs:,} environments would take at least {size / 1e9:,.1f} GB on the host; lower num_envs"
             )

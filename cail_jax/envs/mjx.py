@@ -96,10 +96,8 @@ class MjxSimulator(Simulator):
         else:
             qpos, qvel = self.environment.start(key)
             physics = self._carried(self._blank)._replace(qpos=qpos, qvel=qvel)
-        if (
-            self.environment.renderer
-            or mujoco.mjtStage.mjSTAGE_ACC not in self.environment.model.sensor_needstage
-        ):
+        senses_forces = mujoco.mjtStage.mjSTAGE_ACC in self.environment.model.sensor_needstage
+        if self.environment.renderer or not senses_forces:
             return physics
         with _full_precision():
             return physics._replace(sensordata=mjx.forward(self._model, self._data(physics)).sensordata)

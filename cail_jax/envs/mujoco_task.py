@@ -16,9 +16,8 @@ from cail_jax.envs.environment import Environment, States, VectorEnv
 from cail_jax.envs.generators import Generators, without_draws
 from cail_jax.envs.host import HostEnv
 from cail_jax.envs.rig import CameraRig, Sensors
-from cail_jax.envs.snapshot import Packer, Snapshot, mocap_fields
+from cail_jax.envs.snapshot import Packer, Snapshot, layout, mocap_fields
 from cail_jax.envs.spaces import ActionRange
-from cail_jax.envs.stage import layout
 from cail_jax.envs.tasks.task import Task
 from cail_jax.errors import UserError, lookup, one_line
 from cail_jax.render.camera import Camera
@@ -243,9 +242,9 @@ class MujocoEnvironment(Environment):
 
     def _check_functions(self) -> None:
         """Tries the task's functions, so that a mistake in one is named before anything compiles."""
-        data = self._blank()
+        data, key = self._blank(), jax.random.PRNGKey(0)
         calls: dict[str, tuple[Any, Any]] = {
-            "reset": (self.start, jax.random.PRNGKey(0)),
+            "reset": (self.start, key),
             "reward": (self.reward, data),
             "hint": (self._hint, data),
             "terminate": (self.is_over, data),
@@ -254,10 +253,7 @@ class MujocoEnvironment(Environment):
             "visible_state": (self.state, data),
         }
         if self.has_goals:
-            calls["goal's pose"] = (
-                lambda key: self.goal_pose(key, jnp.asarray(data.qpos)),
-                jax.random.PRNGKey(0),
-            )
+            calls["goal's pose"] = lambda key: self.goal_pose(key, jnp.asarray(data.qpos)), key
         for name, (function, argument) in calls.items():
             try:
                 with without_draws():

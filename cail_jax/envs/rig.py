@@ -8,10 +8,8 @@ import mujoco
 import numpy as np
 
 from cail_jax.envs.config import Senses
-from cail_jax.envs.opengl import OpenGlRenderer
-from cail_jax.envs.renderers import RaycastRenderer, Renderer
-from cail_jax.envs.snapshot import Snapshot
-from cail_jax.envs.stage import Stage
+from cail_jax.envs.renderers import OpenGlRenderer, RaycastRenderer, Renderer
+from cail_jax.envs.snapshot import Snapshot, Stage
 from cail_jax.errors import UserError
 from cail_jax.render.camera import Camera
 from cail_jax.render.lens import FreeView, Lens

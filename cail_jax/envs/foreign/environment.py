@@ -14,7 +14,7 @@ from cail_jax.config.presets import GYM
 from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, Senses
 from cail_jax.envs.environment import Environment, States, VectorEnv
 from cail_jax.envs.foreign.fed import ForeignEnv
-from cail_jax.envs.foreign.instance import Instance
+from cail_jax.envs.foreign.instances import Instance
 from cail_jax.envs.foreign.likeness import Likeness
 from cail_jax.envs.rig import Sensors
 from cail_jax.envs.spaces import ActionRange, Parts, as_rgb, choose_camera, is_image

@@ -12,7 +12,7 @@ import numpy as np
 
 from cail_jax.envs.environment import Outcome, States, VectorEnv
 from cail_jax.envs.episodes import EnvState, Stacker
-from cail_jax.envs.foreign.instance import Instance, Result
+from cail_jax.envs.foreign.instances import Instance, Result
 from cail_jax.envs.host import scatter_rows
 from cail_jax.envs.spaces import Parts
 from cail_jax.envs.spec import EnvSpec
@@ -116,14 +116,8 @@ class ForeignPhysics:
         return scatter_rows(Observed(environment.images(chosen), state, goal), wanted)
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        arrays = {
-            "seeds": self._seeds,
-            "episodes": self._episodes,
-            "steps": self._steps,
-            "elapsed": self._elapsed,
-        }
-        copies = {name: array.copy() for name, array in (arrays | {"actions": self._actions}).items()}
-        return copies | {"checks": self._checksums()}
+        names = "seeds", "episodes", "steps", "elapsed", "actions"
+        return {name: getattr(self, f"_{name}").copy() for name in names} | {"checks": self._checksums()}
 
     def restore(self, snapshot: dict[str, np.ndarray]) -> None:
         self._seeds, self._episodes, self._elapsed = (

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from cail_jax.envs.foreign.instance import Instance
+from cail_jax.envs.foreign.instances import Instance
 from cail_jax.envs.foreign.shots import GROUPED, Shot
-from cail_jax.envs.opengl import scene_options
+from cail_jax.envs.renderers import scene_options
 from cail_jax.envs.rig import CameraRig
 from cail_jax.errors import UserError
 from cail_jax.render.lens import as_mjv_camera

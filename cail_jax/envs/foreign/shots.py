@@ -12,7 +12,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from cail_jax.envs.opengl import new_context
+from cail_jax.envs.renderers import new_context
 from cail_jax.errors import UserError
 from cail_jax.render.lens import FreeView, Lens
 

@@ -1,25 +1,134 @@
-"""Any environment of `gymnasium.make`, with the goals of Gymnasium-Robotics and of OGBench."""
+"""One copy of another library's environment, behind one interface.
 
+`SuiteInstance` is any task of `dm_control.suite`. `GymInstance` is any environment of `gymnasium.make`, with
+the goals of Gymnasium-Robotics and of OGBench.
+"""
+
+import abc
 import contextlib
 import copy
+import importlib
 import inspect
+import os
 import warnings
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 import mujoco
 import numpy as np
 
-from cail_jax.envs.foreign.instance import USUAL_EPISODE_FRAMES, Instance, Result
 from cail_jax.envs.foreign.shots import Shot, with_opengl, without_opengl
 from cail_jax.envs.generators import Generators
-from cail_jax.envs.opengl import free_context
-from cail_jax.envs.snapshot import UNSTABLE
+from cail_jax.envs.renderers import free_context, usable_platform
+from cail_jax.envs.snapshot import UNSTABLE, place
 from cail_jax.envs.spaces import ActionRange
-from cail_jax.envs.stage import place
-from cail_jax.errors import UserError, from_extra, one_line
+from cail_jax.errors import UserError, from_extra, lookup, one_line
 from cail_jax.render.lens import FreeView, Lens
+
+USUAL_EPISODE_FRAMES = 1000
+"""The time limit of an environment that has none."""
+
+
+class Result(NamedTuple):
+    """The reward of a frame or of an agent step, and whether it ended the episode."""
+
+    reward: float
+    terminated: bool = False
+    truncated: bool = False
+    diverged: bool = False
+
+
+class Instance(abc.ABC):
+    """One copy of an environment. `observation`, `goal` and `success` follow its latest reset or step."""
+
+    action_range: ActionRange
+    episode_frames: int
+    frame_seconds: float
+    """It is 0 where the environment does not say."""
+    terminates: bool
+    observation: Any
+    goal: Any = None
+    """A goal that comes apart from the observation."""
+    success: bool | None = None
+    takes_render_mode: bool = False
+    """Whether the environment can be made in the mode in which `render` returns RGB images."""
+
+    @abc.abstractmethod
+    def reset(self, seed: int, episode: int) -> None:
+        """Starts an episode from `seed`. In an environment with a list of tasks, `episode` picks one."""
+
+    @abc.abstractmethod
+    def step(self, controls: np.ndarray) -> Result:
+        """Applies (A,) controls, in the environment's own units, for one frame."""
+
+    @abc.abstractmethod
+    def physics(self) -> tuple[mujoco.MjModel, mujoco.MjData] | None:
+        """Returns the MuJoCo simulation inside, if there is one."""
+
+    def lens(self) -> Lens | None:
+        """Returns the view that the environment itself would draw, if it is not the model's first camera."""
+        return None
+
+    def aim(self, lens: Lens) -> None:
+        """Points `render` where `lens` looks, if each copy would otherwise choose by its first state."""
+        return
+
+    @contextlib.contextmanager
+    def shown(self, shot: Shot | None) -> Iterator[tuple[mujoco.MjModel, mujoco.MjData]]:
+        """Gives `physics()`. With a `shot` to fill in, it is as `render` has set it up for a picture."""
+        physics = self.physics()
+        assert physics
+        yield physics
+
+    def render(self) -> np.ndarray | None:
+        """Returns the environment's own picture, or None if it draws none."""
+        return None
+
+
+def _suite() -> Any:
+    """Imports the suite with `MUJOCO_GL` set, or dm_control would try each OpenGL and spoil ours."""
+    with mock.patch.dict(os.environ, MUJOCO_GL=os.environ.get("MUJOCO_GL") or usable_platform()):
+        return importlib.import_module("dm_control.suite")
+
+
+def suite_tasks() -> dict[str, tuple[str, str]]:
+    """Returns the suite's (domain, task) pairs by their `DOMAIN_TASK` names."""
+    return {f"{domain}_{task}": (domain, task) for domain, task in _suite().ALL_TASKS}
+
+
+class SuiteInstance(Instance):
+    """One copy of the suite's task of that `DOMAIN_TASK` name. Copies differ only by their resets."""
+
+    def __init__(self, name: str, number: int = 0) -> None:
+        self._domain, task = lookup("task of dm_control.suite", name, suite_tasks())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*settotalmass")  # The suite's cheetah uses it.
+            self._env = env = _suite().load(self._domain, task, {"random": 0})
+        self.action_range, self.frame_seconds = ActionRange.of(env.action_spec()), env.control_timestep()
+        self.episode_frames = round(env._step_limit) if np.isfinite(env._step_limit) else USUAL_EPISODE_FRAMES
+        self._control = importlib.import_module("dm_control.rl.control")
+        self.terminates = type(env.task).get_termination is not self._control.Task.get_termination
+
+    def reset(self, seed: int, episode: int) -> None:
+        self._env.task.random.seed(seed)
+        self.observation = self._env.reset().observation
+
+    def step(self, controls: np.ndarray) -> Result:
+        try:
+            step = self._env.step(controls)
+        except self._control.PhysicsError:
+            return Result(0, diverged=True)
+        self.observation = step.observation
+        return Result(step.reward, step.discount == 0, step.last())
+
+    def physics(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        return self._env.physics.model.ptr, self._env.physics.data.ptr
+
+    def lens(self) -> Lens | None:
+        """Returns camera 2 for the quadruped, as is usual, since its first shows the whole arena."""
+        return 2 if self._domain == "quadruped" else None
 
 
 class GymInstance(Instance):
