@@ -15,7 +15,7 @@ from cail_jax.arguments import OWN_FLAGS, exit_status
 from cail_jax.bench import parts
 from cail_jax.bench import suite as bench
 from cail_jax.bench.flags import DOMAINS, add_bench_flags
-from cail_jax.envs.opengl import default_platform
+from cail_jax.envs.renderers import default_platform
 from cail_jax.envs.tasks import TASKS
 from cail_jax.errors import UserError
 

@@ -14,7 +14,7 @@ from unittest import mock
 import gymnasium
 
 import cail_jax
-from cail_jax.envs.foreign.dmc import suite_tasks
+from cail_jax.envs.foreign.instances import suite_tasks
 
 TOY = {"total_frames": 128, "warmup_frames": 32, "num_envs": 2, "num_devices": 1, "eval_episodes": 1}
 TOY |= {"action_repeat": 8, "batch_size": 4, "hidden_dim": 4, "trunk_dim": 4, "image_size": 12}

@@ -8,7 +8,7 @@ from lowering import as_on_a_gpu
 
 from benchmarks.cameras import played_states
 from cail_jax.envs.catalog import open_environment
-from cail_jax.envs.stage import Stage
+from cail_jax.envs.snapshot import Stage
 from cail_jax.render import bounds
 from cail_jax.render.camera import Camera
 from cail_jax.render.raycast import render
