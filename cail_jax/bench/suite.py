@@ -1,4 +1,4 @@
-"""Plans the benchmark's jobs, runs each in a process of its own, and writes the results."""
+"""Plans the benchmark's jobs, runs each in a process of its own, and writes a table and a plot of them."""
 
 import argparse
 import dataclasses
@@ -17,7 +17,7 @@ import cpuinfo
 import jax
 from ml_collections import ConfigDict
 
-from cail_jax.bench import parts, table
+from cail_jax.bench import parts
 from cail_jax.bench.timing import Timing
 from cail_jax.config.run import RunConfig
 from cail_jax.envs.catalog import locate, short_name
@@ -34,6 +34,17 @@ _log = logging.getLogger(__name__)
 _BUSY_SHARE = 0.3
 Call = tuple[Any, ...]
 """A function that returns `parts.Rows`, and its arguments. The first of ours is the config."""
+_COLUMNS = {
+    "stage": "{stage}",
+    "of": "{of}",
+    "frames/s": "{frames_per_s:,.1f}",
+    "ms a call (range, rounds)": "{ms:,.2f} ({ms_min:,.2f} to {ms_max:,.2f}, {rounds})",
+    "times the baseline": "{ratio:.2f}",
+    "GFLOP/s": "{gflop_per_s:,.0f}",
+    "of matmul": "{matmul_share:.0%}",
+    "cold compile, s": "{compile_s:.1f}",
+    "peak MB": "{peak_memory_mb:,}",
+}
 
 
 class Job(NamedTuple):
@@ -125,17 +136,17 @@ def run(jobs: Sequence[Job], args: argparse.Namespace, packages: Sequence[str] =
     _check_settings(jobs, args.settings)
     own = args.out and OwnFiles(args.out, "bench", ["results.json", "results.md", "results.png"])
     facts, rows = _facts(args, packages), []
-    lines = [*(f"- {name}: {text}" for name, text in facts.items()), "", *table.header()]
+    lines = [*(f"- {name}: {text}" for name, text in facts.items()), "", *_header()]
     print(*lines, sep="\n", flush=True)
     for row in measure(jobs, in_subprocess):
         rows.append(row)
-        lines.append(table.line(row))
+        lines.append(_line(row))
         print(lines[-1], flush=True)
         if own:
             text = json.dumps(facts | {"rows": rows}, indent=2)
             own.write({"results.json": text + "\n", "results.md": "\n".join(lines) + "\n"})
     if own:
-        own.write(table.plot("\n".join(facts.values()), rows), outdated=["results.png"])
+        own.write(plot("\n".join(facts.values()), rows), outdated=["results.png"])
     return facts | {"rows": rows}
 
 
@@ -164,3 +175,44 @@ def _facts(args: argparse.Namespace, packages: Sequence[str]) -> dict[str, Any]:
         facts["warning"] = f"the machine was busy, with a load of {load:.1f}, so the times may be too long"
         _log.warning(facts["warning"])
     return facts
+
+
+def _header() -> list[str]:
+    """Returns the table's first two lines."""
+    return [f"| {' | '.join(_COLUMNS)} |", "|---|---|" + "--:|" * (len(_COLUMNS) - 2)]
+
+
+def _line(row: Timing) -> str:
+    """Returns a row as a line of the table, with empty cells for what it lacks."""
+
+    def cell(form: str) -> str:
+        try:
+            return form.format(**row).replace("|", r"\|")
+        except KeyError:
+            return ""
+
+    return f"| {' | '.join(map(cell, _COLUMNS.values()))} |"
+
+
+def plot(title: str, rows: list[Timing]) -> dict[str, bytes]:
+    """Returns `results.png` by its name, or nothing if there is no rate to plot."""
+    from matplotlib.figure import Figure  # Slow to load.
+
+    from cail_jax.pictures.curves import as_png
+
+    rows = [row for row in rows if row["stage"] in ("environment", "update", "loop")][::-1]
+    if not rows:
+        return {}
+    figure = Figure(figsize=(9, 1.5 + len(rows) / 4), layout="constrained")
+    axes, rates = figure.subplots(), [row["frames_per_s"] for row in rows]
+    spread = [
+        [abs(row["ms"] / row[end] - 1) * row["frames_per_s"] for row in rows] for end in ("ms_max", "ms_min")
+    ]
+    colours = ["0.6" if row["of"].endswith("baseline") else "C0" for row in rows]
+    bars = axes.barh([f"{row['stage']}: {row['of']}" for row in rows], rates, xerr=spread, color=colours)
+    axes.bar_label(bars, [f"{row['ratio']:.1f}x" if "ratio" in row else "" for row in rows], padding=3)
+    axes.set(
+        xscale="log", xmargin=0.1, xlabel="frames/s, with the range of rounds and the ratio to the baseline"
+    )
+    figure.suptitle(title, fontsize="small", parse_math=False)
+    return {"results.png": as_png(figure)}

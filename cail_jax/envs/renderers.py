@@ -1,4 +1,4 @@
-"""The protocol of a renderer, and its two kinds: the ray caster, and MuJoCo's own as dm_control sets it up."""
+"""The protocol of a renderer, and its two kinds: the ray caster, and OpenGL as dm_control sets it up."""
 
 import ctypes.util
 import functools

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,16 +21,9 @@ def checked(**arguments: tuple[ArrayLike, str]) -> list[Array]:
     for name, (value, names) in arguments.items():
         array, axes = jnp.asarray(value), names.split()
         wanted = ", ".join(f"{axis}={sizes[axis]}" if axis in sizes else axis for axis in axes)
-        try:
-            chex.assert_rank(array, len(axes))
-            chex.assert_shape(
-                array, [sizes.setdefault(*axis) for axis in zip(axes, array.shape, strict=True)]
-            )
-            chex.assert_scalar_positive(array.size)
-        except AssertionError:
-            raise ValueError(
-                f"{name} must have shape ({wanted}) with no empty axis, not {array.shape}"
-            ) from None
+        shape = tuple(sizes.setdefault(*axis) for axis in zip(axes, array.shape, strict=False))
+        if array.ndim != len(axes) or array.shape != shape or not array.size:
+            raise ValueError(f"{name} must have shape ({wanted}) with no empty axis, not {array.shape}")
         arrays.append(array.astype(jnp.promote_types(array.dtype, jnp.float32)))
     return arrays
 

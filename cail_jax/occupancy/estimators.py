@@ -1,4 +1,4 @@
-"""Fits a critic to one trajectory, and reads the occupancy from it."""
+"""The discounted occupancy: its closed form, and its estimate by a critic fitted to one trajectory."""
 
 import functools
 import operator
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from cail_jax import losses
 from cail_jax.networks.goal import unit
-from cail_jax.occupancy.chains import check_discount, checked_policy, solve_occupancy
 from cail_jax.types import Array, PyTree
 
 _BOOTSTRAPPED = {"td_infonce": losses.td_info_nce, "c_learning": losses.c_learning}
@@ -143,3 +142,28 @@ def _fit(
     )
     state, action = jnp.indices(policy.shape)
     return _logits(params, state, action, jnp.arange(len(policy)))
+
+
+def checked_policy(policy: ArrayLike, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """Returns p(a | s) as an (S, A) array. Raises `ValueError` for a wrong shape or probabilities."""
+    chances = np.asarray(policy, float)
+    if chances.ndim != 2 or not chances.size or chances.shape != (shape or chances.shape):
+        raise ValueError(f"policy must have shape {shape or '(states, actions)'}, not {chances.shape}")
+    if not (np.all(chances >= 0) and np.allclose(chances.sum(axis=1), 1)):
+        raise ValueError("each row of policy must be probabilities that sum to 1")
+    return chances
+
+
+def check_discount(discount: float) -> None:
+    """Raises `ValueError` unless 0 < discount < 1."""
+    if not 0 < discount < 1:
+        raise ValueError(f"discount must be above 0 and below 1, not {discount}")
+
+
+def solve_occupancy(dynamics: np.ndarray, policy: np.ndarray, discount: float) -> np.ndarray:
+    """Returns the exact occupancy (1 - discount) P (I - discount P_policy)^-1, (S, A, S).
+
+    P is `dynamics`, p(s' | s, a), (S, A, S). `policy` is p(a | s), (S, A).
+    """
+    under_policy = np.einsum("sa,sax->sx", policy, dynamics)
+    return (1 - discount) * dynamics @ np.linalg.inv(np.eye(len(policy)) - discount * under_policy)

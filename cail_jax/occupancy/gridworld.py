@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cail_jax.occupancy.chains import check_discount, checked_policy, solve_occupancy
+from cail_jax.occupancy.estimators import check_discount, checked_policy, solve_occupancy
 
 _MOVES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
 _LARGEST_SIDE = 32

@@ -17,7 +17,7 @@ from cail_jax.errors import UserError, lookup
 from cail_jax.files import write_whole
 from cail_jax.methods.configs import SCHEMA, check_read, fields_of, why_unread
 from cail_jax.methods.registry import get_method, locate_method, method_name
-from cail_jax.replay.buffer import ReplayConfig
+from cail_jax.replay import ReplayConfig
 from cail_jax.runs.configure import kept_settings, new_config, overlaid, seedless, stored_in, warn_of_unread
 from cail_jax.runs.folder import config_text, is_finished, is_started, plan_of
 from cail_jax.runs.render_options import RENDER_OPTIONS, match_renderer, with_shown_observation

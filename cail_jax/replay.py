@@ -1,4 +1,4 @@
-"""A replay buffer on the device that stores each image once.
+"""A replay buffer on the device that stores each image once. It is pure functions, and loads no MuJoCo.
 
 Each environment has two rings. One holds its images in the order they were drawn: an episode of T steps
 takes T + 1 rows. The other holds its steps, each with the position of the image that it started from. Both
@@ -16,6 +16,8 @@ import numpy as np
 from cail_jax.config.fields import non_negative, only, positive
 from cail_jax.errors import UserError
 from cail_jax.types import Array, Batch, Goals, PyTree, Steps, Transition
+
+__all__ = ["Replay", "Transition"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
