@@ -23,8 +23,9 @@ from conftest import needs_opengl
 from lowering import assert_precise, lowered_for_both
 
 from cail_jax import losses, parallel
-from cail_jax.bench import parts, table, timing
+from cail_jax.bench import parts, timing
 from cail_jax.bench import suite as bench
+from cail_jax.bench import suite as table
 from cail_jax.bench.flags import DOMAINS, add_bench_flags
 from cail_jax.cli import main
 from cail_jax.learning.learner import LearnerState

@@ -18,7 +18,7 @@ from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
 from cail_jax.learning.config import LearnerConfig
 from cail_jax.parallel import Devices
-from cail_jax.replay.buffer import Replay, ReplayConfig, ReplayState
+from cail_jax.replay import Replay, ReplayConfig, ReplayState
 from cail_jax.types import Array, Clock, PyTree, Steps, Transition
 
 _PRETRAINING = 1 << 21

@@ -29,7 +29,7 @@ from cail_jax.methods.registry import (
 )
 from cail_jax.networks.config import EncoderConfig, HeadConfig
 from cail_jax.optim import OptimiserConfig
-from cail_jax.replay.buffer import ReplayConfig
+from cail_jax.replay import ReplayConfig
 from cail_jax.scripts import blaming, is_script
 
 _EVERY_RUN = (

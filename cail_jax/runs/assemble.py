@@ -26,7 +26,7 @@ from cail_jax.machine import usable_cores
 from cail_jax.methods.method import Setup
 from cail_jax.methods.registry import GOAL_METHODS, get_method, method_name
 from cail_jax.parallel import ONE_DEVICE, Devices
-from cail_jax.replay.buffer import ReplayConfig
+from cail_jax.replay import ReplayConfig
 
 _log = logging.getLogger(__name__)
 

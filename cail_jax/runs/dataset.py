@@ -27,7 +27,7 @@ from cail_jax.envs.environment import Environment
 from cail_jax.errors import UserError
 from cail_jax.learning.learner import Dataset
 from cail_jax.methods.registry import REFERENCE_METHOD, get_method, method_name
-from cail_jax.replay.buffer import from_episodes
+from cail_jax.replay import from_episodes
 from cail_jax.runs.assemble import check_rewarded, chosen_demos
 from cail_jax.types import PyTree
 

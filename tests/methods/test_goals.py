@@ -20,7 +20,7 @@ from cail_jax.methods.configs import run_config
 from cail_jax.methods.method import Setup
 from cail_jax.methods.registry import get_method
 from cail_jax.parallel import Devices
-from cail_jax.replay.buffer import Replay, from_episodes
+from cail_jax.replay import Replay, from_episodes
 from cail_jax.runs.assemble import make_learner
 from cail_jax.runs.dataset import make_dataset
 from cail_jax.types import Batch, Clock, Goals, Steps, Transition

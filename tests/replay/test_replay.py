@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cail_jax.replay.buffer import Replay
+from cail_jax.replay import Replay
 from cail_jax.types import Transition
 
 ENVS, GAMMA = 2, 0.9
