@@ -132,7 +132,9 @@ def _demos_convert(args: argparse.Namespace) -> None:
             raise UserError(
                 "these demonstrations have no states to draw, which takes MuJoCo's qpos; leave out --pixels"
             )
-        demos = with_frames(demos, environment_of(demos, task, size or DEFAULTS["image_size"], args.renderer))
+        demos = with_frames(
+            demos, environment_of(demos, task, int(size or DEFAULTS["image_size"]), args.renderer)
+        )
     elif size or args.renderer:
         demos = reframed(demos, size, args.renderer)
     save_demos(demos, args.destination)

@@ -91,7 +91,8 @@ class _Dataset:
         """Returns the shape of an image and all the images, for each of the first `count` episodes."""
         if self._kinds[self.camera] == "image":
             return [(next(self._stills(entry)).shape, self._stills(entry)) for entry in self.entries[:count]]
-        prefix, found = f"videos/{self.camera}/", {}
+        prefix = f"videos/{self.camera}/"
+        found: dict[int, tuple[tuple[int, ...], Iterator[np.ndarray]]] = {}
         spans: dict[Path, dict[int, tuple[float, int]]] = collections.defaultdict(dict)
         for place, entry in enumerate(self.entries):
             start = field(entry, f"{prefix}from_timestamp", int | float, 0)

@@ -139,7 +139,8 @@ def _decode(
                 yield from [as_shown(image)] * repeat
         return
     with _video(path) as stream:
-        codec, turn = stream.codec_context, np.eye(2)
+        codec = stream.codec_context
+        turn: np.ndarray = np.eye(2)
         size, width = (codec.height, codec.width), round(codec.width * (stream.sample_aspect_ratio or 1))
         codec.options = {"err_detect": "explode"}
         for number, frame in enumerate(stream.container.decode(stream)):
