@@ -3,13 +3,19 @@
 No other module knows how run folders have changed. Nothing here writes a file.
 """
 
-from collections.abc import Mapping
+import ast
+import base64
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from cail_jax.config.presets import GYM
 from cail_jax.demos.format import source_format
 from cail_jax.demos.sources import VIDEOS
-from cail_jax.scripts import is_script
+from cail_jax.errors import UserError
+from cail_jax.methods.registry import EXPERT_METHOD
+from cail_jax.scripts import digest_script, find_sources, is_script
 
 Stored = Mapping[str, Any]
 
@@ -77,8 +83,27 @@ A new field needs a line here, which a test checks. Write the value out, since a
 older runs differed, give a function of the stored config.
 """
 
-ADDED_ARRAYS = (".time", ".scene")
-"""The endings of the names of MJX's arrays that an older save lacks. They are taken from a new start."""
+ADDED_ARRAYS = (".time", ".scene", ".returns.so_far", ".returns.steps", ".returns.latest")
+"""The endings of the names of the arrays that an older save lacks. They are taken from a new start."""
+
+
+_REMOVED_FIELDS = {
+    "edition": "Leave it out: a stored run keeps its settings. For a new run with an earlier edition's, "
+    'see "Editions are gone" in CHANGELOG.md'
+}
+"""The config fields that earlier releases took, each with its upgrade step."""
+
+
+@contextlib.contextmanager
+def explaining_removed_fields() -> Iterator[None]:
+    """Puts the upgrade step in the error for an unknown config field, if an earlier release took it."""
+    try:
+        yield
+    except UserError as error:
+        for name, step in _REMOVED_FIELDS.items():
+            if str(error).startswith(unknown := f"unknown config field {name!r}"):
+                raise UserError(f"{unknown}, which has been removed. {step}") from None
+        raise
 
 
 def upgrade_config(config: Stored) -> dict[str, Any]:
@@ -90,7 +115,18 @@ def upgrade_config(config: Stored) -> dict[str, Any]:
     if is_script(str(config.get("method"))) and not _has_every_field(config):
         return dict(config)
     added = {name: x(config) if callable(x) else x for name, x in ADDED_FIELDS.items() if name not in config}
-    return {name: value for name, value in config.items() if name != "edition"} | added
+    return {name: value for name, value in config.items() if name not in _REMOVED_FIELDS} | added
+
+
+def unread_additions(config: Stored, rows: Iterable[Stored]) -> set[str]:
+    """Returns the fields that `upgrade_config` gives a run of a method's file, and that it does not read.
+
+    Such a file reads `projection_input` only if it builds on CAIL's heads, and then it logs their loss.
+    """
+    if not is_script(str(config.get("method"))) or "projection_input" in config:
+        return set()
+    logged = {name for row in rows for name in row}
+    return set() if "unsup_loss" in logged else {"projection_input"}
 
 
 def upgrade_provenance(provenance: Stored, config: Stored) -> dict[str, Any]:
@@ -106,6 +142,70 @@ def upgrade_provenance(provenance: Stored, config: Stored) -> dict[str, Any]:
         return {**provenance, "shipped_demos": "current"}
     inputs = {name: digest for name, digest in provenance["inputs"].items() if name != "demos"}
     return {**provenance, "inputs": inputs, "shipped_demos": "former"}
+
+
+def upgrade_row(row: Stored) -> dict[str, Any]:
+    """Returns a row of `metrics.jsonl`, or a summary, in today's form.
+
+    An evaluation's means once took in the episodes that diverged. Those of the others cannot be recovered, so
+    they become unknown, and the stored numbers move to names of their own.
+    """
+    if not row.get("eval_diverged") or "eval_whole" in row:
+        return dict(row)
+    mixed = [
+        name for name in ("eval_return", "eval_return_std", "goal_distance") if row.get(name) is not None
+    ]
+    return {**row, **dict.fromkeys(mixed), **{f"{name}_with_diverged": row[name] for name in mixed}}
+
+
+def unlisted_report(out: Path) -> list[str]:
+    """Returns the files of a report from a release that kept no list of them. Its page holds its pictures."""
+
+    def content(name: str) -> bytes:
+        return (out / name).read_bytes() if (out / name).is_file() else b""
+
+    page = content("report.html")
+    if not (b"<h1>Runs in " in page and b"<p>Finished and counted: " in page):
+        return []
+    return [
+        *("report.html", "report.md", "report.tex", "returns.csv"),
+        *(
+            name
+            for name in ("frames.png", "time.png", "gradcam.png")
+            if content(name) and base64.b64encode(content(name)) in page
+        ),
+    ]
+
+
+def unrecorded_stand_in(method: Path, digest: str | None) -> str:
+    """Returns `acts_like` for a run without goals from before that was recorded, or "" if it is not known.
+
+    The method's file is read and not run. It has the shared policy if it is unchanged, and neither it nor a
+    module beside it replaces any part of that policy.
+    """
+    with contextlib.suppress(OSError, SyntaxError, ValueError):
+        if method.is_file() and digest in (None, digest_script(method)):
+            files = filter(lambda file: is_script(file.name), find_sources(method, method.parent))
+            nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
+            return "" if any(map(_may_change_the_policy, nodes)) else EXPERT_METHOD
+    return ""
+
+
+def _may_change_the_policy(node: ast.AST) -> bool:
+    match node:
+        case (
+            ast.FunctionDef(name=name)
+            | ast.Attribute(attr=name, ctx=ast.Store())
+            | ast.Name(id=name, ctx=ast.Store())
+        ) if name in ("act", "embed"):
+            return True
+        case ast.FunctionDef(name="policy") | ast.Attribute(value=ast.Name(id="setup"), ctx=ast.Store()):
+            return True
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+            return name in ("ActorCritic", "Setup", "setattr")
+        case ast.ClassDef(bases=bases):
+            return any(ast.unparse(base).endswith("ActorCritic") for base in bases)
+    return False
 
 
 def _has_every_field(config: Stored) -> bool:
