@@ -129,7 +129,9 @@ def _is_about_the_file(error: Exception) -> bool:
             *(() if source.is_absolute() else source.parent.parts),
         ]
     is_decoders = any(f"{module}.".startswith(f"{name}.") for module in modules for name in _DECODERS)
-    return isinstance(error, Damaged | OSError) or (is_decoders and not isinstance(error, _WRONG_CALLS))
+    # In this module h5py raises `TypeError` for a stored type that it does not know.
+    is_wrong_call = isinstance(error, _WRONG_CALLS) and "h5py.h5t" not in modules
+    return isinstance(error, Damaged | OSError) or (is_decoders and not is_wrong_call)
 
 
 def field(record: Any, key: str, kind: Any, default: Any = None) -> Any:

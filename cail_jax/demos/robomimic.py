@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cail_jax.demos.episodes import Episode, Imported, check_length, with_steps
-from cail_jax.demos.reading import Budget, ReadOptions, field, naming, reading
+from cail_jax.demos.reading import Budget, Damaged, ReadOptions, field, naming, reading
 from cail_jax.demos.stacks import dataset_images, has_images
 from cail_jax.envs.spaces import choose_camera
 from cail_jax.errors import UserError, from_extra
@@ -33,6 +33,8 @@ def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
     """Returns the episodes of one HDF5 file, in the order of their numbers."""
     (path,), budget, episodes = paths, Budget(limit), []
     with _opened(path) as data:
+        if not all(isinstance(name, str) for name in data):
+            raise Damaged("the name of an episode is no text")
         names = sorted((x for x in data if re.fullmatch("demo_[0-9]+", x)), key=lambda name: int(name[5:]))
         if not names:
             raise UserError("its group 'data' holds no demo_0 or the like")

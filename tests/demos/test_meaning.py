@@ -327,3 +327,15 @@ def test_damaged_metadata_of_minari_is_blamed_on_the_file(tmp_path, sound, damag
     path.write_text(path.read_text().replace(sound, damaged))
     with pytest.raises(UserError, match="not a readable Minari dataset"):
         load_demos(source)
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [(b"demo_0", b"demo_\xff"), (b"\x19\x01\x01\x00", b"\x19\x01\x06\x00")],
+    ids=["an episode's name", "the encoding of text"],
+)
+def test_a_damaged_name_or_type_in_hdf5_is_blamed_on_the_file(tmp_path, sound, damaged):
+    path = Path(write_robomimic(tmp_path))
+    path.write_bytes(path.read_bytes().replace(sound, damaged))
+    with pytest.raises(UserError, match="not a readable robomimic dataset"):
+        load_demos(str(path))
