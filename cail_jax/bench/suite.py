@@ -1,6 +1,7 @@
-"""Plans the benchmark's jobs, runs each in a process of its own, and writes the results."""
+"""Plans the benchmark's jobs, runs each in a process of its own, and writes a table and a plot of them."""
 
 import argparse
+import dataclasses
 import importlib.metadata
 import json
 import logging
@@ -8,7 +9,7 @@ import math
 import multiprocessing
 import os
 import platform
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
@@ -16,22 +17,34 @@ import cpuinfo
 import jax
 from ml_collections import ConfigDict
 
-from cail_jax.bench import parts, table
+from cail_jax.bench import parts
 from cail_jax.bench.timing import Timing
+from cail_jax.config.run import RunConfig
 from cail_jax.envs.catalog import locate, short_name
 from cail_jax.envs.tasks import GOAL_TASKS
 from cail_jax.errors import UserError
 from cail_jax.files import OwnFiles
 from cail_jax.logs import messages_on_stderr
 from cail_jax.machine import usable_cores
-from cail_jax.methods.configs import run_config, shown_name
+from cail_jax.methods.configs import check_read, run_config, shown_name
 from cail_jax.methods.registry import get_method
 
 _log = logging.getLogger(__name__)
 
 _BUSY_SHARE = 0.3
 Call = tuple[Any, ...]
-"""A function that returns `parts.Rows`, and its arguments."""
+"""A function that returns `parts.Rows`, and its arguments. The first of ours is the config."""
+_COLUMNS = {
+    "stage": "{stage}",
+    "of": "{of}",
+    "frames/s": "{frames_per_s:,.1f}",
+    "ms a call (range, rounds)": "{ms:,.2f} ({ms_min:,.2f} to {ms_max:,.2f}, {rounds})",
+    "times the baseline": "{ratio:.2f}",
+    "GFLOP/s": "{gflop_per_s:,.0f}",
+    "of matmul": "{matmul_share:.0%}",
+    "cold compile, s": "{compile_s:.1f}",
+    "peak MB": "{peak_memory_mb:,}",
+}
 
 
 class Job(NamedTuple):
@@ -82,13 +95,8 @@ def plan(args: argparse.Namespace) -> list[Job]:
     if "updates" in args.only:
         jobs.append(Job(first.compute_dtype, (parts.matmul, first, seconds)))
         for method in args.methods:
-            if get_method(method).needs.goals:
-                has_goals = get_method(args.loop_method).needs.goals
-                each = (
-                    config(method, tasks[0])
-                    if has_goals
-                    else config(method, next(iter(GOAL_TASKS)), backend="mjx")
-                )
+            if get_method(method).needs.goals and not get_method(args.loop_method).needs.goals:
+                each = config(method, next(iter(GOAL_TASKS)), backend="mjx")
             else:
                 each = config(method, tasks[0])
             jobs.append(Job(shown_name(each), (parts.update, each, seconds)))
@@ -125,20 +133,31 @@ def measure(jobs: Iterable[Job], run: Callable[..., parts.Rows]) -> Iterator[Tim
 
 def run(jobs: Sequence[Job], args: argparse.Namespace, packages: Sequence[str] = ()) -> dict[str, Any]:
     """Prints each row as it comes, and keeps `args.out` up to date. Returns what results.json holds."""
+    _check_settings(jobs, args.settings)
     own = args.out and OwnFiles(args.out, "bench", ["results.json", "results.md", "results.png"])
     facts, rows = _facts(args, packages), []
-    lines = [*(f"- {name}: {text}" for name, text in facts.items()), "", *table.header()]
+    lines = [*(f"- {name}: {text}" for name, text in facts.items()), "", *_header()]
     print(*lines, sep="\n", flush=True)
     for row in measure(jobs, in_subprocess):
         rows.append(row)
-        lines.append(table.line(row))
+        lines.append(_line(row))
         print(lines[-1], flush=True)
         if own:
             text = json.dumps(facts | {"rows": rows}, indent=2)
             own.write({"results.json": text + "\n", "results.md": "\n".join(lines) + "\n"})
     if own:
-        own.write(table.plot("\n".join(facts.values()), rows), outdated=["results.png"])
+        own.write(plot("\n".join(facts.values()), rows), outdated=["results.png"])
     return facts | {"rows": rows}
+
+
+def _check_settings(jobs: Sequence[Job], names: Collection[str]) -> None:
+    """Refuses config fields that no job reads, since the results would name them to no effect."""
+    configs = [job.ours[1] for job in jobs]
+    check_read([each.method for each in configs], {each.task for each in configs}, names)
+    if idle := [field.name for field in dataclasses.fields(RunConfig) if field.name in names]:
+        raise UserError(
+            f"the benchmark reads no demonstrations, and never evaluates, logs or saves; leave out {idle[0]}"
+        )
 
 
 def _facts(args: argparse.Namespace, packages: Sequence[str]) -> dict[str, Any]:
@@ -156,3 +175,44 @@ def _facts(args: argparse.Namespace, packages: Sequence[str]) -> dict[str, Any]:
         facts["warning"] = f"the machine was busy, with a load of {load:.1f}, so the times may be too long"
         _log.warning(facts["warning"])
     return facts
+
+
+def _header() -> list[str]:
+    """Returns the table's first two lines."""
+    return [f"| {' | '.join(_COLUMNS)} |", "|---|---|" + "--:|" * (len(_COLUMNS) - 2)]
+
+
+def _line(row: Timing) -> str:
+    """Returns a row as a line of the table, with empty cells for what it lacks."""
+
+    def cell(form: str) -> str:
+        try:
+            return form.format(**row).replace("|", r"\|")
+        except KeyError:
+            return ""
+
+    return f"| {' | '.join(map(cell, _COLUMNS.values()))} |"
+
+
+def plot(title: str, rows: list[Timing]) -> dict[str, bytes]:
+    """Returns `results.png` by its name, or nothing if there is no rate to plot."""
+    from matplotlib.figure import Figure  # Slow to load.
+
+    from cail_jax.pictures.curves import as_png
+
+    rows = [row for row in rows if row["stage"] in ("environment", "update", "loop")][::-1]
+    if not rows:
+        return {}
+    figure = Figure(figsize=(9, 1.5 + len(rows) / 4), layout="constrained")
+    axes, rates = figure.subplots(), [row["frames_per_s"] for row in rows]
+    spread = [
+        [abs(row["ms"] / row[end] - 1) * row["frames_per_s"] for row in rows] for end in ("ms_max", "ms_min")
+    ]
+    colours = ["0.6" if row["of"].endswith("baseline") else "C0" for row in rows]
+    bars = axes.barh([f"{row['stage']}: {row['of']}" for row in rows], rates, xerr=spread, color=colours)
+    axes.bar_label(bars, [f"{row['ratio']:.1f}x" if "ratio" in row else "" for row in rows], padding=3)
+    axes.set(
+        xscale="log", xmargin=0.1, xlabel="frames/s, with the range of rounds and the ratio to the baseline"
+    )
+    figure.suptitle(title, fontsize="small", parse_math=False)
+    return {"results.png": as_png(figure)}

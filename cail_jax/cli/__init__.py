@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cail_jax.arguments import SETTINGS_HELP, exit_status, take_settings
-from cail_jax.bench.flags import add_bench_flags
+from cail_jax.bench.flags import add_bench_flags, check_parts
 from cail_jax.cli import demos, expert, listing, train
 from cail_jax.cli.flags import add_command, add_renderer_and_json
 from cail_jax.cli.printing import show
@@ -103,6 +103,7 @@ def _add_bench(commands: Any) -> None:
 def _bench(args: argparse.Namespace) -> None:
     from cail_jax.bench import suite
 
+    check_parts(args)
     results = suite.run(suite.plan(args), args)
     if args.json:
         print(json.dumps(results))

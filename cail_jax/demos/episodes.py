@@ -1,5 +1,6 @@
 """Single episodes as the readers return them, and their conversion to the padded arrays of `Demos`."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -7,7 +8,12 @@ import numpy as np
 
 from cail_jax.demos.reading import AS_STORED, Budget, ReadOptions, naming
 from cail_jax.errors import UserError
-from cail_jax.render.resize import resized
+from cail_jax.render.camera import Camera
+from cail_jax.render.resize import as_seen, resized
+
+_log = logging.getLogger(__name__)
+
+_MOST_ROWS, _SAME_RATE, _USUAL_SIZE = 10**7, 0.01, 84
 
 
 class Episode(NamedTuple):
@@ -60,6 +66,28 @@ def check_length(images: int) -> None:
         raise UserError(f"an episode needs at least 2 images, but this has {images}; remove it")
 
 
+def nearest(times: np.ndarray, due: np.ndarray) -> np.ndarray:
+    """Returns for each of `due` the index of the nearest of the ascending `times`, the earlier in a tie."""
+    return np.searchsorted((times[1:] + times[:-1]) / 2, due - 1e-6)
+
+
+def rows_at(name: str, times: np.ndarray, rate: float) -> np.ndarray:
+    """Returns which pictures to take for `rate` rows a second, by their `times`, which start at 0."""
+    if not times[-1]:
+        raise UserError(
+            "its frames have no times; convert it with --action-repeat N, which takes each of them"
+        )
+    own = (len(times) - 1) / times[-1]
+    if abs(own / rate - 1) < _SAME_RATE and np.diff(times).max() < 1.5 / rate:
+        return np.arange(len(times))
+    if (count := int(times[-1] * rate + 1e-3) + 1) > _MOST_ROWS:
+        raise UserError(f"{rate:g} images a second would be more than {_MOST_ROWS:,}; lower --fps")
+    check_length(count)
+    note = ", so some repeat, by which a discriminator can tell them; a higher action_repeat avoids that"
+    _log.info(f"{name}: taking {rate:.4g} images a second of its {own:.4g}{note if rate > own else ''}")
+    return nearest(times, np.arange(count) / rate)
+
+
 def cropped(images: np.ndarray, crop: tuple[int, ...] | None) -> np.ndarray:
     """Returns the box `crop` = (left, top, width, height) of (..., H, W, 3) images, or all for None."""
     if not crop:
@@ -81,7 +109,7 @@ def padded(episodes: list[Episode], limit: int, wanted: ReadOptions = AS_STORED)
     shapes = {name: (steps + (name in first.states), *x.shape[1:]) for name, x in _numbers(first).items()}
     sizes = {name: 4 * np.prod(shape, dtype=float) for name, shape in shapes.items()}
     if len(first.shape) > 1:
-        height, width = image_size(episodes, wanted)
+        height, width = _image_size(episodes, wanted)
         shapes["frames"], sizes["frames"] = (steps + 1, height, width, 3), (steps + 1) * height * width * 3
     with naming(episodes[int(length.argmax())].place):
         Budget(limit).spend(len(episodes) * sum(sizes.values()))
@@ -96,7 +124,11 @@ def padded(episodes: list[Episode], limit: int, wanted: ReadOptions = AS_STORED)
         episode = episodes[index]
         episodes[index] = first
         for row, image in enumerate(episode.frames):
-            arrays["frames"][index, row] = resized([cropped(image, wanted.crop)], height, width)[0]
+            box = [cropped(image, wanted.crop)]
+            is_centred = wanted.keeps_centre and height == width
+            arrays["frames"][index, row] = (
+                as_seen(box, Camera(height, crops=True)) if is_centred else resized(box, height, width)
+            )[0]
         _check_alike(episode, first)
         for name, rows in _numbers(episode).items():
             arrays[name][index, : len(rows)] = rows
@@ -104,13 +136,22 @@ def padded(episodes: list[Episode], limit: int, wanted: ReadOptions = AS_STORED)
     return arrays | {"length": length}
 
 
-def image_size(episodes: list[Episode], wanted: ReadOptions) -> tuple[int, ...]:
+def _image_size(episodes: list[Episode], wanted: ReadOptions) -> tuple[int, ...]:
     """Returns the height and the width at which the episodes' images will be stored."""
     sizes = []
     for episode in episodes:
         with naming(episode.place):
             sizes.append(cropped(np.broadcast_to(0, episode.shape[1:]), wanted.crop).shape[:2])
-    return (wanted.size, wanted.size) if wanted.size else min(sizes, key=min)
+    side = wanted.size or (wanted.keeps_centre and len(set(sizes)) > 1 and min(map(min, sizes)))
+    height, width = (side, side) if side else min(sizes, key=min)
+    size = len(episodes) * max(episode.shape[0] for episode in episodes) * height * width * 3
+    if wanted.size or not 0 < wanted.most_video_bytes < size or min(height, width) <= _USUAL_SIZE:
+        return height, width
+    _log.info(
+        f"at {width}x{height} the images would take {size / 1e9:.1f} GB, so they are shrunk to "
+        f"{_USUAL_SIZE}x{_USUAL_SIZE}; `demos convert --size` sets another side"
+    )
+    return _USUAL_SIZE, _USUAL_SIZE
 
 
 def _numbers(episode: Episode) -> dict[str, np.ndarray]:

@@ -2,17 +2,15 @@
 
 import dataclasses
 import hashlib
-import importlib
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cail_jax.demos.episodes import Episode, Imported, cropped, padded
-from cail_jax.demos.reading import AS_STORED, Budget, ReadOptions, naming, read_arrays, reserve_arrays
+from cail_jax.demos.episodes import Episode, cropped, padded, rows_at
+from cail_jax.demos.reading import AS_STORED, Budget, ReadOptions, naming, read_arrays
 from cail_jax.demos.sources import DATASETS, Format, frame_files, identify
-from cail_jax.demos.units import repeat_at, rows_at, task_actions
 from cail_jax.errors import UserError
 from cail_jax.files import digest_files, local_path, whole
 
@@ -25,6 +23,7 @@ OWN_RENDERER = "own"
 """Frames that an environment showed or rendered itself."""
 
 _MINARI = "minari:"
+_RATE_TOLERANCE = 0.02
 _SINCE = dict.fromkeys(["scene", "state", "terminated", "goal_size"], 2)
 _SINCE |= dict.fromkeys(["action_range", "extra_reward", "rate"], 3)
 _PER_EPISODE = ("terminated", "extra_reward", "rate")
@@ -134,7 +133,7 @@ def source_format(source: str) -> Format | None:
 
 def _own(path: Path, wanted: ReadOptions) -> Demos:
     budget = Budget(MAX_BYTES)
-    arrays = read_arrays(path, reserve_arrays(path, ["version"], budget))
+    arrays = read_arrays(path, ["version"], budget)
     with naming(path):
         if (version := _count(arrays, "version")) > VERSION:
             raise UserError(
@@ -142,7 +141,7 @@ def _own(path: Path, wanted: ReadOptions) -> Demos:
             )
     # In earlier versions the later names were free for the user's own arrays.
     known = [field.name for field in dataclasses.fields(Demos) if _SINCE.get(field.name, 1) <= version]
-    arrays = read_arrays(path, reserve_arrays(path, known, budget))
+    arrays = read_arrays(path, known, budget)
     with naming(path):
         demos = _parse(arrays)
         count = len(wanted.first(range(len(demos.length))))
@@ -156,18 +155,23 @@ def _own(path: Path, wanted: ReadOptions) -> Demos:
 
 def _with_task_actions(demos: Demos, wanted: ReadOptions) -> Demos:
     """Scales actions that no task has scaled yet, if the task's range is known."""
-    if demos.action is None or demos.action_range is None or not wanted.action_range:
+    if demos.action is None or demos.action_range is None or not (task := wanted.action_range):
         return demos
-    action = np.zeros(demos.action.shape, np.float32)
-    try:
-        action[demos.is_real("action")] = task_actions(
-            demos.rows("action"), demos.action_range, wanted.action_range
+    low, high = demos.action_range.astype(float)
+    controls = (high + low) / 2 + (high - low) / 2 * demos.rows("action")
+    if len(low) != len(task.middle):
+        fault = f"'action' has {len(low)} columns but the task has {len(task.middle)} actuators"
+    elif not task.holds(controls):
+        fault = f"its actions, from {controls.min():g} to {controls.max():g}, leave the task's range"
+    else:
+        action = np.zeros(demos.action.shape, np.float32)
+        action[demos.is_real("action")] = task.actions(controls)
+        return dataclasses.replace(demos, action=action, action_range=None)
+    if wanted.needs_actions:
+        raise UserError(
+            f"{fault}; check the task, or leave the actions out with `cail-jax demos convert --no-actions`"
         )
-    except UserError:
-        if wanted.needs_actions:
-            raise
-        return dataclasses.replace(demos, action=None, action_range=None)
-    return dataclasses.replace(demos, action=action, action_range=None)
+    return dataclasses.replace(demos, action=None, action_range=None)
 
 
 def _with_task_rate(demos: Demos, wanted: ReadOptions) -> Demos:
@@ -175,7 +179,14 @@ def _with_task_rate(demos: Demos, wanted: ReadOptions) -> Demos:
     if demos.rate is None or not wanted.frame_seconds:
         return demos
     if demos.frames is None or demos.stored().keys() & _AXES != {"frames"}:
-        return dataclasses.replace(demos, action_repeat=repeat_at(demos.rate, wanted), rate=None)
+        repeats = 1 / (demos.rate * wanted.frame_seconds)
+        if np.any(np.abs(repeats - round(repeats[0])) > _RATE_TOLERANCE * repeats):
+            raise UserError(
+                f"its {demos.rate[0]:g} rows a second are no whole number of the task's "
+                f"{1 / wanted.frame_seconds:g} frames; store the nearest with "
+                "`cail-jax demos convert SRC DST.npz --action-repeat N`"
+            )
+        return dataclasses.replace(demos, action_repeat=round(repeats[0]), rate=None)
     episodes = []
     for number, (frames, steps, rate) in enumerate(zip(demos.frames, demos.length, demos.rate, strict=True)):
         rows = rows_at(place := f"episode {number}", np.arange(steps + 1) / rate, wanted.video_rate)
@@ -214,33 +225,31 @@ def _locate(source: str) -> Path:
 
 
 def _imported(source: str, kind: Format, paths: list[Path], wanted: ReadOptions) -> Demos:
-    from cail_jax.demos import images, stacks, videos  # The decoders are slow to import.
+    """Reads another program's files. A reader takes `paths`, the most bytes to unpack, and `wanted`."""
+    from cail_jax.demos import arrays, lerobot, minari, robomimic, stacks, videos  # They are slow to import.
 
-    if kind in DATASETS:
-        found = importlib.import_module(f"cail_jax.demos.datasets.{kind}").read(paths, MAX_BYTES, wanted)
-    elif kind == "pickle":
-        found = Imported(list(wanted.first(stacks.read_pickle(paths, MAX_BYTES))), {"renderer": "opengl"})
-    elif kind == "episodes":
-        found = Imported(stacks.read_episodes(list(wanted.first(paths)), MAX_BYTES), {"renderer": "opengl"})
-    elif kind == "frames":
-        found = Imported(images.read_frames(list(wanted.first(paths))), {})
-    else:
-        found = Imported(
-            videos.read_videos(list(wanted.first(paths)), wanted), {"action_repeat": wanted.video_repeat}
-        )
-    if kind in ("videos", "lerobot") and len(found.episodes[0].shape) > 1:
-        wanted = videos.limit_size(found.episodes, wanted)
-    fields = {
+    read = {
+        "pickle": stacks.read_pickle,
+        "episodes": stacks.read_episodes,
+        "videos": videos.read_videos,
+        "frames": videos.read_frames,
+        "arrays": arrays.read,
+        "minari": minari.read,
+        "robomimic": robomimic.read,
+        "lerobot": lerobot.read,
+    }[kind]
+    episodes, shared = read(paths, MAX_BYTES, wanted)
+    if kind not in ("videos", "lerobot"):
+        wanted = dataclasses.replace(wanted, most_video_bytes=0)
+    fields: dict[str, Any] = {
         "task": "",
         "action_repeat": AS_STORED.video_repeat,
         "renderer": UNKNOWN_RENDERER,
-        **found.fields,
     }
-    demos = Demos(**fields, **padded(found.episodes, MAX_BYTES, wanted))
-    if kind in DATASETS and demos.action is not None and "action_range" not in fields:
-        demos = dataclasses.replace(
-            demos, action_range=np.outer([-1.0, 1.0], np.ones(demos.action.shape[-1]))
-        )
+    if kind in DATASETS and (action := episodes[0].action) is not None:
+        # A dataset's actions are controls in its own units, unless its reader gives an `action_range`.
+        fields["action_range"] = np.outer([-1.0, 1.0], np.ones(action.shape[-1]))
+    demos = Demos(**{**fields, **shared}, **padded(episodes, MAX_BYTES, wanted))
     with naming(source):
         _check_arrays(demos)
     return demos if demos.frames is not None else dataclasses.replace(demos, renderer=None)

@@ -32,6 +32,8 @@ class ReadOptions:
     """Whether to read the images of a source that has states too."""
     size: int = 0
     """The side of the square that each image is shrunk to as it is decoded."""
+    keeps_centre: bool = False
+    """Whether an image of another shape keeps only its centre, as under `picture=plain`, or is stretched."""
     most_video_bytes: int = 0
     """Without a `size`, videos that would unpack to more than this are shrunk to 84x84."""
     crop: tuple[int, ...] | None = None
@@ -127,7 +129,9 @@ def _is_about_the_file(error: Exception) -> bool:
             *(() if source.is_absolute() else source.parent.parts),
         ]
     is_decoders = any(f"{module}.".startswith(f"{name}.") for module in modules for name in _DECODERS)
-    return isinstance(error, Damaged | OSError) or (is_decoders and not isinstance(error, _WRONG_CALLS))
+    # In this module h5py raises `TypeError` for a stored type that it does not know.
+    is_wrong_call = isinstance(error, _WRONG_CALLS) and "h5py.h5t" not in modules
+    return isinstance(error, Damaged | OSError) or (is_decoders and not is_wrong_call)
 
 
 def field(record: Any, key: str, kind: Any, default: Any = None) -> Any:
@@ -145,20 +149,17 @@ def array_sizes(path: Path) -> dict[str, int]:
         return {member.filename.removesuffix(".npy"): member.file_size for member in members}
 
 
-def reserve_arrays(path: Path, names: Iterable[str], budget: Budget) -> list[str]:
-    """Returns those of `names` that a `.npz` file has, and charges their size to `budget`."""
-    sizes = array_sizes(path)
+def read_arrays(path: Path, names: Iterable[str], budget: Budget | None = None) -> dict[str, np.ndarray]:
+    """Returns those of the named arrays that a `.npz` file has, with their checksums verified.
+
+    Their size is charged to any `budget` before one is unpacked.
+    """
+    arrays, sizes = {}, array_sizes(path)
     found = [name for name in names if name in sizes]
-    with naming(path):
-        budget.spend(sum(sizes[name] for name in found))
-    return found
-
-
-def read_arrays(path: Path, names: Iterable[str]) -> dict[str, np.ndarray]:
-    """Returns the named arrays of a `.npz` file, with their checksums verified."""
-    arrays = {}
     with reading(path, *_NPZ), zipfile.ZipFile(path) as archive:
-        for name in names:
+        if budget:
+            budget.spend(sum(sizes[name] for name in found))
+        for name in found:
             with archive.open(f"{name}.npy") as member:
                 arrays[name] = np.lib.format.read_array(member)
                 # The checksum is compared only at a member's end.

@@ -305,7 +305,7 @@ def test_our_own_bug_is_not_blamed_on_the_file(tmp_path, monkeypatch, write, mod
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(f"cail_jax.demos.datasets.{module}.with_steps", fail)
+    monkeypatch.setattr(f"cail_jax.demos.{module}.with_steps", fail)
     with pytest.raises(error):
         load_demos(write(tmp_path))
 
@@ -315,3 +315,27 @@ def test_a_wrong_call_of_a_decoder_is_not_blamed_on_the_file(tmp_path, monkeypat
     monkeypatch.setattr("cail_jax.demos.videos._ANY_TAGS", {"removed_option": 1})
     with pytest.raises(TypeError):
         load_demos(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [("float32", "flot32"), (r"\"skip\": 2", r"\"skip\": null"), (r"\"kwargs\": {}", r"\"kwargs\": 7")],
+)
+def test_damaged_metadata_of_minari_is_blamed_on_the_file(tmp_path, sound, damaged):
+    spec = gymnasium.wrappers.MaxAndSkipObservation(gymnasium.make("Pendulum-v1"), 2).spec
+    path = Path(source := write_minari(tmp_path, spec=spec), "data/metadata.json")
+    path.write_text(path.read_text().replace(sound, damaged))
+    with pytest.raises(UserError, match="not a readable Minari dataset"):
+        load_demos(source)
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [(b"demo_0", b"demo_\xff"), (b"\x19\x01\x01\x00", b"\x19\x01\x06\x00")],
+    ids=["an episode's name", "the encoding of text"],
+)
+def test_a_damaged_name_or_type_in_hdf5_is_blamed_on_the_file(tmp_path, sound, damaged):
+    path = Path(write_robomimic(tmp_path))
+    path.write_bytes(path.read_bytes().replace(sound, damaged))
+    with pytest.raises(UserError, match="not a readable robomimic dataset"):
+        load_demos(str(path))

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from cail_jax.envs.foreign.instance import Instance
+from cail_jax.envs.foreign.instances import Instance
 from cail_jax.envs.foreign.shots import GROUPED, Shot
-from cail_jax.envs.opengl import scene_options
+from cail_jax.envs.renderers import scene_options
 from cail_jax.envs.rig import CameraRig
 from cail_jax.errors import UserError
 from cail_jax.render.lens import as_mjv_camera
@@ -97,8 +97,6 @@ class Likeness:
     def _try_render(self) -> None:
         shot = Shot(fills=True)
         try:
-            with self._probe.shown(Shot()):
-                pass  # The first call may draw more, as it sets up.
             with self._probe.shown(shot) as (model, _):
                 if shot.drawings and shot.model is model:
                     self._shot = shot
