@@ -25,7 +25,6 @@ from lowering import assert_precise, lowered_for_both
 from cail_jax import losses, parallel
 from cail_jax.bench import parts, timing
 from cail_jax.bench import suite as bench
-from cail_jax.bench import suite as table
 from cail_jax.bench.flags import DOMAINS, add_bench_flags
 from cail_jax.cli import main
 from cail_jax.learning.learner import LearnerState
@@ -107,7 +106,8 @@ def test_the_command_writes_its_table_plot_and_trace_and_warns_of_a_busy_machine
     monkeypatch.setattr(bench.os, "getloadavg", lambda: (1e4, 0, 0))
     flags = "--trace --json --seconds=0.01 --tasks=cartpole_swingup"
     flags += " --methods=drqv2 --loop-method=drqv2 --preset=paper"
-    assert main(["bench", *toy.flags(TOY), f"--out={tmp_path}", *flags.split()]) == 0
+    settings = toy.flags(toy.read_by("drqv2", TOY))
+    assert main(["bench", *settings, f"--out={tmp_path}", *flags.split()]) == 0
     report, printed = json.loads((tmp_path / "results.json").read_text()), capsys.readouterr()
     assert report == json.loads(printed.out.splitlines()[-1]) and "the machine was busy" in printed.err
     rows = {row["stage"]: row for row in report["rows"]}
@@ -244,6 +244,6 @@ def test_the_baselines_contrastive_losses_are_ours():
 
 
 def test_losses_alone_make_no_plot_and_a_preset_is_refused(tmp_path, capsys):
-    assert not table.plot("", [{"stage": "info_nce", "ms": 1}])
+    assert not bench.plot("", [{"stage": "info_nce", "ms": 1}])
     assert suite.main(["preset=quick", f"--out={tmp_path}"]) == 2
     assert "preset cannot be set" in capsys.readouterr().err and not list(tmp_path.iterdir())
