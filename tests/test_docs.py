@@ -10,7 +10,7 @@ import probe
 from cail_jax import losses
 from cail_jax.arguments import OWN_FLAGS
 from cail_jax.config.fields import as_text
-from cail_jax.config.presets import PACES, PRESETS, usual_presets
+from cail_jax.config.presets import PRESETS
 from cail_jax.demos.format import load_demos
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS

@@ -15,9 +15,8 @@ from cail_jax.augment import augment
 from cail_jax.config.fields import choice, non_negative, only, positive
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.losses import actor_loss, td_loss
-from cail_jax.networks.encoder import Encoder
+from cail_jax.networks.encoder import Encoder, tracking_rate
 from cail_jax.networks.heads import Actor, Critics, SplitActor, StateCritics
-from cail_jax.networks.states import tracking_rate
 from cail_jax.optim import Optimiser
 from cail_jax.parallel import Devices
 from cail_jax.types import Array, Batch, Clock, Metrics, PyTree

@@ -6,7 +6,7 @@ from typing import Any
 from cail_jax.arguments import SETTINGS_HELP
 from cail_jax.cli.flags import add_command, add_run_flags
 from cail_jax.cli.printing import demos_facts, show
-from cail_jax.config.experts import EXPERT_PRESET
+from cail_jax.config.presets import EXPERT_PRESET
 from cail_jax.envs.catalog import locate
 from cail_jax.methods.configs import check_read, expert_config, why_unread
 from cail_jax.methods.registry import EXPERT_METHOD

@@ -11,9 +11,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax.augment import AugmentConfig
-from cail_jax.config.experts import expert_settings
 from cail_jax.config.fields import Condition, Schema, changed, part
-from cail_jax.config.presets import PRESETS, fitted_schedules
+from cail_jax.config.presets import PRESETS, expert_settings, fitted_schedules
 from cail_jax.config.run import RunConfig
 from cail_jax.demos.expert import ExpertConfig
 from cail_jax.envs.config import EnvConfig, backends_for

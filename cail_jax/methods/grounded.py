@@ -187,6 +187,8 @@ _QUICK: dict[str, Any] = {
     "replay_agent_steps": 150_000,
     "learning_rate": 1e-3,
     "final_learning_rate_scale": 0.2,
+    "n_step": 3,
+    "target_ema": 0.02,
     "pessimism": 0.3,
     "random_agent_steps": 4_000,
     "noise_start": 0.6,

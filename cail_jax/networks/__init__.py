@@ -2,11 +2,10 @@
 
 from cail_jax.networks.convolution import convolve
 from cail_jax.networks.convolutional import ConvEncoder
+from cail_jax.networks.encoder import StateEncoder
 from cail_jax.networks.goal import GoalActor, Representations, unit
-from cail_jax.networks.heads import MLP, Trunk
-from cail_jax.networks.initialisers import orthogonal_for_relu
+from cail_jax.networks.heads import MLP, Trunk, orthogonal_for_relu
 from cail_jax.networks.patches import PatchEncoder
-from cail_jax.networks.states import StateEncoder
 
 __all__ = [
     "MLP",

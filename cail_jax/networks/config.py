@@ -7,11 +7,9 @@ import jax
 from cail_jax.config.fields import choice, positive
 from cail_jax.errors import UserError
 from cail_jax.networks.convolutional import ConvEncoder
-from cail_jax.networks.encoder import Encoder
-from cail_jax.networks.joined import JoinedEncoder
+from cail_jax.networks.encoder import Encoder, JoinedEncoder, StateEncoder
 from cail_jax.networks.layers import FORMS
 from cail_jax.networks.patches import PatchEncoder
-from cail_jax.networks.states import StateEncoder
 from cail_jax.types import PyTree
 
 

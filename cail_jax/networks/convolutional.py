@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cail_jax.networks.encoder import Encoder
-from cail_jax.networks.initialisers import orthogonal_for_relu
+from cail_jax.networks.heads import orthogonal_for_relu
 from cail_jax.networks.layers import apply_layers
 from cail_jax.types import Array, LastLayer, PyTree
 

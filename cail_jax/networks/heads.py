@@ -1,15 +1,46 @@
-"""The networks over the encoder's features. Hidden layers take their dtype, and weights are float32."""
+"""Dense layers and the networks made of them. Hidden layers take their dtype, and weights are float32."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 
-from cail_jax.networks.initialisers import orthogonal
-from cail_jax.networks.product import product
 from cail_jax.types import Array, PyTree
+
+# Flax traces an initialiser each time that its layer is applied, so these are jitted.
+orthogonal = jax.jit(nn.initializers.orthogonal(), static_argnums=(1, 2))
+orthogonal_for_relu = jax.jit(nn.initializers.orthogonal(math.sqrt(2)), static_argnums=(1, 2))
+
+
+# Keeps the compiler from folding a transposition back into the product.
+_pinned = lax.optimization_barrier
+
+
+@jax.custom_vjp
+def product(x: Array, w: Array) -> Array:
+    """Returns `x @ w`, (B, O), for `x` of (B, I) and `w` of (I, O).
+
+    Autodiff would transpose the larger operand, which XLA's CPU backend then reads at a third of the speed.
+    This gradient transposes the smaller one.
+    """
+    return x @ w
+
+
+def _on_cpu(x: Array, w: Array, g: Array) -> tuple[Array, Array]:
+    if len(x) > 8 * len(w):
+        return g @ _pinned(w.T), _pinned(_pinned(g.T) @ x).T
+    return _pinned(w @ _pinned(g.T)).T, _pinned(x.T) @ g
+
+
+def _backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    return lax.platform_dependent(*saved, g, cpu=_on_cpu, default=lambda x, w, g: (g @ w.T, x.T @ g))
+
+
+product.defvjp(lambda x, w: (x @ w, (x, w)), _backward)
 
 
 def _dense(size: int, dtype: Any) -> nn.Dense:

@@ -10,7 +10,7 @@ from jax import lax
 
 from cail_jax.fusion import unfused
 from cail_jax.networks.encoder import Encoder
-from cail_jax.networks.product import product
+from cail_jax.networks.heads import product
 from cail_jax.types import Array, LastLayer, PyTree
 
 _PATCH = 4

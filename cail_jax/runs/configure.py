@@ -17,9 +17,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax import hosts
-from cail_jax.config.experts import EXPERT_PRESET
 from cail_jax.config.fields import as_text, changed
-from cail_jax.config.presets import DEFAULT_PRESET
+from cail_jax.config.presets import DEFAULT_PRESET, EXPERT_PRESET
 from cail_jax.errors import UserError
 from cail_jax.methods.configs import (
     DEFAULTS,

@@ -8,7 +8,7 @@ from lowering import iteration
 from probe import FRAMES, Probe, probe_config, probe_expert, probe_learner, train_on_probe
 from toy import TRIVIAL
 
-from cail_jax.config.experts import EXPERT
+from cail_jax.config.presets import EXPERT
 from cail_jax.envs.mujoco_task import MujocoEnvironment
 from cail_jax.envs.tasks import TASKS
 from cail_jax.errors import UserError

@@ -10,8 +10,8 @@ from cail_jax.networks import layers
 from cail_jax.networks.config import EncoderConfig, make_encoder
 from cail_jax.networks.convolution import convolve
 from cail_jax.networks.convolutional import ConvEncoder
+from cail_jax.networks.heads import product
 from cail_jax.networks.patches import PatchEncoder
-from cail_jax.networks.product import product
 from cail_jax.networks.winograd import winograd
 from cail_jax.standalone import make_agent
 
