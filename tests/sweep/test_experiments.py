@@ -125,7 +125,7 @@ def test_a_tables_script_has_a_run_for_each_of_the_papers_cells_and_no_other(scr
         (compare, 30),
         (grounded, 27),
         (walkers, 9),
-        (pixels_alone, 6),
+        (pixels_alone, 18),
     ],
 )
 def test_a_dry_run_lists_every_run_and_writes_nothing(tmp_path, capsys, script, runs):
