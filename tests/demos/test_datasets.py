@@ -6,7 +6,6 @@ from pathlib import Path
 
 import gymnasium
 import gyms
-import h5py
 import imageio.v3 as iio
 import minari
 import numpy as np
@@ -21,6 +20,8 @@ from cail_jax.demos.format import load_demos
 from cail_jax.runs.assemble import make_environment
 from cail_jax.runs.configure import configure
 from cail_jax.runs.dataset import run_demos
+
+h5py = pytest.importorskip("h5py")
 
 RNG, LENGTHS = np.random.default_rng(0), [3, 5, 2, *[1] * 8, 4]
 EPISODES = [

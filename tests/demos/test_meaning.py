@@ -7,7 +7,6 @@ from pathlib import Path
 
 import av
 import gymnasium
-import h5py
 import minari
 import numpy as np
 import pyarrow as pa
@@ -26,6 +25,8 @@ from cail_jax.errors import UserError
 from cail_jax.runs.assemble import make_environment
 from cail_jax.runs.configure import new_config
 from cail_jax.runs.dataset import run_demos
+
+h5py = pytest.importorskip("h5py")
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -2,7 +2,6 @@
 
 import jax
 import numpy as np
-import ot as pot
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +9,8 @@ from probe import SIZE, probe_agent, probe_config, probe_expert, segments
 
 from cail_jax.methods import ot
 from cail_jax.types import Batch, Clock
+
+pot = pytest.importorskip("ot")
 
 KEY, ROWS = jax.random.PRNGKey(0), 8
 SEEN = np.random.default_rng(0).integers(0, 256, (2, ROWS, 2, SIZE, SIZE, 1), np.uint8)

@@ -3,13 +3,15 @@
 import json
 
 import foreign
-import h5py
 import numpy as np
+import pytest
 
 from cail_jax.reports import runs
 from cail_jax.runs.folder import config_text
 from cail_jax.sweep.plan import plan
 from cail_jax.sweep.script import Arm, Experiment
+
+h5py = pytest.importorskip("h5py")
 
 SWEEP = Experiment("A test.", [Arm("cail")], ["cartpole_swingup"], [0], "quick")
 
