@@ -27,6 +27,7 @@ from cail_jax.runs.evaluate import Episodes, Evaluator
 from cail_jax.runs.finish import summarise
 from cail_jax.runs.folder import is_finished, with_stored_backend
 from cail_jax.runs.loop import Between, Loop, Report
+from cail_jax.runs.precision import check_precision
 from cail_jax.runs.trust import remember_code
 from cail_jax.runs.writer import RunWriter, check_usable
 from cail_jax.types import PyTree
@@ -45,6 +46,7 @@ def train_expert(config: ConfigDict, out: Path) -> Demos:
     """
     started = time.monotonic()
     check_usable(out, config)
+    check_precision(config, out)
     remember_code(config)
     if is_finished(out):
         _log.info(f"{out} is already complete")

@@ -23,6 +23,7 @@ from cail_jax.runs.dataset import find_demos, make_dataset
 from cail_jax.runs.finish import Finisher
 from cail_jax.runs.folder import read_summary, with_stored_backend
 from cail_jax.runs.loop import Loop, gc_deferred
+from cail_jax.runs.precision import check_precision
 from cail_jax.runs.progress import record_progress
 from cail_jax.runs.trust import remember_code
 from cail_jax.runs.writer import RunWriter, check_usable
@@ -58,6 +59,7 @@ def _train_all(
             raise UserError(f"{names['method']} uses no demonstrations; leave out --demos")
         for seed, out in folders.items() if leads else ():
             check_usable(out, changed(config, seed=seed), may_grow=True)
+            check_precision(config, out)
     remember_code(config)
     waiting = dict(folders)
     while waiting:
