@@ -30,12 +30,13 @@ compile-gpu: $(VENV)/cuda/.installed
 	PYTHONPATH=$(VENV)/cuda $(BIN)/python benchmarks/compile_gpu.py $(ARGS)
 
 # It takes the newest releases that fit all the Pythons of each range in pyproject.toml. The tpu extra needs no
-# lines of its own, since jax names its release of libtpu.
+# lines of its own, since jax names its release of libtpu. The bench extra names that of PyTorch.
 lock: | $(BIN)/pip
 	$(BIN)/pip install --quiet --upgrade uv
 	ls stand_ins > $(VENV)/stand_ins.txt
 	echo "--editable .[dev,bench,cuda,cuda13]" | $(BIN)/uv pip compile - --quiet --universal --python-version 3.11 \
-		--only-binary :all: --no-binary cail-jax --no-emit-package cail-jax --excludes $(VENV)/stand_ins.txt \
+		--only-binary :all: --no-binary cail-jax --no-emit-package cail-jax --no-emit-package torch \
+		--excludes $(VENV)/stand_ins.txt \
 		--upgrade --fork-strategy fewest --no-annotate --custom-compile-command "make lock" --output-file $(LOCK) $(ARGS)
 
 # It stays out of the environment, where JAX would look for a GPU at every start.
