@@ -15,7 +15,7 @@ _EVALUATION_FRAMES = 10_000
 """About what one evaluation plays. A short run has four, or as many more as leave it this far between."""
 
 _QUICK: dict[str, Any] = {
-    # A task's `Pace` replaces these three, and the schedules after them follow.
+    # A task's `Pace` replaces these, and the schedules after them follow.
     "action_repeat": 2,
     "discount": 0.97,
     "total_frames": 256_000,
@@ -39,9 +39,8 @@ _QUICK: dict[str, Any] = {
     "batch_size": 64,
     "updates_per_agent_step": 0.25,
     "replay_agent_steps": 512_000,
-    "learning_rate": 7e-4,
+    "learning_rate": 1e-3,
     "final_learning_rate_scale": 0.1,
-    "n_step": 1,  # The finger's quick strokes are not learned from longer returns.
     "target_ema": 0.03,
     "pessimism": 0.5,
     "noise_start": 0.7,
@@ -69,16 +68,17 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class Pace(NamedTuple):
-    """All that `quick` and `fast` vary from task to task."""
+    """What `quick` and `fast` vary from task to task."""
 
     action_repeat: int
     discount: float
     total_frames: int
+    n_step: int = 3
 
 
 PACES = {
     "cartpole_swingup": Pace(8, 0.96, 768_000),
-    "finger_spin": Pace(2, 0.97, 160_000),
+    "finger_spin": Pace(2, 0.97, 160_000, n_step=1),  # Its quick strokes are not learned from longer returns.
     "walker_walk": Pace(2, 0.97, 640_000),
     "walker_run": Pace(2, 0.97, 640_000),
     "cheetah_run": Pace(2, 0.98, 640_000),

@@ -185,7 +185,6 @@ _QUICK: dict[str, Any] = {
     "image_size": 48,
     "encoder": "patch",
     "replay_agent_steps": 150_000,
-    "learning_rate": 1e-3,
     "final_learning_rate_scale": 0.2,
     "n_step": 3,
     "target_ema": 0.02,

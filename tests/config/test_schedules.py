@@ -78,5 +78,6 @@ def test_quick_is_one_recipe_with_the_papers_heads_and_weights(method):
     for task in TASKS:
         config = run_config(method, task, "quick")
         varied = {name for name in config if config[name] != own[name]}
+        varied -= {"n_step"} if task == "finger_spin" else set()
         assert varied <= {"task", "action_repeat", "discount", "total_frames", *SCHEDULES}
         assert config.noise_agent_steps == config.total_frames / config.action_repeat / 2
