@@ -10,7 +10,7 @@ import probe
 from cail_jax import losses
 from cail_jax.arguments import OWN_FLAGS
 from cail_jax.config.fields import as_text
-from cail_jax.config.presets import PRESETS
+from cail_jax.config.presets import PRESETS, usual_presets
 from cail_jax.demos.format import load_demos
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS
@@ -22,6 +22,7 @@ from cail_jax.runs.render_options import RENDER_OPTIONS
 from docs import config_tables
 
 ROOT = Path(__file__).parent.parent
+ROT_SETTINGS = "n_step", "noise_start", "noise_end", "pessimism", "target_ema", "random_agent_steps"
 
 
 def page(name):
@@ -70,15 +71,18 @@ def test_the_manuals_tables_have_every_field_and_are_current():
     assert "| `alpha_start` | 0.3 | | `cail` | The chance that" in text
 
 
-def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
+def test_the_manuals_comparison_is_that_of_the_kept_runs_at_the_changelogs_former_preset():
     def spread(values):
         mean = f"{statistics.mean(values):.0f}"
         return f"{mean} ± {statistics.stdev(values):.0f}" if len(values) > 1 else mean
 
     runs, section = find_runs(ROOT / "experiments/results"), results("The methods compared")
+    rows = re.findall(r"^\| 1 to 6 \|.*$", page("CHANGELOG.md"), re.MULTILINE)[:2]
+    former = dict(re.findall(r"`(\w+)=([\w.]+)`", "".join(rows))) | {"backend": "dm_control"}
     for method in set(probe.GOALLESS) - {"grounded"}:
         own = [run for run in runs if (run.config.method, run.config.task) == (method, "cartpole_swingup")]
-        usual = run_config(method, "cartpole_swingup", "quick", {"backend": "dm_control"})
+        settings = {name: x for name, x in former.items() if method != "rot" or name not in ROT_SETTINGS}
+        usual = run_config(method, "cartpole_swingup", "quick", settings)
         assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
         final = [run.summary["eval_return"] for run in own]
         half = [row["eval_return"] for run in own for row in run.evaluations if row["env_frames"] == 512_000]
@@ -101,28 +105,34 @@ def test_the_manuals_walkers_are_the_kept_runs_at_the_settings_that_it_gives():
     assert finals and {method: each.split(", ") for method, each in rows} == finals
 
 
-def test_the_manuals_cail_beyond_cartpole_is_the_kept_runs_at_todays_preset():
-    runs, section = find_runs(ROOT / "experiments/results"), results("CAIL beyond cartpole")
-    for task in QUICK_BY_TASK:
+def test_the_manuals_cail_is_the_kept_runs_at_todays_preset():
+    runs = [*find_runs(ROOT / "experiments/results"), *find_runs(ROOT / "experiments/repeats")]
+    rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", results("CAIL"), re.MULTILINE))
+    assert "cartpole_swingup" in rows
+    for task, row in rows.items():
         usual = run_config("cail", task, "quick")
         own = [run for run in runs if set(differences(run.config, usual)) <= {"seed"}]
-        assert [run.config.seed for run in own] == [0, 1]
+        assert [run.config.seed for run in own] == list(range(len(own)))
         final, expert = [run.summary["eval_return"] for run in own], load_demos(task).returns().mean()
-        assert re.search(rf"^\| `{task}` \| (.*) \|$", section, re.MULTILINE)[1].split(" | ") == [
-            ", ".join(f"{value:.0f}" for value in final),
+        assert row.split(" | ") == [
+            each := ", ".join(f"{value:.0f}" for value in final),
             f"{expert:.0f}",
             f"{statistics.mean(final) / expert:.0%}",
             f"{usual.total_frames // 1000}K",
-            f"{statistics.mean(run.summary['wall_s'] for run in own) / 60:.0f}",
+            f"{statistics.mean(run.summary['wall_s'] for run in own) / 60:.1f}",
             *(f"{find(task, 'cail', 'shift', at).mean:.0f}" for at in FRAMES),
         ]
+        assert f"| `{task}` | {expert:.0f} | {each} |" in page("README.md")
 
 
-def test_the_manual_gives_the_tuned_tasks_their_settings():
-    for task, tuned in QUICK_BY_TASK.items():
-        settings = tuned | {"unsup_weight": run_config("cail", task, "quick").unsup_weight}
-        given = "".join(re.findall(rf"^\| `quick` \|[^|]*`{task}`.*$", page("docs/config.md"), re.MULTILINE))
-        assert {name: SCHEMA.checked(name, x) for name, x in re.findall(r"(\w+)=([\w.]+)", given)} == settings
+def test_the_manual_gives_each_task_its_pace():
+    section = page("docs/config.md").split("\n## Presets\n")[1].split("\n#")[0]
+    rows = re.findall(r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|$", section, re.MULTILINE)
+    given = {task: values for tasks, *values in rows for task in re.findall(r"`(\w+)`", tasks)}
+    configs = {task: run_config("cail", task, "quick") for task in TASKS}
+    assert given == {
+        task: [str(x.action_repeat), str(x.discount), f"{x.total_frames:,}"] for task, x in configs.items()
+    }
 
 
 def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
@@ -197,7 +207,7 @@ def test_the_manual_gives_grounded_its_recipe_on_every_task():
     for task, settings in usual.items():
         for preset, more in [("quick", gaits.get(task, {})), ("fast", {})]:
             given = METHODS["grounded"].presets(preset, task, {})
-            assert given == base_presets(preset, task) | settings | more
+            assert given == usual_presets(preset, task, {}) | settings | more
 
 
 def test_the_manual_gives_the_goal_presets():

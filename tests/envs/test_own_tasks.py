@@ -29,7 +29,7 @@ EXAMPLES = {
 }
 SETTINGS = (
     {"total_frames": 200, "warmup_frames": 64, "eval_episodes": 2, "num_devices": 1, "num_envs": 2}
-    | {"action_repeat": 2, "batch_size": 4, "n_step": 1}
+    | {"action_repeat": 2, "batch_size": 4, "n_step": 1, "eval_every_frames": 200, "log_every_frames": 200}
     | toy.CAMERA
     | toy.NETWORKS
 )
