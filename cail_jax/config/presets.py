@@ -11,6 +11,15 @@ DMC, GYM = "dmc:", "gym:"
 
 DEFAULT_PRESET = "quick"
 
+SCHEDULES = (
+    "noise_agent_steps",
+    "random_agent_steps",
+    "warmup_frames",
+    "eval_every_frames",
+    "log_every_frames",
+)
+"""The fields that follow a run's length and action repeat, unless they are set."""
+
 _EVALUATION_FRAMES = 10_000
 """About what one evaluation plays. A short run has four, or as many more as leave it this far between."""
 
@@ -116,7 +125,7 @@ def fitted_schedules(preset: Mapping[str, Any], run: Mapping[str, Any]) -> dict[
     """
     length, repeat = (run[name] / preset[name] for name in ("total_frames", "action_repeat"))
     if length == repeat == 1:
-        return {}
+        return {name: preset[name] for name in SCHEDULES if name in preset}
     steps, iteration = length / repeat, run.get("num_envs", 1) * run["action_repeat"]
     scales = {
         "noise_agent_steps": steps,
@@ -163,8 +172,9 @@ EXPERT: dict[str, Any] = {
 }
 """What `cail-jax expert` changes: DDPG on the true reward, from states."""
 
+_SHORT = {"total_frames": 320_000, "noise_agent_steps": 160_000}
 _EXPERT_BY_TASK: dict[str, dict[str, Any]] = {
-    "cartpole_swingup": {"total_frames": 320_000},
+    "cartpole_swingup": _SHORT,
     "cheetah_run": {"total_frames": 960_000},
     "finger_spin": {
         "total_frames": 400_000,
@@ -184,8 +194,8 @@ _EXPERT_BY_TASK: dict[str, dict[str, Any]] = {
     },
     "quadruped_run": {"total_frames": 640_000},
     "walker_run": {"total_frames": 1_120_000},
-    "walker_stand": {"total_frames": 320_000},
-    "walker_walk": {"total_frames": 320_000},
+    "walker_stand": _SHORT,
+    "walker_walk": _SHORT,
 }
 
 

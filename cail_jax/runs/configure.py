@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 
 from cail_jax import hosts
 from cail_jax.config.fields import as_text, changed
-from cail_jax.config.presets import DEFAULT_PRESET, EXPERT_PRESET
+from cail_jax.config.presets import DEFAULT_PRESET, EXPERT_PRESET, PRESETS, SCHEDULES
 from cail_jax.errors import UserError
 from cail_jax.methods.configs import (
     DEFAULTS,
@@ -28,6 +28,7 @@ from cail_jax.methods.configs import (
     fields_of,
     run_config,
     stored_config,
+    usual_values,
     why_unread,
 )
 from cail_jax.runs.folder import has_weights, is_started, plan_of, read_config, read_config_file
@@ -87,13 +88,20 @@ def stored_in(folder: Path, asked: Asked) -> ConfigDict | None:
 
 
 def overlaid(stored: ConfigDict, asked: Asked) -> ConfigDict:
-    """Returns a stored config under the asked fields. `check_usable` then names any that disagree."""
+    """Returns a stored config under the asked fields. `check_usable` then names any that disagree.
+
+    If the run grows, the schedules that were fitted to its stored length are fitted to the new one.
+    """
     read = fields_of(asked["method"], asked.get("task", stored.task))
     fields = {name: x for name, x in checked_fields(asked["method"], asked).items() if name in read}
     if fields.get("backend") == "auto":
         del fields["backend"]
     if stored.preset == EXPERT_PRESET:
         fields.setdefault("preset", DEFAULT_PRESET)  # Only `cail-jax expert` continues an expert.
+    if fields.get("total_frames", 0) > stored.total_frames and stored.preset in PRESETS:
+        old, new = usual_values(stored), usual_values(changed(stored, total_frames=fields["total_frames"]))
+        fitted = [name for name in SCHEDULES if name in stored and stored[name] == old[name]]
+        fields = {name: new[name] for name in fitted} | fields
     return changed(stored, **fields)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import as_text, changed
+from cail_jax.config.presets import SCHEDULES
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
 from cail_jax.files import PARTIAL, whole, write_whole
@@ -88,7 +89,7 @@ class RunWriter:
         if stored.total_frames < config.total_frames and env_frames:
             provenance = provenance._replace(extended_at=tuple(sorted({*provenance.extended_at, env_frames})))
             write_provenance(self.folder, provenance)
-        wanted = changed(stored, **{name: config[name] for name in ("total_frames", *INPUTS)})
+        wanted = changed(_grown(stored, config), **{name: config[name] for name in INPUTS})
         if wanted != stored:
             self._write_config(wanted)
         (self.folder / "summary.json").unlink(missing_ok=True)
@@ -141,13 +142,18 @@ def check_unused(folder: Path) -> None:
         )
 
 
+def _grown(stored: ConfigDict, config: ConfigDict) -> ConfigDict:
+    """Returns `stored` with the length and the schedules of `config`, if that is the longer."""
+    names = ("total_frames", *SCHEDULES) if config.total_frames > stored.total_frames else ()
+    return changed(stored, **{name: config[name] for name in names if name in stored and name in config})
+
+
 def check_usable(folder: Path, config: ConfigDict, *, may_grow: bool = False) -> None:
     """Refuses a folder that holds anything but this run or, if it `may_grow`, a shorter one."""
     if not is_started(folder):
         return check_unused(folder)
     stored = read_config(folder)
-    if may_grow:
-        stored.total_frames = max(stored.total_frames, config.total_frames)
+    stored = _grown(stored, config) if may_grow else stored
     same = same_inputs(folder, stored, config)
     if names := [name for name in differences(stored, config) if name not in same]:
         fields = ", ".join(

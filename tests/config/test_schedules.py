@@ -1,19 +1,15 @@
 """The schedules follow a run's length and action repeat, and `quick` is one recipe."""
 
+import json
+
 import pytest
 
-from cail_jax.config.presets import PRESETS
+from cail_jax.config.presets import PRESETS, SCHEDULES
 from cail_jax.envs.tasks import TASKS
+from cail_jax.errors import UserError
 from cail_jax.methods import METHODS
 from cail_jax.methods.configs import expert_config, run_config, usual_values
-
-SCHEDULES = [
-    "noise_agent_steps",
-    "random_agent_steps",
-    "warmup_frames",
-    "eval_every_frames",
-    "log_every_frames",
-]
+from cail_jax.runs.configure import configure, new_config
 
 
 def schedules(config):
@@ -81,3 +77,19 @@ def test_quick_is_one_recipe_with_the_papers_heads_and_weights(method):
         varied -= {"n_step"} if task == "finger_spin" else set()
         assert varied <= {"task", "action_repeat", "discount", "total_frames", *SCHEDULES}
         assert config.noise_agent_steps == config.total_frames / config.action_repeat / 2
+
+
+@pytest.mark.parametrize("task", [*TASKS, "slider.py", "gym:Hopper-v5"])
+def test_an_experts_noise_has_fallen_when_its_run_ends(task):
+    config = expert_config(task, {"method": "drqv2"})
+    assert config.noise_agent_steps <= config.total_frames / config.action_repeat
+
+
+def test_an_extended_run_fits_again_the_schedules_that_were_not_set(tmp_path):
+    asked = {"method": "drqv2", "task": "walker_walk", "total_frames": 2_000, "log_every_frames": 100}
+    (tmp_path / "config.json").write_text(json.dumps(new_config(asked).to_dict() | {"version": 1}))
+    longer = {"method": "drqv2", "total_frames": 640_000}
+    assert schedules(configure(longer, tmp_path)) == [160_000, 2_000, 4_000, 80_000, 100]
+    assert configure(longer | {"noise_agent_steps": 7}, tmp_path).noise_agent_steps == 7
+    with pytest.raises(UserError, match="noise_agent_steps"):
+        configure(asked | {"noise_agent_steps": 7}, tmp_path)

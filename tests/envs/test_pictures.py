@@ -263,3 +263,13 @@ def test_demonstrations_without_the_scene_that_the_agent_sees_are_refused(tmp_pa
     np.savez(path, version=2, task=task, action_repeat=1, length=[2], qpos=np.zeros((1, 3, 1), "f"))
     with pytest.raises(UserError, match="have no 'scene'"):
         match_renderer(run_config("cail", task, "quick", {"demos": path}), may_choose=())
+
+
+def test_fetch_opens_and_shows_its_goal_where_it_is(no_opengl):
+    pytest.importorskip("gymnasium_robotics")
+    environment = open_environment(
+        "gym:gymnasium_robotics:FetchReach-v4", Camera(64, 1, False, False), "raycast"
+    )
+    (first, _), (second, _) = seen(environment, 0), seen(environment, 1)
+    goals = [np.argwhere(colour(image, 0)) for image in (first, second)]
+    assert all(map(len, goals)) and np.abs(goals[0].mean(axis=0) - goals[1].mean(axis=0)).max() > 0.5

@@ -11,7 +11,7 @@ from records import write_run
 
 import cail_jax
 from cail_jax.cli import main
-from cail_jax.config import experts
+from cail_jax.config import presets
 from cail_jax.config.presets import PRESETS
 from cail_jax.demos.format import Demos, load_demos, save_demos
 from cail_jax.methods.configs import differences, make_config, run_config
@@ -165,10 +165,10 @@ def test_a_sweep_on_a_walker_still_matches_the_looks_of_frames(tmp_path):
 
 def test_an_expert_keeps_its_config_and_only_its_own_command_takes_its_folder(tmp_path, monkeypatch, capsys):
     named = {"method": "drqv2", "preset": "expert", "task": TASK, "seed": 4}
-    (tmp_path / "config.json").write_text(config_text(make_config(experts.expert_settings(TASK), named)))
+    (tmp_path / "config.json").write_text(config_text(make_config(presets.expert_settings(TASK), named)))
     (tmp_path / "summary.json").write_text(json.dumps({"env_frames": 320_000, "wall_s": 1}))
     save_demos(load_demos(TASK), tmp_path / "demos.npz")
-    monkeypatch.setitem(experts.EXPERT, "batch_size", 8)
+    monkeypatch.setitem(presets.EXPERT, "batch_size", 8)
     words = [f"--task={TASK}", f"--out={tmp_path}"]
     assert main(["expert", *words]) == 0
     assert "keeps the stored settings seed=4, batch_size=128" in capsys.readouterr().err

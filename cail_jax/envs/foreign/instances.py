@@ -149,6 +149,8 @@ class GymInstance(Instance):
         self._generators, self._seed, self._frames = Generators(number), number, 0
         self._has_rendered = False
         self._spare: tuple[mujoco.MjModel, mujoco.MjData] | None = None
+        # Gymnasium-Robotics compares these with NumPy's integers, which MuJoCo 4 holds to be unequal to them.
+        mujoco.mjtJoint.__eq__ = lambda kind, other: bool(other == int(kind))
         try:
             with warnings.catch_warnings(), self._opengl(), self._generators:
                 warnings.simplefilter("ignore", UserWarning)
