@@ -98,32 +98,47 @@ def test_states_are_standardised_by_the_batches_seen_so_far():
     np.testing.assert_allclose([scaled.mean(axis=0), scaled.std(axis=0)], [[0, 0], [1, 1]], atol=0.1)
 
 
+TERMS = ("disc_loss", "unsup_loss", "sup_loss", "gradient_penalty")
+
+
+@functools.cache
+def objective(**settings):
+    """Returns a function from the terms' weights to their sum's gradient, the objective and its terms."""
+    model = make_agent(unsup_weight=2, sup_weight=3, **settings).reward_model
+    state = start(projection_input="trunk") if "projection_input" in settings else start()
+    params = state.reward_model.params | {"encoder": state.ddpg.encoder}
+
+    def weighted(params, weights):
+        total, terms = model.loss(params, KEY, *_observations[:2], CLOCK)
+        return sum(weights[term] * terms[term] for term in TERMS), (total, terms)
+
+    return functools.partial(jax.jit(jax.grad(weighted, has_aux=True)), params)
+
+
+DEEP = {"projection_input": "trunk", "penalty_at": "images"}
+
+
 @pytest.mark.parametrize(
     ("term", "settings", "expected"),
     [
         ("disc_loss", {}, {"encoder", "trunk", "logit"}),
         ("unsup_loss", {}, {"encoder", "unsup"}),
         ("sup_loss", {}, {"encoder", "sup"}),
-        ("unsup_loss", {"projection_input": "trunk"}, {"encoder", "trunk", "unsup"}),
-        ("sup_loss", {"projection_input": "trunk"}, {"encoder", "trunk", "sup"}),
-        ("gradient_penalty", {"penalty_at": "head"}, {"logit"}),
-        ("gradient_penalty", {"penalty_at": "images"}, {"encoder", "trunk", "logit"}),
+        ("gradient_penalty", {}, {"logit"}),
+        ("unsup_loss", DEEP, {"encoder", "trunk", "unsup"}),
+        ("sup_loss", DEEP, {"encoder", "trunk", "sup"}),
+        ("gradient_penalty", DEEP, {"encoder", "trunk", "logit"}),
     ],
 )
 def test_which_weights_each_term_of_the_reward_model_reaches(term, settings, expected):
-    model = make_agent(**settings).reward_model
-    state = start(**settings) if "projection_input" in settings else start()
-    params = state.reward_model.params | {"encoder": state.ddpg.encoder}
-    gradient = jax.jit(jax.grad(lambda p: model.loss(p, KEY, *_observations[:2], CLOCK)[1][term]))(params)
+    gradient, _ = objective(**settings)({name: np.float32(name == term) for name in TERMS})
     assert {
         name for name, tree in gradient.items() if any(np.asarray(x).any() for x in jax.tree.leaves(tree))
     } == expected
 
 
 def test_the_objective_is_equation_8_with_the_penalty():
-    model, state = make_agent(unsup_weight=2, sup_weight=3).reward_model, start()
-    params = state.reward_model.params | {"encoder": state.ddpg.encoder}
-    total, terms = jax.jit(model.loss)(params, KEY, *_observations[:2], CLOCK)
+    total, terms = jax.device_get(objective()(dict.fromkeys(TERMS, np.float32(1)))[1])
     expected = (
         terms["disc_loss"] + 2 * terms["unsup_loss"] + 3 * terms["sup_loss"] + 10 * terms["gradient_penalty"]
     )
@@ -144,7 +159,8 @@ def test_alpha_follows_the_run_and_the_uncalibrated_method_uses_equation_6():
 
 @pytest.mark.parametrize("trains_encoder", [True, False])
 def test_the_reward_model_touches_the_agent_only_through_the_encoder(trains_encoder):
-    agent, state = (make("gail_se", disc_trains_encoder=trains_encoder) for make in (make_agent, start))
+    agent = make_agent("gail_se", disc_trains_encoder=trains_encoder)
+    state = start("gail_se") if trains_encoder else start("gail_se", disc_trains_encoder=False)
     after = jax.jit(agent.update_reward_model)(state, KEY, BATCH, EXPERT, CLOCK)
     assert changed(state.ddpg, after.ddpg) == ({"encoder"} if trains_encoder else set())
     assert changed(state.reward_model, after.reward_model) == {"params", "moments"}
@@ -159,9 +175,8 @@ def test_the_reward_model_rests_between_its_updates():
 def test_reward_switches():
     state, agent = start(), make_agent(reward_form="logit")
     encoded = [features(agent, state, observation) for observation in _observations]
-    view, *logits = np.array(
-        [agent.reward_model.reward(state.reward_model, None, Steps(None, next_features=x)) for x in encoded]
-    )
+    every = Steps(None, next_features=np.concatenate(encoded))
+    view, *logits = np.reshape(jax.jit(agent.reward_model.reward)(state.reward_model, None, every), (4, ROWS))
 
     def check(expected, **settings):
         np.testing.assert_allclose(
@@ -177,7 +192,7 @@ def test_reward_switches():
     check(standard / 2, reward_form="logit", reward_standardize=True, reward_scale=0.5)
 
     step = BATCH.steps[0], np.ones(ROWS)
-    stored = make_agent(reward_form="logit", reward_timing="collect").reward_to_store(state, *step)
+    stored = jax.jit(make_agent(reward_form="logit", reward_timing="collect").reward_to_store)(state, *step)
     np.testing.assert_allclose(stored, logits[0], atol=1e-5)
     assert not agent.reward_to_store(state, *step).any()
 
@@ -202,8 +217,8 @@ def test_noise_in_updates_is_clipped_and_the_clamp_passes_gradients():
     np.testing.assert_array_equal(pull_back(jnp.ones_like(mean))[0], 1)
 
 
-@functools.cache
 def update_on(count, method, penalty_at):
+    """CAIL stands for the actor-critic that its rivals share, so theirs stops at the rewards."""
     settings = {"penalty_at": penalty_at, "reward_standardize": True, "patch_regularizer": "bonus"}
     agent = make_agent(
         method, count, **settings, **{"disc_augmentation": "random"} if method == "pcil" else {}
@@ -214,8 +229,12 @@ def update_on(count, method, penalty_at):
 
     def update(state, rows):
         batch = rows._replace(rewards=rows.rewards.T, weights=rows.weights.T)
-        state, metrics = agent.update(state, KEY, batch, expert, CLOCK)
-        return state, devices.mean(metrics)
+        if method in ("cail", "bc"):
+            state, metrics = agent.update(state, KEY, batch, expert, CLOCK)
+            return state, devices.mean(metrics)
+        state = agent.update_reward_model(state, KEY, batch, expert, CLOCK)
+        rewards = agent.rewards(state, batch._replace(steps=batch.steps[-1:]), None)
+        return state, (state.reward_metrics, devices.gather(rewards.T))
 
     shards = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), by_row)
     state, metrics = devices.map(update)(devices.replicate(start(method)), shards)
