@@ -25,7 +25,7 @@ from cail_jax.runs.assemble import make_learner
 from cail_jax.runs.dataset import make_dataset
 from cail_jax.types import Batch, Clock, Goals, Steps, Transition
 
-KEY = jax.random.PRNGKey(0)
+KEY, AT_ONCE = jax.random.PRNGKey(0), 20
 
 
 @functools.cache
@@ -33,18 +33,25 @@ def simulator_of(task):
     return GoalSimulator(MujocoEnvironment(GOAL_TASKS[task], None))
 
 
-def starts(task, count):
-    return simulator_of(task), jax.jit(jax.vmap(simulator_of(task).reset))(jax.random.split(KEY, count))
+@functools.cache
+def starts(task):
+    keys = jax.random.split(KEY, {"reacher": 2000, "point_maze": 500}[task])
+    return jax.device_get(jax.jit(jax.vmap(simulator_of(task).reset))(keys))
+
+
+@functools.cache
+def step_of(task):
+    return jax.jit(jax.vmap(simulator_of(task).step))
+
+
+def some_starts(task, first=0):
+    return jax.tree.map(lambda x: x[first : first + AT_ONCE], starts(task))
 
 
 @pytest.mark.parametrize("task", GOAL_TASKS)
 def test_steps_states_and_distances_are_c_mujocos(task):
-    simulator, physics = starts(task, 16)
-    model, rng, step = (
-        simulator.environment.model,
-        np.random.default_rng(0),
-        jax.jit(jax.vmap(simulator.step)),
-    )
+    simulator, physics, step = simulator_of(task), some_starts(task), step_of(task)
+    model, rng = simulator.environment.model, np.random.default_rng(0)
     data, tip, contacts = mujoco.MjData(model), model.geom("finger" if task == "reacher" else "ball").id, 0
 
     def place(qpos):
@@ -52,9 +59,9 @@ def test_steps_states_and_distances_are_c_mujocos(task):
         mujoco.mj_kinematics(model, data)
         return data.geom_xpos[tip, :2].copy()
 
-    for action in rng.uniform(-1, 1, (5, 16, 2)).astype(np.float32).repeat(20, axis=0):
+    for action in rng.uniform(-1, 1, (5, AT_ONCE, 2)).astype(np.float32).repeat(20, axis=0):
         before, (physics, reward) = jax.device_get((physics, step(physics, action)))
-        for env in range(16):
+        for env in range(AT_ONCE):
             data.qpos, data.qvel, data.ctrl = before.qpos[env], before.body.qvel[env], action[env]
             mujoco.mj_step(model, data, simulator.environment.task.substeps)
             contacts += data.nefc > 0
@@ -69,14 +76,14 @@ def test_steps_states_and_distances_are_c_mujocos(task):
     assert contacts > 50
     # The same states as a file, whose one episode runs through them all.
     demos = Demos(
-        task, 4, np.array([15]), physics.qpos[None], physics.body.qvel[None], action=action[None, 1:]
+        task, 4, np.array([AT_ONCE - 1]), physics.qpos[None], physics.body.qvel[None], action=action[None, 1:]
     )
     stored = make_dataset(demos, run_config("td_infonce", task, "quick"), simulator.environment)
     np.testing.assert_allclose(stored.images[0], seen, atol=1e-5)
 
 
 def test_the_reachers_goals_are_the_suites():
-    _, physics = starts("reacher", 2000)
+    physics = starts("reacher")
     (x, y), wrist = physics.goal_place.T, physics.goal_qpos[:, 1]
     quantiles = np.linspace(0, 1, 5)
     np.testing.assert_allclose(np.quantile(np.hypot(x, y), quantiles), 0.05 + 0.15 * quantiles, atol=0.006)
@@ -87,13 +94,14 @@ def test_the_reachers_goals_are_the_suites():
 
 
 def test_heading_straight_for_the_goal_does_not_solve_the_maze():
-    simulator, physics = starts("point_maze", 500)
-
-    def step(physics, _):
-        return jax.vmap(simulator.step)(physics, 2 * (physics.goal_place - physics.qpos))
-
-    _, rewards = jax.lax.scan(step, physics, length=simulator.episode_frames)
-    assert rewards[-1].mean() == pytest.approx(0.81, abs=0.01)
+    reached = []
+    for first in range(0, 500, AT_ONCE):
+        physics = some_starts("point_maze", first)
+        for _ in range(simulator_of("point_maze").episode_frames):
+            action = 2 * (physics.goal_place - physics.qpos)
+            physics, reward = jax.device_get(step_of("point_maze")(physics, action))
+        reached.append(reward)
+    assert np.mean(reached) == pytest.approx(0.81, abs=0.01)
 
 
 def played(lengths, rows):

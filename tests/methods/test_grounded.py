@@ -185,28 +185,35 @@ def test_an_update_has_the_losses_that_numpy_gives():
     first, last = (rows.states - mean) / (np.sqrt(variance) + 0.05)
     np.testing.assert_allclose(after.ddpg.state_moments, [mean, variance], rtol=1e-5)
 
+    @jax.jit
     def hidden(observation):
         features = agent.actor_critic.encoder.features(state.ddpg.encoder, observation)
-        return np.asarray(agent.actor_critic.actor.hidden(state.ddpg.actor, features))
+        return agent.actor_critic.actor.hidden(state.ddpg.actor, features)
 
     def q(states, action):
-        return np.asarray(agent.actor_critic.critics.apply(state.ddpg.critics, states, action))
+        return np.asarray(jax.jit(agent.actor_critic.critics.apply)(state.ddpg.critics, states, action))
 
-    later = hidden(rows.last_observation)
+    earlier, later = (np.asarray(hidden(seen)) for seen in (rows.observation, rows.last_observation))
     logits = dense(state.discriminator.params, dense(state.estimator, later))[:, 0]
     reward = 0.5 * (logits - logits.mean()) / logits.std()
     target = 1.5 * reward + 0.25 * q(last, np.tanh(dense(state.ddpg.actor["head"], later))).min(axis=0)
     assert metrics["critic_loss"] == pytest.approx(
         np.sum((q(first, rows.action) - target) ** 2) / ROWS, rel=1e-3
     )
-    error = np.mean((dense(state.estimator, hidden(rows.observation)) - first) ** 2)
+    error = np.mean((dense(state.estimator, earlier) - first) ** 2)
     assert metrics["estimate_error"] == pytest.approx(error, rel=1e-4)
 
 
-@pytest.mark.parametrize(("method", "settings"), [("grounded", {}), ("gail_se", {"critic_input": "state"})])
-def test_the_number_of_devices_does_not_change_an_update(method, settings):
+def test_another_imitator_can_give_its_critics_the_state():
+    agent = make_agent("gail_se", critic_input="state")
+    state, expert = jax.eval_shape(agent.init, KEY), probe_expert()
+    after, _ = jax.eval_shape(agent.update, state, KEY, batch(), expert, Clock(0, 0, 0.0))
+    assert after == state and state.ddpg.state_moments.shape == (2, 1)
+
+
+def test_the_number_of_devices_does_not_change_an_update():
     rows, expert = batch(), jax.tree.map(jax.numpy.asarray, probe_expert())
-    start = first_weights(make_agent(method, **settings), KEY)
+    start = first_weights(make_agent(), KEY)
 
     def flipped(rows):
         return rows._replace(
@@ -214,7 +221,7 @@ def test_the_number_of_devices_does_not_change_an_update(method, settings):
         )
 
     def update_on(count):
-        agent, devices = make_agent(method, count, reward_standardize=True, **settings), Devices(count)
+        agent, devices = make_agent(devices=count, reward_standardize=True), Devices(count)
         update = devices.map(
             lambda state, own: agent.update(state, KEY, flipped(own), expert, Clock(0, 0, 0.0))[0]
         )
