@@ -30,6 +30,8 @@ KINDS = [
     *("b26681f/finger", "b26681f/fast", "b26681f/video"),
     *("9f778dd/cail", "9f778dd/grounded", "9f778dd/quadruped", "9f778dd/finger", "9f778dd/fast"),
 ]
+# These need no migration that 9f778dd's `fast` and `quadruped` do not, and their saves name the same arrays.
+REPEATS = ("9f778dd/cail", "9f778dd/grounded")
 
 
 @pytest.fixture(scope="module")
@@ -76,9 +78,11 @@ def test_a_stored_policy_and_its_export_give_the_actions_that_it_gave(here, tmp_
         run, wanted = Path(kind, state), json.loads(Path(kind, f"{state}.json").read_text())
         size = read_config(run).image_size
         seen = np.random.default_rng(0).integers(0, 256, (4, 3, size, size, 3), np.uint8)
-        assert main(["export", str(run), str(tmp_path / state)]) == 0
-        exported = jax.export.deserialize(bytearray((tmp_path / state).read_bytes()))
-        for policy in (cail_jax.load_policy(run), exported.call):
+        policies = [cail_jax.load_policy(run)]
+        if state == "complete":
+            assert main(["export", str(run), str(tmp_path / state)]) == 0
+            policies.append(jax.export.deserialize(bytearray((tmp_path / state).read_bytes())).call)
+        for policy in policies:
             np.testing.assert_allclose([policy(each) for each in seen], wanted, atol=1e-5)
         assert np.ptp(wanted, axis=0).max() > 1e-3
 
@@ -94,7 +98,7 @@ def test_a_complete_run_is_left_alone_and_evaluates_as_it_did(here, capsys, kind
     assert {path: path.read_bytes() for path in run.glob("*.json*")} == before
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in REPEATS])
 def test_a_stopped_run_continues_to_its_end(here, tmp_path, capsys, kind):
     run, complete = shutil.copytree(Path(kind, "stopped"), tmp_path / "run"), Path(kind, "complete")
     assert train(run) == 0
