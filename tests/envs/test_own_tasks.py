@@ -93,9 +93,12 @@ def test_the_expert_of_a_task_file_is_scored_and_started_by_it(expert):
 def test_a_hint_trains_the_expert_and_counts_in_no_return():
     edit("slider.py", "=100", "=100, hint=lambda model, data: 50")
     assert main(["expert", "--task", "slider.py", "--out", "expert", *EXPERT]) == 0
-    training, evaluation = map(json.loads, Path("expert/metrics.jsonl").read_text().splitlines())
-    assert 5000 < training["train_return"] <= 5100
-    assert max(evaluation["eval_return"], *load_demos("expert").returns()) <= 100
+    rows = toy.rows(Path("expert"))
+    trained, evaluated = (
+        [row[name] for row in rows if row.get(name) is not None] for name in ("train_return", "eval_return")
+    )
+    assert 5000 < min(trained) <= max(trained) <= 5100
+    assert evaluated and max(*evaluated, *load_demos("expert").returns()) <= 100
 
 
 def test_a_task_files_run_is_evaluated_from_anywhere_on_either_backend(expert, tmp_path, monkeypatch, capsys):
@@ -161,7 +164,10 @@ def test_a_mistake_in_a_task_is_named(expert, capsys, name, old, new, message):
         ("expert --task slider.xml", "no reward to learn from"),
         ("train --method cail --task slider.xml", "record once the task has a reward"),
         ("train --method drqv2 --task brax:fast", "no MuJoCo model to draw"),
-        ("train --method drqv2 --task hop.py --config.backend=mjx", "brings its own physics"),
+        (
+            "train --method drqv2 --task brax:fast --config.observation=state --config.backend=mjx",
+            "brings its own physics",
+        ),
     ],
 )
 def test_what_a_task_lacks_is_named(capsys, words, message):
@@ -194,10 +200,12 @@ def test_a_brax_episode_is_braxs_own_and_ends_when_it_is_done():
         jax.random.key(0),
         -jnp.ones(3),
     )
-    state, step, their_step = env.reset(key, 1), jax.jit(env.step), jax.jit(scope["task"].step)
+    state, their_step = jax.jit(env.reset, static_argnums=1)(key, 1), jax.jit(scope["task"].step)
+    step = jax.jit(env.step)
     for _ in range(200):
-        theirs = their_step(jax.tree.map(lambda x: x[0], state.physics.state), action)
+        theirs = their_step(jax.tree.map(lambda x: np.asarray(x)[0], state.physics.state), action)
         state, transition = step(state, key, action[None])
+        theirs, transition = jax.device_get((theirs, transition))
         np.testing.assert_allclose(transition.next_observation[0, 0], theirs.obs, atol=0.02)
         assert float(transition.reward[0]) == pytest.approx(float(theirs.reward), abs=0.02)
         assert transition.ended[0] == transition.terminated[0] == theirs.done
@@ -208,7 +216,20 @@ def test_a_brax_episode_is_braxs_own_and_ends_when_it_is_done():
     assert theirs.done and not state.physics.state.done[0]
 
 
-def test_a_brax_environment_goes_from_expert_to_imitation():
+def test_a_brax_environment_goes_from_expert_to_imitation(monkeypatch):
+    from brax import base, envs
+
+    class Toppling(envs.inverted_pendulum.InvertedPendulum):
+        """Brax's pendulum without its pipeline, which is slow to compile. The test above has one."""
+
+        def pipeline_init(self, q, qd):
+            return base.State(q, qd, x=None, xd=None, contact=None)
+
+        def pipeline_step(self, state, action):
+            qd = state.qd + self.dt * (action * jnp.array([1, -2]) + state.q * jnp.array([0, 20]))
+            return state.replace(q=state.q + self.dt * qd, qd=qd)
+
+    monkeypatch.setitem(envs._envs, "inverted_pendulum", Toppling)
     task = "brax:inverted_pendulum"
     assert main(["expert", "--task", task, "--out", "expert", *EXPERT]) == 0
     demos = load_demos("expert")

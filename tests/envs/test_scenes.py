@@ -52,6 +52,11 @@ SHORT |= {"action_repeat": 2, "num_envs": 2, "num_devices": 1, "eval_episodes": 
 STATES = toy.flags(SHORT | {"observation": "state", "hidden_dim": 4, "trunk_dim": 4})
 
 
+@pytest.fixture(autouse=True)
+def _settle_few_starts(monkeypatch):
+    monkeypatch.setattr("cail_jax.envs.mjx.SETTLED_STARTS", 64)
+
+
 @pytest.fixture(scope="module")
 def task(tmp_path_factory):
     folder = tmp_path_factory.mktemp("flag")
@@ -94,7 +99,7 @@ def test_the_flag_is_drawn_where_it_stands_on_each_backend_and_in_demonstrations
     wanted = np.repeat(-2 * stored.qpos[:, 0, 0], stored.length + 1)
     np.testing.assert_allclose(flag_x(drawn_rows(stored, environment)), wanted, atol=0.04)
     simulator, keys = MjxSimulator(environment), jax.random.split(jax.random.PRNGKey(0), 3)
-    physics = jax.vmap(simulator.reset)(keys)
+    physics = jax.jit(jax.vmap(simulator.reset))(keys)
     np.testing.assert_allclose(
         flag_x(jax.jit(jax.vmap(simulator.observe))(physics)), -2 * physics.qpos[:, 0], atol=0.04
     )
@@ -126,15 +131,15 @@ def test_a_save_from_before_mjx_carried_the_scene_and_the_time_still_resumes(tas
     assert len(newer) == 2 and main(words) == 0 and toy.rows(tmp_path)[-1]["env_frames"] == 240
 
 
-@pytest.mark.parametrize("method", ["cail", "grounded"])
-def test_two_cameras_and_proprioception_train_export_and_play(task, demos, tmp_path, method):
+def test_two_cameras_and_proprioception_train_export_and_play(task, demos, tmp_path):
+    """test_standalone.py takes several senses through CAIL's own update."""
     settings = (
         toy.CAMERA | toy.NETWORKS | SHORT | {"cameras": "top,side", "proprioception": True, "encoder": "conv"}
     )
     run = tmp_path / "run"
-    words = ["train", "--method", method, "--task", task, "--demos", demos, "--out", str(run)]
+    words = ["train", "--method", "grounded", "--task", task, "--demos", demos, "--out", str(run)]
     assert (
-        main([*words, *toy.flags(toy.read_by(method, settings))]) == 0
+        main([*words, *toy.flags(toy.read_by("grounded", settings))]) == 0
         and main(["export", str(run), str(tmp_path / "p.jax")]) == 0
     )
     played, camera = play(run), Camera(12, 1, False, False)
