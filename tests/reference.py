@@ -1,6 +1,6 @@
 """dm_control itself, playing each task."""
 
-import functools
+import itertools
 import warnings
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Steps(NamedTuple):
     before: dict
     action: np.ndarray
     qpos: np.ndarray
-    reward: np.ndarray
+    rewards: np.ndarray
     state: np.ndarray
     contacts: np.ndarray
 
@@ -58,16 +58,29 @@ def restore(env, demos, episode, row):
                 getattr(env.physics.data, name)[:] = stored[episode, row]
 
 
-@functools.cache
-def played(task):
-    """500 steps of random play, then 500 from the expert's states and actions."""
-    env, rng, demos, rows = load(task), np.random.default_rng(0), load_demos(task), []
+def poses(task, count):
+    """Returns that many `qpos`, half of them from random play and half the expert's."""
+    env, rng, random = load(task), np.random.default_rng(0), []
+    for _ in range(count // 2):
+        env.reset()
+        for action in rng.uniform(-1, 1, (rng.integers(200), *env.action_spec().shape)):
+            env.physics.set_control(controls(env, action))
+            env.physics.step(round(2 * env.control_timestep() / env.physics.timestep()))
+        random.append(env.physics.data.qpos.copy())
+    return np.vstack([random, rng.choice(load_demos(task).rows("qpos"), count // 2)])
+
+
+def played(domain):
+    """500 steps of random play, then 500 from the experts' states and actions, with each task's reward."""
+    envs, rng, rows = [load(task) for task in DOMAINS[domain]], np.random.default_rng(0), []
+    env, experts = envs[0], [load_demos(task) for task in DOMAINS[domain]]
     data, width = env.physics.data, env.action_spec().shape
 
     def record(action):
         before = [np.copy(getattr(data, name)) for name in CARRIED]
         result = step(env, action)
-        rows.append((*before, action, data.qpos.copy(), result.reward, flat(result.observation), data.ncon))
+        rewards = [result.reward, *(other.task.get_reward(env.physics) for other in envs[1:])]
+        rows.append((*before, action, data.qpos.copy(), rewards, flat(result.observation), data.ncon))
 
     # Actions that are held for long drive joints into their limits.
     for hold in (1, 2, 5, 25, 100):
@@ -75,7 +88,9 @@ def played(task):
         for action in np.repeat(rng.uniform(-1, 1, (100 // hold, *width)), hold, axis=0):
             record(action)
     env.reset()
-    for episode, row in zip(rng.integers(10, size=500), rng.integers(500, size=500), strict=True):
+    for demos, episode, row in zip(
+        itertools.cycle(experts), rng.integers(10, size=500), rng.integers(500, size=500)
+    ):
         restore(env, demos, episode, row)
         record(demos.action[episode, row])
     columns = [np.array(column) for column in zip(*rows, strict=True)]

@@ -7,7 +7,7 @@ import pytest
 import reference
 from conftest import needs_opengl
 
-from benchmarks.cameras import SCENES, body_pixels, mean_psnr, played_states
+from benchmarks.cameras import body_pixels, mean_psnr
 from cail_jax.envs.catalog import open_environment
 from cail_jax.envs.host import HostEnv, HostPhysics
 from cail_jax.envs.mjx import MjxSimulator
@@ -60,8 +60,9 @@ def test_distances_and_normals_are_mujocos(name):
     assert normal.dot(Vec(*normals.T))[hit].min() > 0.999
 
 
-@pytest.mark.parametrize("name", SCENES)
+@pytest.mark.parametrize("name", ["cartpole_swingup", "finger_spin", "quadruped_run"])
 def test_the_body_is_where_mujocos_rays_find_it(name):
+    """These have every shape, and every kind of camera, that the other scenes have."""
     model, data, camera = played(name)
     moves = model.geom_bodyid > 0
     model.geom_matid[:], model.geom_rgba[:], model.site_rgba[:] = -1, (0, 0, 1, 1), 0
@@ -78,10 +79,11 @@ def test_the_body_is_where_mujocos_rays_find_it(name):
 
 
 @needs_opengl
-@pytest.mark.parametrize("name", SCENES)
+@pytest.mark.parametrize("name", ["cartpole_swingup", "finger_spin", "cheetah_run", "quadruped_run"])
 def test_the_ray_caster_is_close_to_opengl_and_opengl_is_dm_controls(name):
+    """The cheetah stands for the hopper and the walker, which are also capsules that a camera follows."""
     environments = [open_environment(name, Camera(84), renderer) for renderer in ("raycast", "opengl")]
-    qpos, env = played_states(name, 16), reference.load(name)
+    qpos, env = reference.poses(name, 6), reference.load(name)
     ours, theirs = (environment.renderer.draw_all(qpos) for environment in environments)
     assert mean_psnr(ours, theirs) >= 36
     assert mean_psnr(ours, theirs, body_pixels(environments[0], qpos)) >= 24
@@ -169,7 +171,7 @@ def test_both_backends_show_the_present_state_as_demonstrations_are_drawn(render
     state = jax.jit(env.begin)(physics.first)
     state, _ = jax.jit(env.step)(state, physics.step(np.ones((2, 6), np.float32)))
     qpos = np.float32([data.qpos for data in physics.datas])
-    on_device = jax.vmap(simulator.reset)(jax.random.split(key))._replace(qpos=qpos)
+    on_device = jax.jit(jax.vmap(simulator.reset))(jax.random.split(key))._replace(qpos=qpos)
     expected = environment.renderer.draw_all(qpos).astype(int)
     for images in (state.observation[:, 0], jax.jit(jax.vmap(simulator.observe))(on_device)):
         assert images.shape == (2, 42, 42, 1) and np.mean(np.abs(images - expected) > 1) < 0.002

@@ -55,6 +55,14 @@ CASES = {
         "body": '<geom size=".1"/><site name="b"/>',
     },
 }
+# Each scene is a program to compile, so features that do not hide one another share one.
+SHARED = [
+    ("a wide sensor", "emission", "attenuation"),
+    ("a principal point", "flush faces", "the near plane"),
+    ("the far plane", "a tendon"),
+    ("glass", "a roof behind a light"),
+]
+SCENES = [*SHARED, *((name,) for name in CASES if not any(name in names for names in SHARED))]
 
 
 def by_mujoco(model, poses, camera=0):
@@ -67,18 +75,19 @@ def by_mujoco(model, poses, camera=0):
     return np.array(images)
 
 
-def model_of(parts, folder):
+def model_of(names, folder):
+    parts = {part: "".join(CASES[name].get(part, "") for name in names) or USUAL[part] for part in USUAL}
     text = """<mujoco>{top}<worldbody><camera pos="0 0 2" {lens}/>{room}
         <geom type="plane" size="2 2 .1" pos="0 0 -.3" rgba=".4 .4 .3 1"/>
         <body><joint type="slide" axis="1 0 0"/>{body}</body></worldbody></mujoco>"""
-    return mujoco.MjModel.from_xml_string(text.format(**USUAL | parts).replace("{folder}", str(folder)))
+    return mujoco.MjModel.from_xml_string(text.format(**parts).replace("{folder}", str(folder)))
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_feature_is_drawn_as_mujoco_draws_it(tmp_path, name):
+@pytest.mark.parametrize("names", SCENES, ids=", ".join)
+def test_a_feature_is_drawn_as_mujoco_draws_it(tmp_path, names):
     rows, columns = np.indices((32, 32))
     iio.imwrite(tmp_path / "photo.png", np.uint8(np.dstack([8 * rows, 8 * columns, 255 * (rows > columns)])))
-    model, poses = model_of(CASES[name], tmp_path), np.array([[-0.35], [0.2]])
+    model, poses = model_of(names, tmp_path), np.array([[-0.35], [0.2]])
     ours, theirs = (
         CameraRig(model, 0, "raycast", 1).renderer(Camera(84)).draw_all(poses),
         by_mujoco(model, poses),

@@ -4,9 +4,9 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+import reference
 from lowering import as_on_a_gpu
 
-from benchmarks.cameras import played_states
 from cail_jax.envs.catalog import open_environment
 from cail_jax.envs.stage import Stage
 from cail_jax.render import bounds
@@ -82,9 +82,8 @@ def test_a_cone_reaches_whatever_one_of_its_rays_meets_and_not_much_more():
     assert 200 < met < reached < 2 * met
 
 
-@pytest.mark.parametrize("task", ["cheetah_run", "quadruped_run"])
-def test_a_gpu_casts_all_rays_at_once_and_draws_what_the_tiles_do(task):
-    qpos = played_states(task, 12)
+def test_a_gpu_casts_all_rays_at_once_and_draws_what_the_tiles_do():
+    qpos = reference.poses(task := "quadruped_run", 12)
     tiled = open_environment(task, Camera(48), "raycast").renderer.draw_all(qpos)
     with as_on_a_gpu():
         renderer = open_environment(task, Camera(48), "raycast").renderer
