@@ -262,3 +262,9 @@ def test_the_example_loop_runs(monkeypatch):
         len((ROOT / f"examples/own_{name}.py").read_text().splitlines()) < most
         for name, most in [("loop", 60), ("method", 40)]
     ] == [True] * 2
+
+
+def test_a_given_optimiser_replaces_adam_for_a_goal_methods_actor_too():
+    agent = cail_jax.make_agent("td_infonce", (4,), 2, goal_shape=(2,), optimiser=optax.sgd(0.1))
+    state = jax.eval_shape(agent.init, jax.random.key(0))
+    assert not [path for path, _ in jax.tree.leaves_with_path(state) if ".mu" in jax.tree_util.keystr(path)]

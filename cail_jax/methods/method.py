@@ -89,9 +89,12 @@ class Setup:
             )
         return part(kind, self._config)
 
-    def optimiser(self, learning_rate: float | None = None) -> Optimiser:
-        """Returns the agent's optimiser, or Adam at another rate on the same schedule."""
-        if learning_rate is None and self._optimiser:
+    def optimiser(self, learning_rate: float | None = None, *, for_actor: bool = False) -> Optimiser:
+        """Returns the agent's optimiser, or Adam at another rate on the same schedule.
+
+        An optimiser that the user gave to `make_agent` replaces the former, and the latter `for_actor`.
+        """
+        if (learning_rate is None or for_actor) and self._optimiser:
             return Optimiser(self._optimiser, self.devices)
         config = self.config(OptimiserConfig)
         return Optimiser(

@@ -101,7 +101,7 @@ class GoalAgent(Agent):
         self.objective, self.spec, self.devices = objective, setup.spec, setup.devices
         self.encoder, self._exploration = setup.encoder, setup.exploration
         self._critic_optimiser = setup.optimiser()
-        self._actor_optimiser = setup.optimiser(config.goal_actor_learning_rate)
+        self._actor_optimiser = setup.optimiser(config.goal_actor_learning_rate, for_actor=True)
         self.reads_futures = bool(config.future_goal_share) or not objective.bootstraps
         hidden = (config.hidden_dim,) * config.goal_hidden_layers
         trunk = None if isinstance(self.encoder, StateEncoder) else config.trunk_dim
