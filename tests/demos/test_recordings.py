@@ -36,7 +36,7 @@ def write_video(path, matrix=(1, 0, 0, 1), aspect=1):
 
 
 def write_frames(folder, names):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for name, image in zip(names, IMAGES, strict=False):
         Image.fromarray(image).save(folder / f"{name}.png")
     return str(folder)
@@ -104,6 +104,23 @@ def test_an_animations_poster_is_no_frame_and_a_frame_is_no_animation(tmp_path):
         ("run_a3f9 run_77c1", 2),
         ("cam0 cam1", 0),
         ("ep1_front ep1_wrist", 0),
+        ("seg1 seg2 take3", 3),
+        ("pick_mask1 pick_cup1", 2),
+        ("IMG_0001 IMG_0002", 2),
+        ("hand_1 hand_2", 2),
+        ("ep1_pick_front ep2_place_front", 2),
+        ("ep0_rgb ep0_depthimage ep0_normal", 1),
+        ("pick_mask pick_mask_depth", 1),
+        ("rgb0 labels0", 1),
+        ("rgb depth16", 1),
+        ("cam_high cam_low cam_left_wrist", 0),
+        ("ep0 ep0_wrist", 0),
+        ("front gripper", 0),
+        ("images0 images1", 0),
+        ("image_0 image_1", 0),
+        ("exterior_1 wrist_1", 0),
+        ("ep0_cam_high ep0_cam_low", 0),
+        ("take1 depth2", 0),
     ],
 )
 @pytest.mark.parametrize("suffix", ["", ".mp4"])
@@ -114,6 +131,19 @@ def test_other_views_of_a_take_are_no_further_episodes(tmp_path, names, episodes
         assert len(load_demos(str(tmp_path)).length) == episodes
     else:
         with pytest.raises(UserError, match="two views of one"):
+            load_demos(str(tmp_path))
+
+
+@pytest.mark.parametrize("form", ["ep{0}/{1}", "{1}/ep{0}"])
+def test_frames_two_folders_deep_are_read_without_their_depth(tmp_path, caplog, form):
+    for number, kind, count in [(10, "rgb", 4), (2, "rgb", 3), (10, "depth", 2), (2, "depth", 2)]:
+        write_frames(tmp_path / form.format(number, kind), range(count))
+    with caplog.at_level("INFO", "cail_jax"):
+        np.testing.assert_array_equal(load_demos(str(tmp_path)).rows("frames"), [*IMAGES[:3], *IMAGES[:4]])
+    assert form.format(2, "depth") in caplog.text
+    for number, kind, message in [(2, "wrist", "two views of one"), (3, "depth", "has no episode")]:
+        write_frames(tmp_path / form.format(number, kind), range(2))
+        with pytest.raises(UserError, match=message):
             load_demos(str(tmp_path))
 
 
