@@ -39,6 +39,9 @@ def clips(path: Path, spans: Sequence[tuple[float, int]], fps: float) -> list[It
         # Each frame is a row, even if the video's own rate is not quite `fps`.
         order = np.argsort(starts, kind="stable")
         firsts = (np.cumsum(counts[order]) - counts[order])[np.argsort(order)]
+    else:
+        firsts = _first_pictures(path, times, starts, counts, fps)
+    if firsts is not None:
         numbers = np.concatenate([first + np.arange(n) for first, n in zip(firsts, counts, strict=True)])
     else:
         due = np.concatenate([start + np.arange(count) / fps for start, count in spans])
@@ -47,6 +50,23 @@ def clips(path: Path, spans: Sequence[tuple[float, int]], fps: float) -> list[It
     passes = np.split(numbers, np.flatnonzero(np.diff(numbers) < 0) + 1)
     frames = itertools.chain.from_iterable(_decode(path, part, len(times), times) for part in passes)
     return [itertools.islice(frames, count) for count in counts]
+
+
+def _first_pictures(path: Path, times: np.ndarray, starts: np.ndarray, counts: np.ndarray, fps: float) -> Any:
+    """Returns each episode's first picture, or None unless the video has nearly `fps` and enough pictures."""
+    gaps = np.diff(times) * fps
+    if abs(gaps.mean() - 1) > 0.01 or gaps.max() > 1.5 or counts.sum() > len(times):
+        return None
+    # A starting time may count pictures at `fps`, or be on the video's own clock.
+    readings = [(starts - times[0]) * fps, (starts - times[0]) * fps / gaps.mean()]
+    exact = [x for x in readings if np.abs(x - x.round()).max() < 0.05]
+    firsts, *others = np.unique(np.round(exact or readings).astype(int), axis=0)
+    if others:
+        raise UserError(
+            f"{path}: it has {fps / gaps.mean():.4g} pictures a second, not {fps:g}, so its episodes' first "
+            f"pictures cannot be told; encode it again at {fps:g}"
+        )
+    return firsts if firsts.min() >= 0 and (firsts + counts).max() <= len(times) else None
 
 
 def picture_shape(path: Path) -> tuple[int, ...]:

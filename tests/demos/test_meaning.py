@@ -216,6 +216,13 @@ def test_lerobots_video_may_hold_its_episodes_in_any_order_but_must_hold_them_al
         load_demos(source)
 
 
+@pytest.mark.parametrize("clock", [30, 30000 / 1001])
+def test_lerobots_rows_take_consecutive_pictures_at_nearly_its_rate(tmp_path, clock):
+    write_film(tmp_path / "v.mp4", levels := 20 + 14 * np.arange(611) % 210, Fraction(30000, 1001))
+    source = write_lerobot(tmp_path, {}, [600, 10], starts=[0, 600 / clock], fps=30)
+    np.testing.assert_allclose(load_demos(source).rows("frames")[:, 0, 0, 0], levels[:610], atol=5)
+
+
 def test_a_video_meets_the_tasks_rate_whenever_the_task_is_named(tmp_path):
     write_film(path := tmp_path / "a.mp4", range(0, 240, 20), 60)
     direct, later = (read_demos(source, TASK) for source in (str(path), converted(str(path))))
