@@ -110,7 +110,7 @@ def _demos_convert(args: argparse.Namespace) -> None:
     chosen: dict[str, Any] = _chosen(args) | {"size": size or 0, "crop": args.crop, "fps": args.fps or 0}
     chosen["needs_actions"] = not args.no_actions
     # A repeat that is given says how far apart the source's rows are, whatever their rate.
-    chosen |= {"frame_seconds": 0} if repeat else {}
+    chosen |= {"frame_seconds": 0} if repeat else {"evens_video": True}
     if task:
         environment = open_environment(task, None, DEFAULTS["renderer"])
         chosen["video_repeat"] = repeat_settings(task).get("action_repeat", ReadOptions.video_repeat)
@@ -123,7 +123,7 @@ def _demos_convert(args: argparse.Namespace) -> None:
         demos = dataclasses.replace(demos, action=None, action_range=None)
     if repeat:
         demos = dataclasses.replace(demos, action_repeat=repeat, rate=None)
-    if demos.rate is not None:
+    if demos.rate is not None and demos.rate.any():
         _log.info("every row is kept whatever the source's rate, which is stored until a task matches it")
     if task:
         demos = renamed(demos, task, environment)

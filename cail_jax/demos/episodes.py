@@ -71,14 +71,24 @@ def nearest(times: np.ndarray, due: np.ndarray) -> np.ndarray:
     return np.searchsorted((times[1:] + times[:-1]) / 2, due - 1e-6)
 
 
+def evenly(times: np.ndarray) -> np.ndarray:
+    """Returns which pictures to take for even steps over their `times`, at about their fastest rate."""
+    gaps = np.diff(times)
+    if np.abs(times - np.linspace(0, times[-1], len(times))).max() < 0.4 * gaps.mean():
+        return np.arange(len(times))
+    gaps = gaps[gaps > 0]
+    step = np.median(gaps[gaps < 1.5 * np.quantile(gaps, 0.1)])
+    return nearest(times, np.linspace(0, times[-1], min(round(times[-1] / step) + 1, _MOST_ROWS)))
+
+
 def rows_at(name: str, times: np.ndarray, rate: float) -> np.ndarray:
-    """Returns which pictures to take for `rate` rows a second, by their `times`, which start at 0."""
+    """Returns which pictures to take for `rate` rows a second, by their even `times`, which start at 0."""
     if not times[-1]:
         raise UserError(
             "its frames have no times; convert it with --action-repeat N, which takes each of them"
         )
     own = (len(times) - 1) / times[-1]
-    if abs(own / rate - 1) < _SAME_RATE and np.diff(times).max() < 1.5 / rate:
+    if abs(own / rate - 1) < _SAME_RATE:
         return np.arange(len(times))
     if (count := int(times[-1] * rate + 1e-3) + 1) > _MOST_ROWS:
         raise UserError(f"{rate:g} images a second would be more than {_MOST_ROWS:,}; lower --fps")

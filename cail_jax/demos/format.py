@@ -61,7 +61,10 @@ class Demos:
     extra_reward: np.ndarray | None = None
     """Each episode's reward for a step that has no row, (E,)."""
     rate: np.ndarray | None = None
-    """Each episode's rows a second, (E,). It is None once a task has set `action_repeat` by it."""
+    """Each episode's rows a second, (E,), or 0 if a row is an agent step of any task, as after `--fps`.
+
+    It is None once a task has set `action_repeat` by it.
+    """
 
     def stored(self) -> dict[str, Any]:
         """Returns the fields that are not None, by name."""
@@ -176,6 +179,8 @@ def _with_task_actions(demos: Demos, wanted: ReadOptions) -> Demos:
 
 def _with_task_rate(demos: Demos, wanted: ReadOptions) -> Demos:
     """Matches a `rate` to the task's, if that is known. Frames alone are resampled, as a video's are."""
+    if demos.rate is not None and not demos.rate.any() and (wanted.frame_seconds or wanted.action_range):
+        return dataclasses.replace(demos, action_repeat=wanted.video_repeat, rate=None)
     if demos.rate is None or not wanted.frame_seconds:
         return demos
     if demos.frames is None or demos.stored().keys() & _AXES != {"frames"}:
@@ -336,7 +341,7 @@ def _check_arrays(demos: Demos) -> None:
         x = getattr(demos, name)
         if x is not None and (x.shape != shape or x.dtype.kind not in "iuf" or not np.isfinite(x).all()):
             raise UserError(f"{name!r} must hold finite numbers, with shape {shape}")
-    if demos.rate is not None and demos.rate.min() <= 0:
-        raise UserError("'rate' must be above 0")
+    if demos.rate is not None and demos.rate.any() and demos.rate.min() <= 0:
+        raise UserError("'rate' must be above 0, or 0 for every episode")
     if width and demos.action_range is None and np.any(np.abs(demos.rows("action")) > 1 + 1e-6):
         raise UserError("'action' leaves [-1, 1]; rescale it from the actuators' range")

@@ -40,6 +40,8 @@ class ReadOptions:
     """Left, top, width and height."""
     fps: float = 0
     """How many images to take from each second of a video. Without it or `frame_seconds`, all are."""
+    evens_video: bool = False
+    """Whether a video of variable rate is put on an even grid even if no rate is asked for."""
     frame_seconds: float = 0
     """The duration of one of the task's frames."""
     video_repeat: int = 2

@@ -10,7 +10,7 @@ import av
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
-from cail_jax.demos.episodes import Episode, Imported, check_length, nearest, rows_at
+from cail_jax.demos.episodes import Episode, Imported, check_length, evenly, nearest, rows_at
 from cail_jax.demos.reading import Damaged, ReadOptions, naming, reading
 from cail_jax.demos.sources import ANIMATIONS, frame_files
 from cail_jax.errors import UserError
@@ -82,10 +82,14 @@ def as_shown(image: Image.Image) -> np.ndarray:
 
 def _video_episode(path: Path, wanted: ReadOptions) -> Episode:
     times, numbers = _timing(path)
-    count, rate = numbers[-1] + 1, (len(times) - 1) / seconds if (seconds := times[-1] - times[0]) else None
-    if wanted.video_rate:
-        with naming(path):
-            numbers, rate = numbers[rows_at(path.name, times - times[0], wanted.video_rate)], None
+    count, times = numbers[-1] + 1, times - times[0]
+    with naming(path):
+        if times[-1] and (wanted.video_rate or wanted.evens_video):
+            numbers = numbers[evenly(times)]
+            times = np.linspace(0, times[-1], len(numbers))
+        rate = (len(times) - 1) / times[-1] if times[-1] else None
+        if wanted.video_rate:
+            numbers, rate = numbers[rows_at(path.name, times, wanted.video_rate)], 0 if wanted.fps else None
     return Episode(str(path), (len(numbers), *picture_shape(path)), _decode(path, numbers, count), rate=rate)
 
 

@@ -230,6 +230,26 @@ def test_a_video_meets_the_tasks_rate_whenever_the_task_is_named(tmp_path):
     np.testing.assert_equal(later.stored(), direct.stored())
 
 
+@pytest.mark.parametrize(
+    ("flags", "numbers"), [([], [0, 2, 4, 6, 8, 8, 9, 9, 10]), (["--fps", "10"], [0, 4, 8, 9, 10])]
+)
+def test_an_uneven_video_converts_alike_in_one_step_and_in_two(tmp_path, monkeypatch, flags, numbers):
+    monkeypatch.chdir(tmp_path)
+    with av.open("a.mp4", "w") as file:
+        stream = file.add_stream("libx264", 40, {"preset": "ultrafast"}, width=32, height=32)
+        for number, tick in enumerate([*range(9), 12, 16]):
+            frame = av.VideoFrame.from_ndarray(np.full((32, 32, 3), 20 * number, "u1"))
+            frame.pts = tick
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    task = ["--task", "gym:Pendulum-v1"]
+    for words in (["a.mp4", "1.npz", *flags, *task], ["a.mp4", "b.npz", *flags], ["b.npz", "2.npz", *task]):
+        assert main(["demos", "convert", *words]) == 0
+    direct, later = load_demos("1.npz"), load_demos("2.npz")
+    assert np.round(direct.frames[0, :, 0, 0, 0] / 20).tolist() == numbers and direct.action_repeat == 1
+    np.testing.assert_equal(later.stored(), direct.stored())
+
+
 GREY = IMAGES[..., 0]
 
 
