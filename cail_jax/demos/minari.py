@@ -58,8 +58,23 @@ def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
     fields = {"task": task, "action_repeat": repeat, "renderer": "own", "goal_size": parts.goal_size or None}
     # That wrapper has already mapped the dataset's space onto the task's.
     is_scaled = "RescaleAction" in dict(wrappers)
+    if not dataset.env_spec and _spans_the_task(space, episodes, wanted.action_range):
+        is_scaled, episodes = True, [x._replace(action=np.asarray(x.action).clip(-1, 1)) for x in episodes]
     return Imported(
         episodes, fields | {"action_range": None if is_scaled else np.array([middle - reach, middle + reach])}
+    )
+
+
+def _spans_the_task(space: ActionRange, episodes: list[Episode], task: ActionRange | None) -> bool:
+    """Returns whether a dataset's action space can stand for the task's whole range.
+
+    Bounds that are not the task's own come from rescaling it, and Minari often cannot record that wrapper.
+    """
+    ranges = [space, task or space]
+    return (
+        len({len(x.middle) for x in ranges}) == 1
+        and all(np.allclose(x.high - x.low, 2 * x.reach) for x in ranges)
+        and all(space.holds(space.middle + space.reach * episode.action) for episode in episodes)
     )
 
 

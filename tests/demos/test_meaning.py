@@ -97,7 +97,7 @@ WRITERS = [write_minari, write_arrays, write_robomimic, write_lerobot]
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_task_scales_actions_once_whenever_it_is_named(tmp_path, write):
-    source = write(tmp_path)
+    source = write(tmp_path, spec=recorded()) if write is write_minari else write(tmp_path)
     later = converted(source)
     for path in (source, later, converted(later, TASK)):
         demos = read_demos(path, TASK)
@@ -117,6 +117,13 @@ def test_actions_outside_minaris_space_are_not_clipped(tmp_path, bound):
     config = new_config({"method": "bc", "demos": source, "observation": "state"})
     with pytest.raises(UserError, match=r"reach 10, .* give the --task"):
         run_demos(config, make_environment(config))
+
+
+@pytest.mark.parametrize("bound", [1, 10, 40])
+def test_minaris_bounds_stand_for_the_tasks_if_it_records_no_environment(tmp_path, bound):
+    source = write_minari(tmp_path, actions=CONTROLS[:4] / 10 * bound, bound=bound)
+    for path in (source, converted(source)):
+        np.testing.assert_allclose(read_demos(path, TASK).action[0], CONTROLS[:4] / 10, atol=1e-7)
 
 
 def test_actions_that_do_not_fit_stop_only_what_needs_them(tmp_path):
