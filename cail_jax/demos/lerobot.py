@@ -28,7 +28,7 @@ _COLUMNS = {
 }
 """The names that datasets give to each array. Where a column is missing, its parts `NAME.PART` are joined."""
 _ORDERS = ("frame_index", "index", "timestamp")
-_BOOKKEEPING = re.compile(r"(.*_)?index|timestamp|next\.(done|success)")
+_BOOKKEEPING = re.compile(r"(.*_)?index|timestamp")
 _Entry = dict[str, Any]
 
 

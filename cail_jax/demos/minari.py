@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 import json
 import math
 from pathlib import Path
@@ -41,12 +42,15 @@ def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
             for each in getattr(dataset.env_spec, "additional_wrappers", ())
         ]
         stack = next((kwargs["stack_size"] for _, kwargs in wrappers if "stack_size" in kwargs), None)
+        after_stack = itertools.dropwhile(lambda wrapper: "stack_size" not in wrapper[1], wrappers)
+        is_flat = "FlattenObservation" in dict(after_stack)
         space = ActionRange.of(dataset.action_space)
         middle, reach = space.middle, np.where(space.reach, space.reach, 1)
         for stored in dataset.iterate_episodes(wanted.first(range(len(dataset)))):
             with naming(f"episode {stored.id}"):
                 check_length(rows := len(stored) + 1)
-                parts = Parts.of(_newest(stored.observations, rows, stack), (rows,))
+                seen = _unflattened(stored.observations, stack) if is_flat else stored.observations
+                parts = Parts.of(_newest(seen, rows, stack), (rows,))
                 episode = _episode(f"{folder}, episode {stored.id}", stored, parts, wanted)
             action = (np.reshape(stored.actions, (rows - 1, -1)) - middle) / reach
             episodes.append(with_steps(episode, action, stored.rewards))
@@ -75,6 +79,18 @@ def _spans_the_task(space: ActionRange, episodes: list[Episode], task: ActionRan
         len({len(x.middle) for x in ranges}) == 1
         and all(np.allclose(x.high - x.low, 2 * x.reach) for x in ranges)
         and all(space.holds(space.middle + space.reach * episode.action) for episode in episodes)
+    )
+
+
+def _unflattened(seen: Any, stack: Any) -> np.ndarray:
+    """Returns flattened stacks as (N, stack, n), if each is the one before it moved on by an entry."""
+    if np.ndim(seen) == 2 and isinstance(stack, int) and stack > 0 and not seen.shape[1] % stack:
+        stacks = seen.reshape(len(seen), stack, -1)
+        if np.array_equal(stacks[1:, :-1], stacks[:-1, 1:]):
+            return stacks
+    raise UserError(
+        "cannot tell the newest entry of its flattened stacks; record it with FlattenObservation inside "
+        "FrameStackObservation"
     )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,6 +15,8 @@ from cail_jax.demos.reading import Budget, Damaged, ReadOptions, field, naming, 
 from cail_jax.demos.stacks import dataset_images, has_images
 from cail_jax.envs.spaces import choose_camera
 from cail_jax.errors import UserError, from_extra
+
+_log = logging.getLogger(__name__)
 
 _LIBERO = {"problem_info", "bddl_file_name", "macros_image_convention"}
 """The attributes that LIBERO's own script writes. It stores each observation after its row's action."""
@@ -45,6 +48,8 @@ def read(paths: list[Path], limit: int, wanted: ReadOptions) -> Imported:
                 episodes.append(
                     _episode(path, field(data, name, Mapping), wanted, budget)._replace(rate=rate)
                 )
+        if "dones" in data[names[0]]:
+            _log.info(f"{path.name}: 'dones' is not read, since it marks a recording's end or a success")
     return Imported(episodes, {"action_repeat": 1})
 
 

@@ -320,6 +320,22 @@ def test_minaris_wrappers_are_undone(tmp_path):
     np.testing.assert_allclose(demos.action[0], CONTROLS[:4] / 20)
 
 
+def test_minaris_flattened_stack_gives_its_newest_entry(tmp_path):
+    spec = recorded(("FrameStackObservation", {"stack_size": 2}), ("FlattenObservation", {}))
+    flat = np.hstack([STATES - 2, STATES])
+    np.testing.assert_array_equal(load_demos(write_minari(tmp_path / "a", flat, spec=spec)).state[0], STATES)
+    with pytest.raises(UserError, match="flattened stacks"):
+        load_demos(write_minari(tmp_path / "b", flat[:, [0, 2, 1, 3]], spec=spec))
+
+
+def test_flags_that_may_mark_a_time_limit_are_named_and_are_no_termination(tmp_path, caplog):
+    ends = np.arange(5) == 4
+    sources = write_robomimic(tmp_path, dones=ends), write_lerobot(tmp_path, {"state": STATES, "next.done": ends})
+    with caplog.at_level("INFO", "cail_jax"):
+        assert [load_demos(source).terminated for source in sources] == [None, None]
+    assert "'dones'" in caplog.text and "next.done" in caplog.text
+
+
 @pytest.mark.parametrize("convention", ["opengl", "opencv", None])
 def test_liberos_pictures_are_upright_and_follow_their_actions(tmp_path, convention):
     """Without attributes it is a replay, which stores each observation before its action."""
