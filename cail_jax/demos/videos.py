@@ -139,7 +139,7 @@ def _unmerged(delays_ms: list[float], tick_ms: int) -> tuple[np.ndarray, np.ndar
     if max(delays_ms, default=0) - shortest > tick_ms:
         repeats = np.round(delays / shortest).astype(int)
         is_whole = np.all(np.abs(delays - repeats * shortest) <= repeats)
-        if not is_whole or repeats[1:-1].max(initial=0) < 2 or np.bincount(repeats).argmax() != 1:
+        if not is_whole or np.bincount(repeats).argmax() != 1:
             raise UserError(
                 f"its frames last from {shortest:g} to {delays.max():g} ms, which may be pauses or merged "
                 "frames; give them one delay, or save the episode as an MP4 or PNG frames"

@@ -119,8 +119,7 @@ def test_thinned_stacks_of_a_moving_square(tmp_path_factory, depth, every, is_gr
     [
         ([10, 20, 20, 10, 20], True),
         ([30, 30, 40, 30, 30], True),
-        ([50, 50, 50, 50, 2000], False),
-        ([1000, 50, 50, 50, 50], False),
+        ([50, 50, 50, 50, 120], False),
         ([40, 70, 100, 40, 40], False),
         ([100, 20, 100, 100, 100], False),
     ],

@@ -88,6 +88,13 @@ def test_an_animation_is_an_episode(tmp_path, suffix):
         load_demos(str(tmp_path))
 
 
+@pytest.mark.parametrize("suffix", ["png", "webp", "gif"])
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 3, 3], [0, 0, 1, 2]])
+def test_an_animation_may_begin_or_end_still(tmp_path, suffix, order):
+    held = IMAGES[order] // 128 * 255
+    np.testing.assert_array_equal(load_demos(write_animation(tmp_path / f"a.{suffix}", held)).frames[0], held)
+
+
 def test_an_animations_poster_is_no_frame_and_a_frame_is_no_animation(tmp_path):
     source = write_animation(tmp_path / "4.png", IMAGES[:4], default_image=True)
     np.testing.assert_array_equal(load_demos(source).frames[0], IMAGES[1:4])
