@@ -330,7 +330,10 @@ def test_minaris_flattened_stack_gives_its_newest_entry(tmp_path):
 
 def test_flags_that_may_mark_a_time_limit_are_named_and_are_no_termination(tmp_path, caplog):
     ends = np.arange(5) == 4
-    sources = write_robomimic(tmp_path, dones=ends), write_lerobot(tmp_path, {"state": STATES, "next.done": ends})
+    sources = (
+        write_robomimic(tmp_path, dones=ends),
+        write_lerobot(tmp_path, {"state": STATES, "next.done": ends}),
+    )
     with caplog.at_level("INFO", "cail_jax"):
         assert [load_demos(source).terminated for source in sources] == [None, None]
     assert "'dones'" in caplog.text and "next.done" in caplog.text
