@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cail_jax.config.presets import repeat_settings
 from cail_jax.demos.format import MAX_BYTES, Demos
 from cail_jax.demos.reading import ReadOptions
 from cail_jax.envs.catalog import short_name
@@ -24,7 +25,10 @@ def read_options_for(environment: Environment, **more: Any) -> ReadOptions:
     """Returns the options for reading demonstrations of the environment, with `more` laid over them."""
     rig = environment.rig
     joints = (rig.model.nq, rig.model.nv, rig.model.na) if rig else None
+    name = getattr(environment, "name", "")
+    usual = repeat_settings(name) if name else {}
     known = ReadOptions(
+        usual_repeat=usual.get("action_repeat", ReadOptions.video_repeat),
         frame_seconds=environment.frame_seconds,
         action_range=environment.action_range,
         joints=joints,

@@ -61,7 +61,7 @@ class Demos:
     extra_reward: np.ndarray | None = None
     """Each episode's reward for a step that has no row, (E,)."""
     rate: np.ndarray | None = None
-    """Each episode's rows a second, (E,), or 0 if a row is an agent step of any task, as after `--fps`.
+    """Each episode's rows a second, (E,), or 0 if a row is the usual step of any task, as after `--fps`.
 
     It is None once a task has set `action_repeat` by it.
     """
@@ -179,8 +179,8 @@ def _with_task_actions(demos: Demos, wanted: ReadOptions) -> Demos:
 
 def _with_task_rate(demos: Demos, wanted: ReadOptions) -> Demos:
     """Matches a `rate` to the task's, if that is known. Frames alone are resampled, as a video's are."""
-    if demos.rate is not None and not demos.rate.any() and (wanted.frame_seconds or wanted.action_range):
-        return dataclasses.replace(demos, action_repeat=wanted.video_repeat, rate=None)
+    if demos.rate is not None and not demos.rate.any() and wanted.usual_repeat:
+        return dataclasses.replace(demos, action_repeat=wanted.usual_repeat, rate=None)
     if demos.rate is None or not wanted.frame_seconds:
         return demos
     if demos.frames is None or demos.stored().keys() & _AXES != {"frames"}:

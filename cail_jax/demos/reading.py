@@ -46,6 +46,8 @@ class ReadOptions:
     """The duration of one of the task's frames."""
     video_repeat: int = 2
     """How many frames apart a video's images are to be."""
+    usual_repeat: int = 0
+    """The frames in the task's usual agent step, whatever a run sets."""
     action_range: ActionRange | None = None
     needs_actions: bool = True
     """Whether actions that do not fit `action_range` are refused. Otherwise they are left out."""

@@ -257,6 +257,12 @@ def test_an_uneven_video_converts_alike_in_one_step_and_in_two(tmp_path, monkeyp
     np.testing.assert_equal(later.stored(), direct.stored())
 
 
+def test_a_runs_own_repeat_does_not_change_what_fps_stored(tmp_path):
+    write_film(path := tmp_path / "a.mp4", range(0, 240, 20), 60)
+    source = converted(str(path), ReadOptions(fps=20))
+    assert read_demos(source, dataclasses.replace(TASK, usual_repeat=2, video_repeat=4)).action_repeat == 2
+
+
 GREY = IMAGES[..., 0]
 
 
