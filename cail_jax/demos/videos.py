@@ -10,7 +10,7 @@ import av
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
-from cail_jax.demos.episodes import Episode, Imported, check_length, nearest, rows_at
+from cail_jax.demos.episodes import Episode, Imported, check_length, evenly, nearest, rows_at
 from cail_jax.demos.reading import Damaged, ReadOptions, naming, reading
 from cail_jax.demos.sources import ANIMATIONS, frame_files
 from cail_jax.errors import UserError
@@ -39,6 +39,9 @@ def clips(path: Path, spans: Sequence[tuple[float, int]], fps: float) -> list[It
         # Each frame is a row, even if the video's own rate is not quite `fps`.
         order = np.argsort(starts, kind="stable")
         firsts = (np.cumsum(counts[order]) - counts[order])[np.argsort(order)]
+    else:
+        firsts = _first_pictures(path, times, starts, counts, fps)
+    if firsts is not None:
         numbers = np.concatenate([first + np.arange(n) for first, n in zip(firsts, counts, strict=True)])
     else:
         due = np.concatenate([start + np.arange(count) / fps for start, count in spans])
@@ -47,6 +50,23 @@ def clips(path: Path, spans: Sequence[tuple[float, int]], fps: float) -> list[It
     passes = np.split(numbers, np.flatnonzero(np.diff(numbers) < 0) + 1)
     frames = itertools.chain.from_iterable(_decode(path, part, len(times), times) for part in passes)
     return [itertools.islice(frames, count) for count in counts]
+
+
+def _first_pictures(path: Path, times: np.ndarray, starts: np.ndarray, counts: np.ndarray, fps: float) -> Any:
+    """Returns each episode's first picture, or None unless the video has nearly `fps` and enough pictures."""
+    gaps = np.diff(times) * fps
+    if abs(gaps.mean() - 1) > 0.01 or gaps.max() > 1.5 or counts.sum() > len(times):
+        return None
+    # A starting time may count pictures at `fps`, or be on the video's own clock.
+    readings = [(starts - times[0]) * fps, (starts - times[0]) * fps / gaps.mean()]
+    exact = [x for x in readings if np.abs(x - x.round()).max() < 0.05]
+    firsts, *others = np.unique(np.round(exact or readings).astype(int), axis=0)
+    if others:
+        raise UserError(
+            f"{path}: it has {fps / gaps.mean():.4g} pictures a second, not {fps:g}, so its episodes' first "
+            f"pictures cannot be told; encode it again at {fps:g}"
+        )
+    return firsts if firsts.min() >= 0 and (firsts + counts).max() <= len(times) else None
 
 
 def picture_shape(path: Path) -> tuple[int, ...]:
@@ -62,10 +82,14 @@ def as_shown(image: Image.Image) -> np.ndarray:
 
 def _video_episode(path: Path, wanted: ReadOptions) -> Episode:
     times, numbers = _timing(path)
-    count, rate = numbers[-1] + 1, (len(times) - 1) / seconds if (seconds := times[-1] - times[0]) else None
-    if wanted.video_rate:
-        with naming(path):
-            numbers, rate = numbers[rows_at(path.name, times - times[0], wanted.video_rate)], None
+    count, times = numbers[-1] + 1, times - times[0]
+    with naming(path):
+        if times[-1] and (wanted.video_rate or wanted.evens_video):
+            numbers = numbers[evenly(times)]
+            times = np.linspace(0, times[-1], len(numbers))
+        rate = (len(times) - 1) / times[-1] if times[-1] else None
+        if wanted.video_rate:
+            numbers, rate = numbers[rows_at(path.name, times, wanted.video_rate)], 0 if wanted.fps else None
     return Episode(str(path), (len(numbers), *picture_shape(path)), _decode(path, numbers, count), rate=rate)
 
 
@@ -115,7 +139,7 @@ def _unmerged(delays_ms: list[float], tick_ms: int) -> tuple[np.ndarray, np.ndar
     if max(delays_ms, default=0) - shortest > tick_ms:
         repeats = np.round(delays / shortest).astype(int)
         is_whole = np.all(np.abs(delays - repeats * shortest) <= repeats)
-        if not is_whole or repeats[1:-1].max(initial=0) < 2 or np.bincount(repeats).argmax() != 1:
+        if not is_whole or np.bincount(repeats).argmax() != 1:
             raise UserError(
                 f"its frames last from {shortest:g} to {delays.max():g} ms, which may be pauses or merged "
                 "frames; give them one delay, or save the episode as an MP4 or PNG frames"

@@ -97,7 +97,7 @@ WRITERS = [write_minari, write_arrays, write_robomimic, write_lerobot]
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_task_scales_actions_once_whenever_it_is_named(tmp_path, write):
-    source = write(tmp_path)
+    source = write(tmp_path, spec=recorded()) if write is write_minari else write(tmp_path)
     later = converted(source)
     for path in (source, later, converted(later, TASK)):
         demos = read_demos(path, TASK)
@@ -117,6 +117,13 @@ def test_actions_outside_minaris_space_are_not_clipped(tmp_path, bound):
     config = new_config({"method": "bc", "demos": source, "observation": "state"})
     with pytest.raises(UserError, match=r"reach 10, .* give the --task"):
         run_demos(config, make_environment(config))
+
+
+@pytest.mark.parametrize("bound", [1, 10, 40])
+def test_minaris_bounds_stand_for_the_tasks_if_it_records_no_environment(tmp_path, bound):
+    source = write_minari(tmp_path, actions=CONTROLS[:4] / 10 * bound, bound=bound)
+    for path in (source, converted(source)):
+        np.testing.assert_allclose(read_demos(path, TASK).action[0], CONTROLS[:4] / 10, atol=1e-7)
 
 
 def test_actions_that_do_not_fit_stop_only_what_needs_them(tmp_path):
@@ -216,11 +223,44 @@ def test_lerobots_video_may_hold_its_episodes_in_any_order_but_must_hold_them_al
         load_demos(source)
 
 
+@pytest.mark.parametrize("clock", [30, 30000 / 1001])
+def test_lerobots_rows_take_consecutive_pictures_at_nearly_its_rate(tmp_path, clock):
+    write_film(tmp_path / "v.mp4", levels := 20 + 14 * np.arange(611) % 210, Fraction(30000, 1001))
+    source = write_lerobot(tmp_path, {}, [600, 10], starts=[0, 600 / clock], fps=30)
+    np.testing.assert_allclose(load_demos(source).rows("frames")[:, 0, 0, 0], levels[:610], atol=5)
+
+
 def test_a_video_meets_the_tasks_rate_whenever_the_task_is_named(tmp_path):
     write_film(path := tmp_path / "a.mp4", range(0, 240, 20), 60)
     direct, later = (read_demos(source, TASK) for source in (str(path), converted(str(path))))
     np.testing.assert_allclose(direct.frames[0, :, 0, 0, 0], [0, 60, 120, 180], atol=5)
     np.testing.assert_equal(later.stored(), direct.stored())
+
+
+@pytest.mark.parametrize(
+    ("flags", "numbers"), [([], [0, 2, 4, 6, 8, 8, 9, 9, 10]), (["--fps", "10"], [0, 4, 8, 9, 10])]
+)
+def test_an_uneven_video_converts_alike_in_one_step_and_in_two(tmp_path, monkeypatch, flags, numbers):
+    monkeypatch.chdir(tmp_path)
+    with av.open("a.mp4", "w") as file:
+        stream = file.add_stream("libx264", 40, {"preset": "ultrafast"}, width=32, height=32)
+        for number, tick in enumerate([*range(9), 12, 16]):
+            frame = av.VideoFrame.from_ndarray(np.full((32, 32, 3), 20 * number, "u1"))
+            frame.pts = tick
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    task = ["--task", "gym:Pendulum-v1"]
+    for words in (["a.mp4", "1.npz", *flags, *task], ["a.mp4", "b.npz", *flags], ["b.npz", "2.npz", *task]):
+        assert main(["demos", "convert", *words]) == 0
+    direct, later = load_demos("1.npz"), load_demos("2.npz")
+    assert np.round(direct.frames[0, :, 0, 0, 0] / 20).tolist() == numbers and direct.action_repeat == 1
+    np.testing.assert_equal(later.stored(), direct.stored())
+
+
+def test_a_runs_own_repeat_does_not_change_what_fps_stored(tmp_path):
+    write_film(path := tmp_path / "a.mp4", range(0, 240, 20), 60)
+    source = converted(str(path), ReadOptions(fps=20))
+    assert read_demos(source, dataclasses.replace(TASK, usual_repeat=2, video_repeat=4)).action_repeat == 2
 
 
 GREY = IMAGES[..., 0]
@@ -284,6 +324,25 @@ def test_minaris_wrappers_are_undone(tmp_path):
     demos = read_demos(source, TASK)
     np.testing.assert_array_equal(demos.state[0], STATES)
     np.testing.assert_allclose(demos.action[0], CONTROLS[:4] / 20)
+
+
+def test_minaris_flattened_stack_gives_its_newest_entry(tmp_path):
+    spec = recorded(("FrameStackObservation", {"stack_size": 2}), ("FlattenObservation", {}))
+    flat = np.hstack([STATES - 2, STATES])
+    np.testing.assert_array_equal(load_demos(write_minari(tmp_path / "a", flat, spec=spec)).state[0], STATES)
+    with pytest.raises(UserError, match="flattened stacks"):
+        load_demos(write_minari(tmp_path / "b", flat[:, [0, 2, 1, 3]], spec=spec))
+
+
+def test_flags_that_may_mark_a_time_limit_are_named_and_are_no_termination(tmp_path, caplog):
+    ends = np.arange(5) == 4
+    sources = (
+        write_robomimic(tmp_path, dones=ends),
+        write_lerobot(tmp_path, {"state": STATES, "next.done": ends}),
+    )
+    with caplog.at_level("INFO", "cail_jax"):
+        assert [load_demos(source).terminated for source in sources] == [None, None]
+    assert "'dones'" in caplog.text and "next.done" in caplog.text
 
 
 @pytest.mark.parametrize("convention", ["opengl", "opencv", None])
