@@ -1,18 +1,15 @@
 """Tells which format a file or folder of demonstrations has, and puts its episodes and frames in order."""
 
 import collections
-import functools
 import itertools
-import logging
 import re
 from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
 from cail_jax.demos.reading import array_sizes
+from cail_jax.demos.views import of_one_view
 from cail_jax.errors import UserError
-
-_log = logging.getLogger(__name__)
 
 Format = Literal["own", "pickle", "episodes", "videos", "frames", "arrays", "minari", "robomimic", "lerobot"]
 DATASETS = ("arrays", "minari", "robomimic", "lerobot")
@@ -23,21 +20,6 @@ _OTHER_VIDEOS = (".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mpeg", ".mpg", ".mts"
 _OTHER_IMAGES = (".avif", ".bmp", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 ANIMATIONS = (".png", ".apng", ".webp")
 
-_WORD = "(?<![a-z])(?:{})s?(?![a-z])"
-_DEPTHS = "(?:depth|disparity|segmentation)(?:map|image|img)?"
-_MAPS = re.compile(_WORD.format(f"{_DEPTHS}|(?:mask|seg|semantic|normal|label|flow|ir)(?:map|image|img)?"))
-_COLOURS = re.compile(_WORD.format("rgb|colou?r|(?:rgb|colou?r)?(?:image|img)|frame|video|map"))
-_VIEWS = re.compile(
-    _WORD.format("camera|cam|view")
-    + "[ _-]?(?:[0-9]+|[a-z]+)?|"
-    + _WORD.format("image|exterior")
-    + "(?:[ _-]?[0-9](?![0-9]))?|"
-    + _WORD.format(
-        f"{_DEPTHS}|rgb|colou?r|left|right|front|back|rear|top|side|wrist|hand|gripper|head|overhead"
-        "|(?!p?review)[a-z]+view|(?:wrist|hand|head)cam"
-    )
-)
-"""A word for a view, with what tells one camera from another, as in `cam_high` and `image_1`."""
 _CLOCK = re.compile(r"(.*?)(?<!\d)(\d{4}(?:\D?\d\d){5}|[1-9]\d{9,18})(?:([._,-])(\d+))?(?!\d)(.*)", re.ASCII)
 """A name with a date and time or a Unix time, and perhaps a fraction of a second."""
 
@@ -167,10 +149,10 @@ def _identify_folder(folder: Path) -> tuple[Format, list[Path]]:
     if paths is clips:
         # An empty folder among them is a lost episode, which its reader refuses.
         clips = sorted(clips + [x for x in inside if not inside[x]], key=_order)
-        return kind, _of_one_view(folder, clips, inside)
+        return kind, of_one_view(folder, clips, inside)
     if paths is images:
         return kind, [folder]
-    return kind, _only(paths, ".pkl") if kind == "pickle" else _of_one_view(folder, paths, {})
+    return kind, _only(paths, ".pkl") if kind == "pickle" else of_one_view(folder, paths, {})
 
 
 def _nested_clips(folder: Path, outer: dict[Path, list[Path]]) -> list[Path]:
@@ -181,7 +163,7 @@ def _nested_clips(folder: Path, outer: dict[Path, list[Path]]) -> list[Path]:
         return []
     bare = outer.keys() - {path.parent for path in clips}
     _check_none_deeper(sorted(bare | inside.keys() - clips), "frames")
-    clips = _of_one_view(folder, clips, inside)
+    clips = of_one_view(folder, clips, inside)
     names = [str(path.relative_to(folder)) for path in clips]
     if odd := [name for name in names if _natural(name)[::2] != _natural(names[0])[::2]]:
         raise UserError(
@@ -191,67 +173,6 @@ def _nested_clips(folder: Path, outer: dict[Path, list[Path]]) -> list[Path]:
     # An episode without frames is a lost one, which its reader refuses.
     lost = [x for x in sorted(bare) if _natural(x.name)[::2] == _natural(clips[0].parent.name)[::2]]
     return clips + lost
-
-
-def _of_one_view(folder: Path, paths: list[Path], inside: dict[Path, list[Path]]) -> list[Path]:
-    """Returns episodes without their depth maps and masks. Refuses what may be several views of one take.
-
-    If any name has a word such as `front` or `cam2`, all must name that view, and each its own number.
-    Folders that have no numbers in their names and the same files `inside` may be views too.
-    """
-    shown = {path: str(path.relative_to(folder)) for path in paths}
-    names = {
-        path: re.sub("(?<=[a-z])(?=[A-Z])", "_", shown[path] if inside else path.stem).lower()
-        for path in paths
-    }
-    names = {path: names[path] for path in _without_maps(folder, names)}
-    views = {path: _tokens(" ".join(_VIEWS.findall(name)), "[a-z]+") for path, name in names.items()}
-    takes: dict[object, Path] = {}
-    first, has_views = next(iter(names)), any(views.values())
-    for path, name in names.items():
-        keys: list[object] = [_tokens(_VIEWS.sub(" ", name), "[0-9]+")] if has_views else []
-        if inside.get(path) and not re.search("[0-9]", name):
-            keys.append(frozenset(file.stem for file in inside[path]))
-        rivals = [takes.setdefault(key, path) for key in keys] + [first] * (views[path] != views[first])
-        if other := next((rival for rival in rivals if rival != path), None):
-            raise UserError(
-                f"{folder}: cannot tell whether {shown[other]} and {shown[path]} are episodes or "
-                "two views of one; give one view alone, or name the episodes 1, 2, 3"
-            )
-    return list(names)
-
-
-def _without_maps(folder: Path, names: dict[Path, str]) -> list[Path]:
-    """Returns all but those such as `ep0_depth` that have a counterpart, such as `ep0` or `ep0_rgb`."""
-
-    def take(name: str) -> tuple[str, ...]:
-        return _tokens(_COLOURS.sub(" ", name))
-
-    takes = {(len(_MAPS.findall(name)), take(_MAPS.sub(" ", name))) for name in names.values()}
-    maps = {
-        path: _tokens(name, "[a-z]+")
-        for path, name in names.items()
-        for spelling in (name, re.sub("(?<=depth)(16|32)(?![0-9])", "", name))
-        for fewer in range(len(_MAPS.findall(name)))
-        if (fewer, take(_MAPS.sub(" ", spelling))) in takes
-    }
-    kept, forms = [path for path in names if path not in maps], set(maps.values())
-    if lone := [path for path in kept if _tokens(names[path], "[a-z]+") in forms]:
-        raise UserError(f"{lone[0]} is named like a depth map or a mask, but has no episode; move it away")
-    if maps:
-        left_out = ", ".join(str(path.relative_to(folder)) for path in maps)
-        _say_once(f"{folder}: left out as depth maps or masks of other episodes: {left_out}")
-    return kept
-
-
-def _tokens(name: str, pattern: str = r"[^\W\d_]+|\d+") -> tuple[str, ...]:
-    return tuple(re.findall(pattern, name))
-
-
-@functools.lru_cache(maxsize=1)
-def _say_once(message: str) -> None:
-    """Logs a message unless it was the last one, since a command identifies its source several times."""
-    _log.info(message)
 
 
 def _check_none_deeper(folders: list[Path], kind: Format) -> None:

@@ -128,6 +128,8 @@ def test_an_animations_poster_is_no_frame_and_a_frame_is_no_animation(tmp_path):
         ("exterior_1 wrist_1", 0),
         ("ep0_cam_high ep0_cam_low", 0),
         ("take1 depth2", 0),
+        ("ep0_front ep0_kinect", 0),
+        ("pick_top_shelf_1 open_door_1", 2),
     ],
 )
 @pytest.mark.parametrize("suffix", ["", ".mp4"])
