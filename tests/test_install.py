@@ -48,7 +48,8 @@ def test_the_lock_meets_every_requirement(tmp_path, minor, platform):
     others = [Requirement(line) for name in extras.keys() - {"data"} for line in extras[name]]
     versions = locked(here := machine(minor, platform))
     for each in required(minor, tmp_path) + others:
-        if not each.url and each.name != "cail-jax" and (not each.marker or each.marker.evaluate(here)):
+        is_locked = not each.url and each.name not in ("cail-jax", "torch")  # Its extra pins PyTorch.
+        if is_locked and (not each.marker or each.marker.evaluate(here)):
             version = versions.get(canonicalize_name(each.name))
             assert version and version in each.specifier, f"run make lock for {each}"
 
