@@ -35,7 +35,6 @@ def updated(**more):
     config = run_config("td_infonce", "point_maze", "quick", settings, more, {"pre_tanh_penalty": 0})
     spec = EnvSpec(jax.ShapeDtypeStruct((1, 3), "f4"), 2, 50, jax.ShapeDtypeStruct((1, 2), "f4"))
     setup = Setup(config, spec, FixedNoise(1), optax.sgd(RATE))
-    setup.optimiser = lambda rate=None, usual=setup.optimiser: usual()
     agent, ones = get_method("td_infonce").agent(setup), np.ones((1, ROWS), np.float32)
     steps = Steps(SEEN[:, None], ACTION, AFTER[:, None])
     batch = Batch(

@@ -29,6 +29,8 @@ TRAIN = ["train", "--method=cail", f"--task={TASK}"]
 
 @pytest.fixture
 def change_preset(monkeypatch):
+    monkeypatch.delitem(presets.PACES, TASK)
+
     def change(preset="quick", **fields):
         monkeypatch.setitem(PRESETS, preset, PRESETS[preset] | fields)
 
@@ -157,8 +159,11 @@ def test_a_sweep_plans_for_the_observation_that_its_offline_data_has(tmp_path):
 
 
 def test_a_sweep_on_a_walker_still_matches_the_looks_of_frames(tmp_path):
+    frames = np.zeros((1, 3, 42, 42, 3), np.uint8)
+    demos = Demos("walker_walk", 2, np.array([2]), frames=frames, renderer="raycast")
+    save_demos(demos, path := tmp_path / "a.npz")
     shipped, own = (
-        plan([Arm("cail")], ["walker_walk"], ["0"], "quick", {}, x, tmp_path)[0] for x in ("", "a.npz")
+        plan([Arm("cail")], ["walker_walk"], ["0"], "quick", {}, x, tmp_path)[0] for x in ("", str(path))
     )
     assert (shipped.config.shadows, own.config.shadows, own.config.reflections) == (False, True, True)
 

@@ -46,7 +46,7 @@ gymnasium.register("Costly-v0", Costly, max_episode_steps=7)
 def words(out):
     sizes = {"observation": "state", "trunk_dim": 4, "hidden_dim": 4, "batch_size": 4, "action_repeat": 1}
     pace = {"total_frames": 80, "warmup_frames": 40, "log_every_frames": 4, "num_envs": 4, "num_devices": 2}
-    flags = toy.flags(sizes | pace | {"eval_episodes": 8})
+    flags = toy.flags(sizes | pace | {"eval_episodes": 8, "eval_every_frames": 80})
     return ["train", "--method=drqv2", "--task=gym:Costly-v0", f"--out={out}", *flags]
 
 
