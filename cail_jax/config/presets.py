@@ -77,17 +77,16 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class Pace(NamedTuple):
-    """What `quick` and `fast` vary from task to task."""
+    """What `quick` and `fast` choose for each task."""
 
     action_repeat: int
     discount: float
     total_frames: int
-    n_step: int = 3
 
 
 PACES = {
     "cartpole_swingup": Pace(8, 0.96, 768_000),
-    "finger_spin": Pace(2, 0.97, 160_000, n_step=1),  # Its quick strokes are not learned from longer returns.
+    "finger_spin": Pace(2, 0.97, 160_000),
     "walker_walk": Pace(2, 0.97, 640_000),
     "walker_run": Pace(2, 0.97, 640_000),
     "cheetah_run": Pace(2, 0.98, 640_000),
@@ -96,6 +95,21 @@ PACES = {
     "quadruped_run": Pace(4, 0.97, 960_000),
 }
 """The tasks whose pace is not that of the preset."""
+
+EXCEPTIONS: dict[str, dict[str, Any]] = {
+    "finger_spin": {"n_step": 1},
+    "cartpole_swingup": {
+        "trunk_dim": 50,
+        "final_learning_rate_scale": 0.3,
+        "target_ema": 0.01,
+        "pessimism": 1.0,
+        "noise_start": 1.0,
+        "noise_end": 0.1,
+        "noise_agent_steps": 40_000,
+        "early_expert_share": 0.0,
+    },
+}
+"""What two tasks change in `quick` and `fast`, because they learned less without it."""
 
 
 def repeat_settings(task: str) -> dict[str, Any]:
@@ -111,7 +125,7 @@ def usual_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str
         return walker | repeat_settings(task)
     usual = PRESETS[preset]
     pace = (PACES[name]._asdict() if name in PACES else {}) | repeat_settings(task)
-    settings = usual | pace | fitted_schedules(usual, usual | pace)
+    settings = usual | pace | fitted_schedules(usual, usual | pace) | EXCEPTIONS.get(name, {})
     if {"image_size", "grey", "cameras"} & chosen.keys():
         del settings["replay_agent_steps"]  # So long a replay is sized for the preset's own images.
     return settings

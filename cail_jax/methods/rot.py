@@ -38,7 +38,7 @@ _QUICK = {
     **{"pretrain_updates": 2_500, "transport_refresh_agent_steps": 10**9},
     # Under a sharp plan, a step's score depends too much on the rest of its episode for so short a run.
     **{"transport_epsilon": 0.3, "transport_iterations": 10},
-    **{"n_step": 2, "noise_start": 0.6, "pessimism": 0.3, "target_ema": 0.02},
+    **{"n_step": 2, "noise_start": 0.6, "noise_end": 0.2, "pessimism": 0.3, "target_ema": 0.02},
 }
 
 

@@ -1,10 +1,10 @@
-"""The schedules follow a run's length and action repeat, and `quick` is one recipe."""
+"""The schedules follow a run's length and action repeat, and `quick` varies little by task."""
 
 import json
 
 import pytest
 
-from cail_jax.config.presets import PRESETS, SCHEDULES
+from cail_jax.config.presets import EXCEPTIONS, PRESETS, SCHEDULES
 from cail_jax.envs.tasks import TASKS
 from cail_jax.errors import UserError
 from cail_jax.methods import METHODS
@@ -68,15 +68,14 @@ def test_a_report_takes_schedules_that_followed_for_the_usual_ones():
 
 
 @pytest.mark.parametrize("method", ["cail", "cail_uncalibrated"])
-def test_quick_is_one_recipe_with_the_papers_heads_and_weights(method):
+def test_quick_has_the_papers_heads_and_weights_on_every_task(method):
     own = run_config(method, "slider.xml", "quick")
     assert (own.projection_input, own.unsup_weight, own.sup_weight) == ("features", 1, 1)
     for task in TASKS:
         config = run_config(method, task, "quick")
-        varied = {name for name in config if config[name] != own[name]}
-        varied -= {"n_step"} if task == "finger_spin" else set()
+        varied = {name for name in config if config[name] != own[name]} - {*EXCEPTIONS.get(task, ())}
         assert varied <= {"task", "action_repeat", "discount", "total_frames", *SCHEDULES}
-        assert config.noise_agent_steps == config.total_frames / config.action_repeat / 2
+        assert config.noise_agent_steps <= config.total_frames / config.action_repeat / 2
 
 
 @pytest.mark.parametrize("task", [*TASKS, "slider.py", "gym:Hopper-v5"])
