@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cail_jax.config.fields import changed
 from cail_jax.config.presets import PRESETS
 from cail_jax.demos import drawing
 from cail_jax.demos import format as demos_module
@@ -117,7 +118,7 @@ def test_expert_observations_are_spaced_like_the_agents_and_equal_from_states_or
     config, demos = make_config(PRESETS["quick"], {"action_repeat": 4}), read(tmp_path)
     environment, drawn = (
         make_environment(config),
-        with_frames(demos, make_environment(make_config({"image_size": 42}))),
+        with_frames(demos, make_environment(changed(config, grey=False))),
     )
     pixels_only = dataclasses.replace(drawn, qpos=None)
     check_fit(pixels_only, config, environment)

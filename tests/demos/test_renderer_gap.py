@@ -33,7 +33,7 @@ def write(folder, source):
         ("rot", "", "opengl", "renderer opengl, which drew"),
         ("drqv2", "", "opengl", "taking them as cartpole_swingup, with an image every 2 frames"),
         ("opengl", GO_ON, "opengl", "renderer opengl, which drew"),
-        ("raycast", "", "raycast", ""),
+        ("raycast", "", "raycast", "shadows on, as in the demonstrations' frames"),
         ("states", "--config.shadows=false", "raycast", ""),
         ("raycast", "--config.image_size=84", "raycast", "or --config.image_size=42"),
         ("rot", "--config.renderer=raycast", None, "set --config.renderer=opengl"),
