@@ -116,6 +116,7 @@ def test_a_damaged_file_is_refused_or_unharmed(tmp_path_factory, save, place, by
 
 def test_expert_observations_are_spaced_like_the_agents_and_equal_from_states_or_frames(tmp_path):
     config, demos = make_config(PRESETS["quick"], {"action_repeat": 4}), read(tmp_path)
+    config = changed(config, early_expert_share=0.0)
     environment, drawn = (
         make_environment(config),
         with_frames(demos, make_environment(changed(config, grey=False))),
