@@ -10,7 +10,7 @@ import probe
 from cail_jax import losses
 from cail_jax.arguments import OWN_FLAGS
 from cail_jax.config.fields import as_text
-from cail_jax.config.presets import PRESETS, usual_presets
+from cail_jax.config.presets import PRESETS
 from cail_jax.demos.format import load_demos
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS
@@ -213,7 +213,7 @@ def test_the_manual_gives_grounded_its_recipe_on_every_task():
     for task, settings in usual.items():
         for preset, more in [("quick", gaits.get(task, {})), ("fast", {})]:
             given = METHODS["grounded"].presets(preset, task, {})
-            assert given == usual_presets(preset, task, {}) | settings | more
+            assert given == PRESETS[preset] | settings | more
 
 
 def test_the_manual_gives_the_goal_presets():

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from cail_jax.losses import discriminator_loss
 from cail_jax.methods import (
     ACTOR_CRITIC_PARTS,
+    PRESETS,
     ActorCritic,
     ActorCriticAgent,
     ActorCriticState,
@@ -186,20 +187,16 @@ _QUICK: dict[str, Any] = {
     "encoder": "patch",
     "replay_agent_steps": 150_000,
     "final_learning_rate_scale": 0.2,
-    "trunk_dim": 96,
-    "n_step": 3,
     "target_ema": 0.02,
     "pessimism": 0.3,
     "random_agent_steps": 4_000,
     "noise_start": 0.6,
-    "noise_end": 0.2,
     "pre_tanh_penalty": 0.003,
     "shift_pad": 0,
     "disc_hidden_dim": 128,
     "disc_learning_rate": 5e-4,
     "disc_every_updates": 2,
     "penalty_weight": 1.0,
-    "early_expert_share": 0.3,
     "reward_form": "logit",
     "reward_scale": 0.5,
 }
@@ -238,7 +235,7 @@ _GAITS: dict[str, tuple[_Schedule, dict[str, Any]]] = {
 
 
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a preset's fields: those of the other methods, under its own recipe and schedules."""
+    """Returns a preset's fields: the shared ones, under its own recipe and schedules."""
     if preset == "paper":
         return usual_presets(preset, task, chosen)
     name, settings = task.removeprefix("dmc:"), _QUICK
@@ -258,7 +255,7 @@ def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any
         "warmup_frames": repeat * _QUICK["random_agent_steps"],
         "noise_agent_steps": agent_steps * 3 // 5,
     }
-    return usual_presets(preset, task, chosen) | schedules | settings
+    return PRESETS[preset] | schedules | settings
 
 
 method: Method = Method(
