@@ -9,16 +9,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cail_jax.api import load_actor, load_policy, train
+    from cail_jax.api import load_actor, load_encoder, load_policy, load_reward, train
     from cail_jax.errors import UserError
     from cail_jax.standalone import make_agent
 
-__all__ = ["UserError", "load_actor", "load_policy", "make_agent", "train"]
+__all__ = ["UserError", "load_actor", "load_encoder", "load_policy", "load_reward", "make_agent", "train"]
 
 _HOMES = {
     "UserError": "errors",
     "load_actor": "api",
+    "load_encoder": "api",
     "load_policy": "api",
+    "load_reward": "api",
     "make_agent": "standalone",
     "train": "api",
 }

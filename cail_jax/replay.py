@@ -123,10 +123,12 @@ class Replay:
     """Whether a step can be drawn only once its episode has ended."""
     terminates: bool = False
     """Whether episodes can terminate. If so, batches have `terminal_share`."""
+    pose_dim: int = 0
+    """If above 0, a pose of this length follows each of a transition's states, and batches have `poses`."""
 
     def row_bytes(self, image_bytes: int, action_dim: int) -> int:
         """Returns a row's bytes: an image, an action, two states, a reward, three counts and a flag."""
-        return image_bytes + 4 * (action_dim + 2 * self.state_dim + 4) + 1
+        return image_bytes + 4 * (action_dim + 2 * (self.state_dim + self.pose_dim) + 4) + 1
 
     def init(self, first_image: PyTree, action_dim: int) -> ReplayState:
         """Returns an empty buffer. `first_image`, (E, *image_shape), starts each environment's episode."""
@@ -148,7 +150,9 @@ class Replay:
             action=jnp.zeros((envs, self.rows, action_dim), jnp.float32),
             reward=jnp.zeros((envs, self.rows), jnp.float32),
             terminated=jnp.zeros((envs, self.rows), bool),
-            states=jnp.zeros((envs, self.rows, 2, self.state_dim)) if self.state_dim else None,
+            states=jnp.zeros((envs, self.rows, 2, self.state_dim + self.pose_dim))
+            if self.state_dim
+            else None,
         )
 
     def add(self, state: ReplayState, transition: Transition) -> ReplayState:
@@ -235,8 +239,13 @@ class Replay:
             weights=jnp.where(taken, jnp.float32(self.discount) ** ahead, 0),
             discount=jnp.float32(self.discount) ** length,
             terminated=state.terminated[env, last],
-            states=jnp.stack([state.states[env, rows[0], 0], state.states[env, last, 1]])
+            states=jnp.stack(
+                [state.states[env, row, side, : self.state_dim] for side, row in enumerate([rows[0], last])]
+            )
             if self.state_dim
+            else None,
+            poses=self._poses(state, env, step + length - 1, step - (position - start))
+            if self.pose_dim
             else None,
         )
 
@@ -265,6 +274,12 @@ class Replay:
 
         action = state.action[env, step % self.rows]
         return Steps(observation(position), action, observation(position + 1), position - start)
+
+    def _poses(self, state: ReplayState, env: Array, step: Array, first: Array) -> Array:
+        """Returns the poses of the stack that each `step` led to, given its episode's `first` step."""
+        steps = step[:, None] + jnp.arange(1 - self.frame_stack, 1)
+        rows, side = jnp.maximum(steps, first[:, None]) % self.rows, jnp.int32(steps >= first[:, None])
+        return state.states[env[:, None], rows, side, self.state_dim :]
 
     def _drawable(self, state: ReplayState) -> Array:
         """Returns, for each environment, the step before which all may be sampled, (E,)."""

@@ -15,8 +15,8 @@ from cail_jax.agents.agent import Agent
 from cail_jax.demos.expert import Expert
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
-from cail_jax.methods.configs import DEFAULTS, check_read, run_config
-from cail_jax.methods.method import Setup
+from cail_jax.methods.configs import DEFAULTS, check_read, config_of, run_config
+from cail_jax.methods.method import Method, Setup
 from cail_jax.methods.registry import get_method, method_name
 from cail_jax.parallel import ONE_DEVICE, Devices
 from cail_jax.render.camera import to_grey
@@ -35,7 +35,7 @@ class AgentState(NamedTuple):
 
 @explaining_removed_fields()
 def make_agent(
-    method: str | os.PathLike[str],
+    method: str | os.PathLike[str] | Method,
     observation_shape: Any,
     action_dim: int,
     preset: str = "quick",
@@ -47,11 +47,11 @@ def make_agent(
     episode_steps: int = 0,
     **fields: Any,
 ) -> "StandaloneAgent":
-    """Returns the pure functions of a method, which is a name or a `.py` file.
+    """Returns the pure functions of a method, which is a name, a `.py` file or a `Method`.
 
     `observation_shape` is (K, H, W, C) for a stack of uint8 images, (K, n) or (n,) for floats, or a dict of
     those. Given `axis_name`, `update` runs under `pmap` with that name. Other keywords are config fields,
-    and one that the method does not read is refused.
+    and one that the method does not read is refused. `encoder` may also be any Flax module.
 
     For example:
 
@@ -71,9 +71,11 @@ def make_agent(
                 f"observation_shape {observation_shape} contradicts {name}={fields[name]}; leave that out"
             )
     task = fields.pop("task", DEFAULTS["task"])
-    config = run_config(os.fspath(method), task, preset, fields, implied)
-    check_read([config.method], [task], fields)
-    needs = get_method(config.method).needs
+    own = {} if isinstance(fields.get("encoder", ""), str) else {"encoder": fields.pop("encoder")}
+    found, config = _configured(method, task, preset, fields, implied)
+    method, needs = method_name(config.method), found.needs
+    if config.init or config.get("random_looks"):
+        raise UserError("make_agent has no run folder and no model to draw; leave out init and random_looks")
     if config.get("reward_timing") == "collect":
         raise UserError("make_agent scores each batch as it is given; leave out reward_timing")
     if config.get("critic_input") == "state" and state_dim < 1:
@@ -84,7 +86,23 @@ def make_agent(
     if needs.goals:
         goal = jax.ShapeDtypeStruct((1, *(goal_shape or shapes.shape[1:])), shapes.dtype)
     given = EnvSpec(shapes, int(action_dim), episode_steps or 1000 // config.action_repeat, goal, state_dim)
-    return StandaloneAgent(config, given, axis_name, optimiser)
+    return StandaloneAgent(dataclasses.replace(found, **own), config, given, axis_name, optimiser)
+
+
+def _configured(
+    method: Any, task: str, preset: str, fields: Mapping[str, Any], implied: Mapping[str, Any]
+) -> tuple[Method, ConfigDict]:
+    """Returns the method and its config, and refuses any of `fields` that it does not read."""
+    if isinstance(method, Method):
+        config = config_of(method, "the method", task, preset, fields, implied)
+        if unread := [name for name in fields if name not in config]:
+            raise UserError(f"the method does not read {', '.join(unread)}; leave that out")
+        return method, config
+    if not isinstance(method, str | os.PathLike):
+        raise UserError(f"a method must be a name, a .py file or a cail_jax.methods.Method, not {method!r}")
+    config = run_config(os.fspath(method), task, preset, fields, implied)
+    check_read([config.method], [task], fields)
+    return get_method(config.method), config
 
 
 class StandaloneAgent:
@@ -92,13 +110,14 @@ class StandaloneAgent:
 
     def __init__(
         self,
+        method: Method,
         config: ConfigDict,
         given: EnvSpec,
         axis_name: str | None,
         optimiser: optax.GradientTransformation | None,
     ) -> None:
         self.config, self._given, self._axis_name, self._optimiser = config, given, axis_name, optimiser
-        self._method, self._n_step = get_method(config.method), config.get("n_step", 1)
+        self._method, self._n_step = method, config.get("n_step", 1)
         observation, goal = jax.tree.map(
             lambda x: jax.eval_shape(self._as_seen, x), (given.observation, given.goal)
         )

@@ -12,6 +12,8 @@ import jax
 Array = jax.Array
 PyTree = Any
 Metrics = dict[str, Array]
+DrawLooks = Callable[[Array, Array], Array]
+"""Maps B keys and (B, K, P) poses to observations of (B, K, H, W, 3) uint8, each in a random look."""
 
 
 class Transition(NamedTuple):
@@ -90,6 +92,8 @@ class Batch(NamedTuple):
     """The task's state vector at the segment's start and at its end, (2, B, S), if replay holds it."""
     terminal_share: Any = None
     """The share of all the agent's steps that terminate, on a task where any can."""
+    poses: Any = None
+    """Under `random_looks`, the poses behind the images of `last_observation`, (B, K, P)."""
 
     @property
     def observation(self) -> PyTree:

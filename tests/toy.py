@@ -18,7 +18,7 @@ from cail_jax.config.presets import PRESETS
 from cail_jax.methods import METHODS
 from cail_jax.methods.configs import DEFAULTS, fields_of
 from cail_jax.pictures import curves
-from cail_jax.runs import finish
+from cail_jax.runs import illustrate
 from cail_jax.runs.writer import RunWriter
 
 CAMERA = {"image_size": 12, "supersample": 1, "shadows": False, "reflections": False, "grey": True}
@@ -41,7 +41,7 @@ CONFIG = {
     **{"reward_shares_view": True, "reward_standardize": True, "reward_scale": 0.2},
 }
 PYTHON = [sys.executable, __file__]
-PICTURES = {(finish, "film"): finish.film, (curves, "plot_returns"): curves.plot_returns}
+PICTURES = {(illustrate, "film"): illustrate.film, (curves, "plot_returns"): curves.plot_returns}
 _TRIVIAL = Path(__file__).parent / "trivial"
 TRIVIAL, TRIVIAL_IMITATOR, PUCK = (
     str(_TRIVIAL / f"{name}.py") for name in ("trivial_method", "trivial_imitator", "puck")
@@ -62,7 +62,7 @@ def write_puck(folder):
 @contextlib.contextmanager
 def empty_pictures():
     with (
-        mock.patch.object(finish, "film", lambda video_writer, path, *_: path.touch()),
+        mock.patch.object(illustrate, "film", lambda video_writer, path, *_: path.touch()),
         mock.patch.object(curves, "plot_returns", lambda path, *_: path.touch()),
     ):
         yield

@@ -165,6 +165,11 @@ class ActorCritic:
         q = jnp.asarray(self.critics.apply(critics, inputs, action))
         return q + (1 - self.config.pessimism) * (q.mean(axis=0) - q)
 
+    def standardised(self, state: ActorCriticState, states: Array) -> Array:
+        """Returns the simulator's states, (..., S), as critics that read them are given them."""
+        mean, variance = state.state_moments
+        return (states - mean) / (jnp.sqrt(variance) + _LEAST_DEVIATION)
+
     def track(self, state: ActorCriticState, observation: PyTree, clock: Clock) -> ActorCriticState:
         """Moves the encoder's running statistics toward a batch's. Images need none."""
         return state._replace(
@@ -266,8 +271,8 @@ class ActorCritic:
         mean = optax.incremental_update(self.devices.mean(states.mean(axis=0)), state.state_moments[0], rate)
         variance = self.devices.mean(jnp.mean((states - mean) ** 2, axis=0))
         variance = optax.incremental_update(variance, state.state_moments[1], rate)
-        scaled = (batch.states - mean) / (jnp.sqrt(variance) + _LEAST_DEVIATION)
-        return state._replace(state_moments=jnp.stack([mean, variance])), batch._replace(states=scaled)
+        state = state._replace(state_moments=jnp.stack([mean, variance]))
+        return state, batch._replace(states=self.standardised(state, batch.states))
 
     def _names(self, state: ActorCriticState, opt_field: str) -> list[str]:
         return [name for name in self._trained[opt_field] if getattr(state, name) is not None]
@@ -313,6 +318,12 @@ class ActorCriticAgent(Agent):
 
     def act(self, policy: PyTree, observation: PyTree) -> Array:
         return self.actor_critic.act(policy, observation)
+
+    def encode(self, policy: PyTree, observation: PyTree) -> Array:
+        return self.actor_critic.encoder.features(policy["encoder"], observation)
+
+    def imitation_features(self, state: Any, observation: PyTree) -> Array:
+        return self.actor_critic.embed(self.policy(state), observation)
 
     def explore(self, state: Any, key: Array, observation: PyTree, clock: Clock) -> Array:
         return self.actor_critic.explore(self.actor_critic_state(state), key, observation, clock)

@@ -3,9 +3,12 @@
 import abc
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from cail_jax.types import Array, Batch, Clock, LastLayer, Metrics, PyTree, Steps
+
+_COARSE_SIDE = 12
 
 
 class Agent(abc.ABC):
@@ -60,6 +63,29 @@ class Agent(abc.ABC):
     def pretrain(self, state: Any, key: Array, expert: Any) -> Any:
         """Returns the state after learning from one batch of the demonstrations alone."""
         return state
+
+    def encode(self, policy: PyTree, observation: PyTree) -> Array | None:
+        """Returns the output of the policy's encoder, (B, F), or None if it has none."""
+        return None
+
+    def imitation_features(self, state: Any, observation: PyTree) -> Array:
+        """Returns the features, (B, F), in which `imitation_score` compares episodes.
+
+        The default is the observation itself, with its images shrunk.
+        """
+
+        def coarse(x: Array) -> Array:
+            if x.ndim == 5:
+                x = jax.image.resize(
+                    x / 255, (*x.shape[:2], _COARSE_SIDE, _COARSE_SIDE, x.shape[-1]), "linear"
+                )
+            return x.reshape(len(x), -1)
+
+        return jnp.hstack([coarse(x) for x in jax.tree.leaves(observation)])
+
+    def learned_reward(self, state: Any, steps: Steps) -> Array | None:
+        """Returns the learned reward of each step, (B,), before any scaling, or None if there is none."""
+        return None
 
     def last_layer(self, state: Any, steps: Steps) -> LastLayer | None:
         """Returns the last convolution under the reward of `steps`, if there is one."""

@@ -54,6 +54,12 @@ class Cloning(Agent):
     def act(self, policy: PyTree, observation: PyTree) -> Array:
         return self._actor_critic.act(policy, observation)
 
+    def encode(self, policy: PyTree, observation: PyTree) -> Array:
+        return self._actor_critic.encoder.features(policy["encoder"], observation)
+
+    def imitation_features(self, state: CloningState, observation: PyTree) -> Array:
+        return self._actor_critic.embed(state.policy, observation)
+
     def update(
         self, state: CloningState, key: Array, batch: object, expert: Expert, clock: Clock
     ) -> tuple[CloningState, Metrics]:

@@ -205,6 +205,9 @@ class Imitation(ActorCriticAgent):
             self.reward_model.reward(state.reward_model, state.ddpg, steps), steps, "reward"
         )
 
+    def learned_reward(self, state: ImitationState, steps: Steps) -> Array:
+        return self.reward(state, steps)
+
     def last_layer(self, state: ImitationState, steps: Steps) -> LastLayer | None:
         def score(features: Array) -> Array:
             return self.reward(state, steps._replace(next_features=features))

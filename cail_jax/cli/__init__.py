@@ -12,8 +12,8 @@ from typing import Any
 from cail_jax.arguments import SETTINGS_HELP, exit_status, take_settings
 from cail_jax.bench.flags import add_bench_flags, check_parts
 from cail_jax.cli import demos, expert, listing, train
-from cail_jax.cli.flags import add_command, add_renderer_and_json
-from cail_jax.cli.printing import show
+from cail_jax.cli.flags import SOURCE_HELP, add_command, add_renderer_and_json
+from cail_jax.cli.printing import show, show_scores
 from cail_jax.files import local_path
 from cail_jax.methods.configs import SCHEMA
 from cail_jax.parallel import keep_compiled_programs
@@ -39,14 +39,23 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cail-jax", description="Imitation learning from pixels in JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (train.add_to, expert.add_to, _add_eval, demos.add_to, _add_bench, _add_report, _add_export):
+    for add in (
+        train.add_to,
+        expert.add_to,
+        _add_eval,
+        _add_score,
+        demos.add_to,
+        _add_bench,
+        _add_report,
+        _add_export,
+    ):
         add(commands)
     listing.add_to(commands)
     return parser
 
 
 def _add_eval(commands: Any) -> None:
-    evaluate = add_command(commands, "eval", _eval, "evaluate a run's latest checkpoint")
+    evaluate = add_command(commands, "eval", _eval, "evaluate a run's policy")
     _add_stored_run(evaluate)
     evaluate.add_argument("--backend", choices=SCHEMA.choices("backend"), help="default: the run's")
     evaluate.add_argument("--episodes", metavar="N", help="default: the run's eval_episodes")
@@ -62,13 +71,27 @@ def _eval(args: argparse.Namespace) -> None:
         changes["eval_episodes"] = SCHEMA.checked("eval_episodes", args.episodes, "--episodes")
     from cail_jax.runs.playback import evaluate
 
-    show(evaluate(args.run, changes, args.video, args.method, args.task), args.json)
+    show(evaluate(args.run, changes, args.video, args.method, args.task, best=args.best), args.json)
+
+
+def _add_score(commands: Any) -> None:
+    score = add_command(commands, "score", _score, "give episodes a run's learned reward and imitation score")
+    _add_stored_run(score)
+    score.add_argument("source", metavar="SRC", help=SOURCE_HELP)
+    score.add_argument("--camera", default="", metavar="NAME", help="of a dataset that has several")
+    score.add_argument("--plot", type=local_path, metavar="FILE", help="a new .png (default: RUN/score.png)")
+    score.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _score(args: argparse.Namespace) -> None:
+    from cail_jax.runs.scoring import score
+
+    facts = score(args.run, args.source, args.plot, args.camera, args.method, args.task, best=args.best)
+    show_scores(facts, args.json)
 
 
 def _add_export(commands: Any) -> None:
-    export = add_command(
-        commands, "export", _export, "write a run's latest policy as one file that needs JAX alone"
-    )
+    export = add_command(commands, "export", _export, "write a run's policy as one file that needs JAX alone")
     _add_stored_run(export)
     export.add_argument("file", type=local_path, metavar="FILE", help="a new file, such as policy.jax")
 
@@ -76,7 +99,7 @@ def _add_export(commands: Any) -> None:
 def _export(args: argparse.Namespace) -> None:
     from cail_jax.runs.policy import described, export
 
-    takes = described(export(args.run, args.file, args.method, args.task))
+    takes = described(export(args.run, args.file, args.method, args.task, best=args.best))
     print(f"wrote {args.file}, a policy that takes {takes}")
 
 
@@ -112,6 +135,11 @@ def _bench(args: argparse.Namespace) -> None:
 def _add_stored_run(command: argparse.ArgumentParser) -> None:
     """Adds the folder of a run to open, and the flags by which the user vouches for its code."""
     command.add_argument("run", type=local_path, metavar="RUN")
+    command.add_argument(
+        "--best",
+        action="store_true",
+        help="take the checkpoint with the best imitation score, not the latest",
+    )
     when = "if it is needed and you have not trained with it"
     command.add_argument("--method", metavar="FILE.py", help=f"the run's method file, {when}")
     command.add_argument("--task", metavar="TASK", help=f"the run's task file or gym:MODULE:ID, {when}")

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from cail_jax.envs.catalog import TASK_FORMS
-from cail_jax.envs.tasks import GOAL_TASKS, TASKS
+from cail_jax.envs.tasks import BUILT_IN_TASKS
 from cail_jax.files import local_path
 from cail_jax.methods.configs import DEFAULTS, SCHEMA
 
@@ -26,7 +26,7 @@ def add_command(
 
 def add_run_flags(command: argparse.ArgumentParser, purpose: str, *, needs_task: bool = True) -> Any:
     """Adds `--task`, `--out` and `--seed`. Returns the group of flags that exclude `--seed`."""
-    tasks = f"{', '.join(TASKS | GOAL_TASKS)}; or {TASK_FORMS}"
+    tasks = f"{', '.join(BUILT_IN_TASKS)}; or {TASK_FORMS}"
     command.add_argument("--task", required=needs_task, help=tasks)
     folder = f"a new or empty folder, or that of this run, to {purpose} it"
     command.add_argument("--out", required=True, type=local_path, metavar="DIR", help=folder)

@@ -9,7 +9,7 @@ from cail_jax.config.fields import as_text
 from cail_jax.config.presets import PRESETS
 from cail_jax.demos.format import shipped_tasks
 from cail_jax.envs.catalog import locate, short_name
-from cail_jax.envs.tasks import GOAL_TASKS, TASKS
+from cail_jax.envs.tasks import ARM_TASKS, GOAL_TASKS, TASKS
 from cail_jax.methods.configs import DEFAULTS, fields_of, run_config
 from cail_jax.methods.registry import METHODS, get_method, method_name
 
@@ -28,7 +28,7 @@ def _list(args: argparse.Namespace) -> None:
     shipped = shipped_tasks()
     print(
         "tasks:",
-        *(f"{name:20}{'demonstrations shipped' if name in shipped else ''}" for name in TASKS),
+        *(f"{name:20}{'demonstrations shipped' if name in shipped else ''}" for name in TASKS | ARM_TASKS),
         sep="\n  ",
     )
     print("goal tasks:", *GOAL_TASKS, sep="\n  ")

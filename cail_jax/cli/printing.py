@@ -5,6 +5,8 @@ from typing import Any
 
 from cail_jax.demos.format import Demos
 
+_DIGITS = {"success_rate": 3, "goal_distance": 3, "imitation_score": 2, "reward_mean": 3}
+
 
 def demos_facts(demos: Demos) -> dict[str, Any]:
     """Returns what `cail-jax demos info` says of demonstrations."""
@@ -31,7 +33,14 @@ def show(facts: dict[str, Any], as_json: bool) -> None:
         return
     for name, value in facts.items():
         if name != "returns":
-            print(f"{name}: {in_words(value, 3 if name in ('success_rate', 'goal_distance') else 1)}")
+            print(f"{name}: {in_words(value, _DIGITS.get(name, 1))}")
+
+
+def show_scores(facts: dict[str, Any], as_json: bool) -> None:
+    """Prints what `cail-jax score` found, with a line for each episode unless it is JSON."""
+    for number, episode in enumerate([] if as_json else facts["episodes"]):
+        print(f"episode {number}: " + ", ".join(f"{x} {in_words(episode[x], _DIGITS[x])}" for x in episode))
+    show(facts if as_json else facts | {"episodes": len(facts["episodes"])}, as_json)
 
 
 def in_words(value: Any, digits: int = 1) -> str:

@@ -14,6 +14,7 @@ from cail_jax.cli.printing import in_words
 from cail_jax.config.presets import DEFAULT_PRESET, PRESETS
 from cail_jax.envs.catalog import locate
 from cail_jax.errors import UserError, lookup
+from cail_jax.files import local_path
 from cail_jax.methods.configs import SCHEMA
 from cail_jax.methods.registry import METHODS, get_method
 from cail_jax.runs.configure import configure, configure_seeds
@@ -33,6 +34,9 @@ def add_to(commands: Any) -> None:
         "--demos",
         metavar="SRC",
         help=f"{SOURCE_HELP} (default: the task's). On a goal task, transitions to learn from offline",
+    )
+    train.add_argument(
+        "--init", type=local_path, metavar="RUN", help="start from the latest weights of another run"
     )
     train.add_argument("--num-demos", metavar="N", help="take only the first N episodes")
     train.add_argument("--camera", metavar="NAME", help="of a dataset that has several")
@@ -78,6 +82,7 @@ def _asked(args: argparse.Namespace) -> dict[str, Any]:
         lookup("preset", args.preset, PRESETS)
     flags = {name: getattr(args, name) for name in (*OWN_FLAGS, "num_demos", "wandb")}
     flags |= {"task": args.task and locate(args.task), "demo_camera": args.camera}
+    flags["init"] = args.init and str(args.init.resolve())
     return args.settings | {name: value for name, value in flags.items() if value is not None}
 
 
@@ -103,23 +108,40 @@ def _show_run(summary: dict[str, Any], config: ConfigDict, out: Path) -> None:
     if not summary["updates"]:
         _log.warning(f"the policy is untrained; {_why_untrained(config)}")
     print("{env_frames:,} frames in {wall_s:.0f} s, at {frames_per_s:,.0f} frames/s".format(**summary))
-    for title, name in [("learning curve", "learning_curve.png"), ("video", "video.mp4")]:
+    pictures = {
+        "learning curve": "learning_curve.png",
+        "expert and agent": "comparison.png",
+        "video": "video.mp4",
+    }
+    for title, name in pictures.items():
         if (out / name).exists():
             print(f"{title}: {out / name}")
+    if summary.get("best_env_frames", summary["env_frames"]) != summary["env_frames"]:
+        best = "best imitation score {best_imitation_score:.2f}, at frame {best_env_frames:,}".format(
+            **summary
+        )
+        print(f"{best}; `eval` and `export` take that policy with --best")
     if summary.get("reads_own_state") and not get_method(config.method).needs.goals:
         print("trained on the agent's own state from the simulator")
     diverged = summary.get("eval_diverged")
     cut = f"; the physics diverged in {diverged} of {config.eval_episodes} episodes" if diverged else ""
     if not config.task:
         print("the policy was not evaluated, since no task was given; `cail-jax export` writes it out")
-    elif "success_rate" in summary:
+    elif summary.get("reaches_goals"):
         has_distance = summary.get("goal_distance") is not None
-        distance = ", final distance to the goal {goal_distance:.3f}" if has_distance else ""
-        random = " ({random_success_rate:.0%} at random)" if "random_success_rate" in summary else ""
-        print(
-            ("success {success_rate:.0%}" + random + distance).format(**summary)
-            + (cut and f"{cut}, which fail")
-        )
+        distance = f", final distance to the goal {summary['goal_distance']:.3f}" if has_distance else ""
+        print(_success(summary) + distance + (cut and f"{cut}, which fail"))
     else:
         own, expert = (in_words(summary.get(name)) for name in ("eval_return", "expert_return"))
-        print(f"return {own}, expert {expert}" + (cut and f"{cut}, which have no return"))
+        clauses = [f"return {own}, expert {expert}" + (cut and f"{cut}, which have no return")]
+        clauses += [_success(summary)] if "success_rate" in summary else []
+        if "imitation_score" in summary:
+            clauses.append(
+                f"imitation score {in_words(summary['imitation_score'], 2)} (random play 0, expert 1)"
+            )
+        print("; ".join(clauses))
+
+
+def _success(summary: dict[str, Any]) -> str:
+    random = " ({random_success_rate:.0%} at random)" if "random_success_rate" in summary else ""
+    return ("success {success_rate:.0%}" + random).format(**summary)

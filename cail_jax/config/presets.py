@@ -188,6 +188,12 @@ EXPERT: dict[str, Any] = {
 
 _SHORT = {"total_frames": 320_000, "noise_agent_steps": 160_000}
 _EXPERT_BY_TASK: dict[str, dict[str, Any]] = {
+    "arm_push": {
+        "total_frames": 80_000,
+        "eval_every_frames": 20_000,
+        "noise_agent_steps": 30_000,
+        "discount": 0.95,
+    },
     "cartpole_swingup": _SHORT,
     "cheetah_run": {"total_frames": 960_000},
     "finger_spin": {

@@ -21,7 +21,7 @@ from cail_jax.envs.config import EnvConfig
 from cail_jax.envs.environment import Environment
 from cail_jax.envs.renderers import Renderer
 from cail_jax.envs.rig import CameraRig
-from cail_jax.envs.tasks import GOAL_TASKS, TASKS
+from cail_jax.envs.tasks import BUILT_IN_TASKS
 from cail_jax.errors import UserError
 from cail_jax.files import digest_files, whole
 from cail_jax.render.camera import Camera
@@ -44,6 +44,7 @@ def drawn_rows(demos: Demos, environment: Environment, rows: slice | np.ndarray 
             demos.moments(rows), functools.partial(draw_cached, environment.rig)
         )
     assert demos.frames is not None
+    camera = camera._replace(grey=False) if environment.looks else camera
     moments = np.argwhere(demos.is_real("frames"))[rows]
     images = np.empty((len(moments), *camera.shape), np.uint8)
     for image, (episode, row) in zip(images, moments, strict=True):
@@ -83,7 +84,7 @@ def reframed(demos: Demos, size: int | None, renderer: str | None) -> Demos:
 def environment_of(demos: Demos, task: str | None, size: int, renderer: str | None) -> Environment:
     """Opens `task`, or else the one that the demonstrations name, with a camera that can draw them."""
     # A name inside a file is never followed to a path: a task file is code.
-    is_known = demos.task in TASKS | GOAL_TASKS or demos.task.startswith("brax:") or is_foreign(demos.task)
+    is_known = demos.task in BUILT_IN_TASKS or demos.task.startswith("brax:") or is_foreign(demos.task)
     if not task and (is_file(demos.task) or runs_code(demos.task) or not is_known):
         raise UserError(f"{demos.task!r} is not a built-in task; say what to draw with --task")
     environment = open_environment(task or demos.task, Camera(size), renderer or EnvConfig.renderer)

@@ -12,7 +12,7 @@ from cail_jax.demos.reading import ReadOptions
 from cail_jax.envs.catalog import short_name
 from cail_jax.envs.environment import Environment
 from cail_jax.envs.spaces import ActionRange
-from cail_jax.envs.tasks import GOAL_TASKS, TASKS
+from cail_jax.envs.tasks import BUILT_IN_TASKS
 from cail_jax.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def renamed(demos: Demos, task: str, environment: Environment) -> Demos:
     """Returns the demonstrations under the name of `task`, if their arrays fit its environment."""
     name = short_name(task)
     check_widths(dataclasses.replace(demos, task=demos.task and name), environment)
-    if (demos.task in TASKS | GOAL_TASKS or demos.task.endswith(")")) and demos.task != name:
+    if (demos.task in BUILT_IN_TASKS or demos.task.endswith(")")) and demos.task != name:
         _log.warning(
             f"only the name changes; if these are {demos.task}'s states and rewards, they do not show {name}"
         )

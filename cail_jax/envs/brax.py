@@ -99,6 +99,10 @@ class BraxSimulator(Simulator):
     def state(self, physics: BraxPhysics) -> Array:
         return jnp.float32(ravel_pytree(physics.state.obs)[0])
 
+    def success(self, physics: BraxPhysics) -> Array | None:
+        said = physics.state.metrics | physics.state.info
+        return next((said[name] != 0 for name in ("success", "is_success") if name in said), None)
+
     def ending(self, physics: BraxPhysics) -> Ending:
         return Ending(physics.state.done > 0, is_unstable(physics.qpos, physics.qvel, physics.state.obs))
 

@@ -15,7 +15,7 @@ from cail_jax.envs.foreign.environment import ForeignEnvironment
 from cail_jax.envs.foreign.instances import GymInstance, SuiteInstance
 from cail_jax.envs.generators import Generators
 from cail_jax.envs.mujoco_task import MujocoEnvironment
-from cail_jax.envs.tasks import GOAL_TASKS, TASKS
+from cail_jax.envs.tasks import BUILT_IN_TASKS
 from cail_jax.envs.tasks.task import Task
 from cail_jax.errors import UserError, lookup
 from cail_jax.render.camera import Camera
@@ -53,7 +53,7 @@ def locate(task: str) -> str:
         return str(path)
     if not task.startswith((_BRAX, DMC, GYM)):
         try:
-            lookup("task", task, TASKS | GOAL_TASKS)
+            lookup("task", task, BUILT_IN_TASKS)
         except UserError as error:
             raise UserError(f"{error}; or give {TASK_FORMS}") from None
     return task
@@ -108,7 +108,7 @@ def _find(task: str) -> Any:
             from brax import envs
         return lookup("Brax environment", task.removeprefix(_BRAX), envs._envs)()
     if not is_file(task):
-        return (TASKS | GOAL_TASKS)[task]
+        return BUILT_IN_TASKS[task]
     return Task(task) if task.lower().endswith(".xml") else _run_script(task)
 
 

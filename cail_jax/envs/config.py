@@ -74,6 +74,10 @@ class EnvConfig:
     """Whether observations also have the driven joints' positions and speeds."""
     visible_state: bool = only(True, needs="has_critics", backends=_MUJOCO_BACKENDS)
     """With `critic_input=state`, whether critics read the task's `visible_state` or its full `state`."""
+    random_looks: bool = only(False, needs="any_look", backends=_MUJOCO_BACKENDS)
+    """Whether the method learns to see through random colours, lights, textures and camera poses. A run turns
+    it on for frames of unknown origin.
+    """
     picture: str = choice(USUAL_CONVENTIONS.picture, "render", "plain")
     """What the agent sees of a task: with `auto`, all that it shows; with `render`, a `gym:` task's own
     pixels; with `plain`, its model without what its code draws, or else the centre of its picture.

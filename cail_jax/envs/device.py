@@ -47,6 +47,10 @@ class Simulator(Environment):
         """Returns the state vector for critics. A simulator with a `state_dim` implements it."""
         raise NotImplementedError
 
+    def success(self, physics: PyTree) -> Array | None:
+        """Returns whether an episode that ended here would succeed, or None if the task does not say."""
+        return None
+
     def goal(self, physics: PyTree) -> Array:
         """Returns the goal's image. A simulator that `has_goals` implements it."""
         raise NotImplementedError
@@ -101,6 +105,9 @@ class DeviceEnv(VectorEnv):
 
     def distances(self, state: EnvState) -> Array | None:
         return jax.vmap(self.environment.distance)(state.physics) if self.environment.has_goals else None
+
+    def successes(self, state: EnvState) -> Array | None:
+        return jax.vmap(self.environment.success)(state.physics)
 
     def goal_poses(self, state: EnvState) -> Array | None:
         return getattr(state.physics, "goal_qpos", None)

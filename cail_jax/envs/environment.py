@@ -20,10 +20,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from cail_jax.envs.episodes import EnvState
+from cail_jax.envs.looks import RandomLooks
 from cail_jax.envs.renderers import Renderer
 from cail_jax.envs.rig import CameraRig, Sensors
 from cail_jax.envs.spaces import ActionRange
 from cail_jax.envs.spec import EnvSpec
+from cail_jax.errors import UserError
 from cail_jax.render.camera import Camera
 from cail_jax.types import Array, PyTree
 
@@ -64,6 +66,8 @@ class Environment(abc.ABC):
     """It is None if there is no MuJoCo model to draw."""
     sensors: Sensors | None = None
     """It is None unless the agent sees the model through our cameras."""
+    looks: RandomLooks | None = None
+    """It is None unless transitions carry poses, which it can draw again."""
 
     @abc.abstractmethod
     def vectorise(self, backend: str, *args: Any, **options: Any) -> "VectorEnv":
@@ -99,13 +103,19 @@ class Environment(abc.ABC):
         """Returns the environment that an expert trains in, whose reward includes the task's hint."""
         return self
 
+    def mount_looks(self) -> None:
+        """Sets `looks`, or raises `UserError` if the environment cannot be drawn so."""
+        raise UserError(
+            "only a MuJoCo model or a task file can be drawn in random looks; leave out random_looks"
+        )
+
     def prepare_recording(self, image_size: int) -> bool:
         """Prepares to record demonstrations, with any frames at that size. Returns whether it can."""
         return self.rig is not None
 
 
 class Outcome(NamedTuple):
-    """How E episodes of a goal task end."""
+    """How E episodes end, on a task that has goals or defines success."""
 
     goal_qpos: Any
     """The goal poses, (E, nq), or None if goals are not poses."""
@@ -139,7 +149,7 @@ class Physics(Protocol):
         """Returns what an evaluation records after the latest `play`, with a row for each environment."""
 
     def outcome(self) -> Outcome | None:
-        """Returns the environment's own verdict on its goals, or None if `VectorEnv.distances` decides."""
+        """Returns the environment's own verdict, or None if it has none or the device decides."""
 
 
 class VectorEnv(abc.ABC):
@@ -195,6 +205,10 @@ class VectorEnv(abc.ABC):
 
     def distances(self, state: EnvState) -> Array | None:
         """Returns the distances to the goals, (E,), or None if the device does not compute them."""
+        return None
+
+    def successes(self, state: EnvState) -> Array | None:
+        """Returns whether each episode would succeed if it ended now, (E,), if the device can tell."""
         return None
 
     def goal_poses(self, state: EnvState) -> Array | None:

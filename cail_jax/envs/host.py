@@ -231,6 +231,9 @@ class HostEnv(VectorEnv):
     def distances(self, state: EnvState) -> Array | None:
         return state.physics.goal and jax.vmap(self._distance)(state.physics.rows, state.physics.goal)
 
+    def successes(self, state: EnvState) -> Array | None:
+        return jax.vmap(self.environment.success)(self.packer.unpack(state.physics.rows))
+
     def goal_poses(self, state: EnvState) -> Array | None:
         return state.physics.goal and state.physics.goal.qpos
 
@@ -288,7 +291,7 @@ class HostEnv(VectorEnv):
         return jnp.linalg.norm(self.environment.place(self.packer.unpack(row)) - goal.place)
 
     def _state(self, readout: Readout) -> Array:
-        return self.environment.state(self.packer.unpack(readout.rows))
+        return self.environment.stored_state(self.packer.unpack(readout.rows))
 
     def _observe(self, readout: Readout) -> PyTree:
         if readout.images is None:

@@ -77,7 +77,7 @@ class MjxSimulator(Simulator):
     def __init__(self, environment: MujocoEnvironment) -> None:
         self.environment, self.terminates = environment, environment.terminates
         self.action_dim, self.episode_frames = environment.action_dim, environment.episode_frames
-        self.state_dim = environment.state_dim
+        self.state_dim, self.looks = environment.state_dim, environment.looks
         model = copy.copy(environment.model)
         model.opt.ls_iterations = environment.task.line_search_steps or model.opt.ls_iterations
         try:
@@ -111,7 +111,10 @@ class MjxSimulator(Simulator):
         return self.environment.show(self.snapshot(physics))
 
     def state(self, physics: Physics) -> Array:
-        return self.environment.state(self.snapshot(physics))
+        return self.environment.stored_state(self.snapshot(physics))
+
+    def success(self, physics: Physics) -> Array | None:
+        return self.environment.success(self.snapshot(physics))
 
     def ending(self, physics: Physics) -> Ending:
         return Ending(

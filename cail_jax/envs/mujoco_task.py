@@ -15,6 +15,7 @@ from cail_jax.envs.config import USUAL_CONVENTIONS, USUAL_SENSES, Conventions, S
 from cail_jax.envs.environment import Environment, States, VectorEnv
 from cail_jax.envs.generators import Generators, without_draws
 from cail_jax.envs.host import HostEnv
+from cail_jax.envs.looks import RandomLooks
 from cail_jax.envs.rig import CameraRig, Sensors
 from cail_jax.envs.snapshot import Packer, Snapshot, layout, mocap_fields
 from cail_jax.envs.spaces import ActionRange
@@ -106,6 +107,10 @@ class MujocoEnvironment(Environment):
         """Returns whether the task's `terminate` ends the episode."""
         return self._score(self.task.terminate, data) != 0 if self.terminates else jnp.bool_(False)
 
+    def success(self, data: Snapshot) -> Array | None:
+        """Returns the task's `success`, or None if it has none."""
+        return self._score(self.task.success, data) != 0 if self.task.success else None
+
     def are_over(self, rows: np.ndarray) -> np.ndarray:
         """Returns `is_over`, (E,) bool on the host, for (E, row) packed snapshots."""
         return np.asarray(self._are_over(rows)) if self.terminates else np.zeros(len(rows), bool)
@@ -129,6 +134,15 @@ class MujocoEnvironment(Environment):
     def state(self, data: Snapshot) -> Array:
         """Returns the state vector that critics may read, (`state_dim`,)."""
         return self._vector(self.task.visible_state or self.task.state, data)
+
+    def mount_looks(self) -> None:
+        if not self.renderer or self._senses.is_dict:
+            raise UserError("random_looks is for one camera alone; leave out the others and proprioception")
+        self.looks = RandomLooks(self.model, self.renderer.lens, self.renderer.camera)
+
+    def stored_state(self, data: Snapshot) -> Array:
+        """Returns what a transition carries of a moment: the `state`, and then any pose for `looks`."""
+        return jnp.hstack([self.state(data), self.looks.pose(data)]) if self.looks else self.state(data)
 
     @functools.cached_property
     def observed_dim(self) -> int:
@@ -248,6 +262,7 @@ class MujocoEnvironment(Environment):
             "reward": (self.reward, data),
             "hint": (self._hint, data),
             "terminate": (self.is_over, data),
+            "success": (self.success, data),
             "goal's place": (self.place, data),
             "state": (self._state, data),
             "visible_state": (self.state, data),

@@ -189,7 +189,7 @@ class Learner:
             self.agent.pretrain(state.agent, key, dataset)
             if self.source.plays:
                 state, action = self.explore(state, seen)
-                states, never = jnp.zeros((envs, 2, self.spec.state_dim)), numbers > 0
+                states, never = jnp.zeros((envs, 2, self.spec.state_dim + self.replay.pose_dim)), numbers > 0
                 step = Transition(
                     action,
                     numbers,
@@ -358,6 +358,7 @@ class Learner:
             state_dim=spec.state_dim,
             whole_episodes=self.agent.scores_episodes,
             terminates=spec.terminates,
+            pose_dim=looks.pose_dim if (looks := self.source.env.environment.looks) else 0,
         )
 
     def _check_division(self) -> None:

@@ -58,14 +58,22 @@ def run_config(method: str, task: str, preset: str, *settings: Mapping[str, Any]
     that the run does not read. `check_read` refuses those that a user typed.
     """
     lookup("preset", preset, PRESETS)
-    method, chosen = locate_method(method), dict(collections.ChainMap(*map(dict, reversed(settings))))
+    method = locate_method(method)
     with blaming(method):
-        found, chosen = get_method(method), checked_fields(method, chosen)
-        named = {"method": method, "task": task, "preset": preset}
-        needed = {"critic_input": "state"} if found.needs.own_state else {}
-        layers = needed, found.settings, chosen, named
-        config = _narrowed(_over_preset(_schema(found), found.presets(preset, task, chosen), *layers), found)
-    _check_needs(found.needs, config)
+        return config_of(get_method(method), method, task, preset, *settings)
+
+
+def config_of(method: Method, name: str, task: str, preset: str, *settings: Mapping[str, Any]) -> ConfigDict:
+    """Does `run_config` for a method that is already loaded, and is to be called `name`."""
+    lookup("preset", preset, PRESETS)
+    schema, given = _schema(method), collections.ChainMap(*map(dict, reversed(settings)))
+    chosen = {field: schema.checked(field, value) for field, value in given.items()}
+    needed: dict[str, Any] = {"critic_input": "state"} if method.needs.own_state else {}
+    # Uniform actions would only fill replay with what the given policy has left behind.
+    needed |= {"random_agent_steps": 0} if chosen.get("init") else {}
+    layers = needed, method.settings, chosen, {"method": name, "task": task, "preset": preset}
+    config = _narrowed(_over_preset(schema, method.presets(preset, task, chosen), *layers), method)
+    _check_needs(method.needs, config)
     return config
 
 

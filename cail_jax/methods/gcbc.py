@@ -71,6 +71,9 @@ class GoalCloning(Agent):
             self._actor.apply(policy["actor"], *map(self._encoder.features, policy["encoders"], seen))[0]
         )
 
+    def encode(self, policy: PyTree, observation: Array) -> Array:
+        return self._encoder.features(policy["encoders"].observation, observation)
+
     def explore(self, state: GoalCloningState, key: Array, seen: GoalObservation, clock: Clock) -> Array:
         (noise_key, uniform_key), action = jax.random.split(key), self.act(state.policy, seen)
         noisy = jnp.clip(action + self._exploration.noise(noise_key, action, clock), -1, 1)

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import flax.linen as nn
 import jax
 import optax
 from ml_collections import ConfigDict
@@ -23,7 +24,7 @@ from cail_jax.networks.config import EncoderConfig, make_encoder
 from cail_jax.networks.encoder import Encoder
 from cail_jax.optim import Optimiser, OptimiserConfig, adam
 from cail_jax.parallel import ONE_DEVICE, Devices
-from cail_jax.types import Array, PyTree
+from cail_jax.types import Array, DrawLooks, PyTree
 
 _Part = TypeVar("_Part")
 
@@ -51,6 +52,8 @@ class Needs:
     """Whether it needs pixels, and so refuses `observation=state`."""
     one_camera: bool = False
     """Whether it takes no second camera and no proprioception."""
+    any_look: bool = False
+    """Whether it has `random_looks`, under which it learns from frames that look unlike the agent's."""
     play: bool = True
     """Whether it steps environments to learn."""
 
@@ -74,8 +77,18 @@ class Setup:
         spec: EnvSpec,
         devices: Devices = ONE_DEVICE,
         optimiser: optax.GradientTransformation | None = None,
+        looks: DrawLooks | None = None,
     ) -> None:
         self._config, self.spec, self.devices, self._optimiser = config, spec, devices, optimiser
+        self.random_looks, self.looks = bool(config.get("random_looks")), looks
+        """Under `random_looks`, `looks` draws `Batch.poses`. It is None where the agent does not train."""
+        self._own_encoder: nn.Module | None = None
+
+    def with_encoder(self, module: nn.Module) -> "Setup":
+        """Returns a setup whose `encoder` is the given module."""
+        setup = Setup(self._config, self.spec, self.devices, self._optimiser, self.looks)
+        setup._own_encoder = module
+        return setup
 
     def config(self, kind: type[_Part]) -> _Part:
         """Returns the dataclass `kind`, filled with the run's values.
@@ -104,7 +117,9 @@ class Setup:
     @functools.cached_property
     def encoder(self) -> Encoder:
         """The agent's encoder, for the environment's observations."""
-        return make_encoder(self.config(EncoderConfig), self.spec.observation, self.spec.unshown)
+        return make_encoder(
+            self.config(EncoderConfig), self.spec.observation, self.spec.unshown, self._own_encoder
+        )
 
     @functools.cached_property
     def exploration(self) -> Exploration:
@@ -157,6 +172,12 @@ class Method:
     """Returns a preset's fields, given its name, the task and the fields that the user chose."""
     has_attention: bool = False
     """Whether reports draw the Grad-CAM of its reward."""
+    encoder: nn.Module | None = None
+    """Any Flax module, to replace the encoder that the config chooses."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.encoder, nn.Module | None):
+            raise UserError(f"an encoder must be an instance of a flax.linen.Module, not {self.encoder!r}")
 
     @property
     def configs(self) -> tuple[type, ...]:
@@ -169,6 +190,7 @@ class Method:
 
     def agent(self, setup: Setup) -> Agent:
         """Returns the agent that `build` makes, and refuses anything else."""
+        setup = setup if self.encoder is None else setup.with_encoder(self.encoder)
         if not isinstance(agent := self.build(setup), Agent):
             raise UserError(
                 f"a method's builder must return an agent, as setup.imitation does, not {agent!r}"

@@ -124,6 +124,9 @@ class GoalAgent(Agent):
         features = map(self.encoder.features, policy["encoders"], seen)
         return jnp.tanh(self.actor.apply(policy["actor"], *features)[0])
 
+    def encode(self, policy: PyTree, observation: Array) -> Array:
+        return self.encoder.features(policy["encoders"].observation, observation)
+
     def explore(self, state: GoalState, key: Array, seen: GoalObservation, clock: Clock) -> Array:
         keys = jax.random.split(key, 3)
         action, _ = self._sample(state.actor, keys[0], *map(self.encoder.features, state.encoders, seen))

@@ -1,5 +1,6 @@
 """Flax modules and layers for a method's file. Importing them loads no MuJoCo."""
 
+from cail_jax.networks.contrast import ContrastEncoder
 from cail_jax.networks.convolution import convolve
 from cail_jax.networks.convolutional import ConvEncoder
 from cail_jax.networks.encoder import StateEncoder
@@ -9,6 +10,7 @@ from cail_jax.networks.patches import PatchEncoder
 
 __all__ = [
     "MLP",
+    "ContrastEncoder",
     "ConvEncoder",
     "GoalActor",
     "PatchEncoder",

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import flax.linen as nn
 import jax
 
 from cail_jax.config.fields import choice, positive
@@ -9,6 +10,7 @@ from cail_jax.errors import UserError
 from cail_jax.networks.convolutional import ConvEncoder
 from cail_jax.networks.encoder import Encoder, JoinedEncoder, StateEncoder
 from cail_jax.networks.layers import FORMS
+from cail_jax.networks.own import OwnEncoder
 from cail_jax.networks.patches import PatchEncoder
 from cail_jax.types import PyTree
 
@@ -70,15 +72,23 @@ class HeadConfig:
     """The width of the hidden layers of the actor and of each critic."""
 
 
-def make_encoder(config: EncoderConfig, observation: PyTree, ignored: tuple[int, ...] = ()) -> Encoder:
-    """Returns the encoder for an `EnvSpec.observation`. `ignored` is for a lone state vector."""
+def make_encoder(
+    config: EncoderConfig, observation: PyTree, ignored: tuple[int, ...] = (), own: nn.Module | None = None
+) -> Encoder:
+    """Returns the encoder for an `EnvSpec.observation`. `ignored` is for a lone state vector.
+
+    A user's `own` module encodes each camera's images, or the vectors if there are no images.
+    """
     differences, dtype = config.encoder_input == "differences", config.compute_dtype
     if isinstance(observation, dict):
         entries = jax.tree.leaves(observation)
-        parts = tuple(make_encoder(config, entry) for entry in entries)
+        axes = max(entry.ndim for entry in entries)
+        parts = tuple(make_encoder(config, x, own=own if x.ndim == axes else None) for x in entries)
         rows = (jax.ShapeDtypeStruct((1, *entry.shape), entry.dtype) for entry in entries)
         shapes = (jax.eval_shape(part.inputs, row).shape[1:] for part, row in zip(parts, rows, strict=True))
         return JoinedEncoder(parts, tuple(shapes))
+    if own is not None:
+        return OwnEncoder(own, StateEncoder(ignored=ignored) if observation.ndim < 4 else None)
     if observation.ndim < 4:
         return StateEncoder(dtype, ignored)
     if config.encoder == "patch":

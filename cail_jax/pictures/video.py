@@ -15,7 +15,6 @@ from cail_jax.render.camera import Camera
 
 _SIZE = 192
 _FPS = 10
-_MOST_SECONDS = 60
 _OPTIONS: dict[str, dict[str, Any]] = {
     ".mp4": {"plugin": "pyav", "codec": "libx264", "fps": _FPS},
     ".gif": {"plugin": "pillow", "duration": 1000 / _FPS, "loop": 0},
@@ -42,8 +41,9 @@ class VideoWriter:
         action_repeat: int,
         beside: Demos | np.ndarray | None,
         scenes: np.ndarray | None = None,
+        seconds: float = 60,
     ) -> None:
-        """Writes up to a minute of an episode, in real time.
+        """Writes an episode, in real time.
 
         Args:
             path: An MP4 or GIF file.
@@ -52,9 +52,10 @@ class VideoWriter:
             beside: A goal's `qpos`, (nq,), or demonstrations, whose first plays and then holds its last
                 image.
             scenes: The episode's scenes, (T+1, width), if the task has any.
+            seconds: The video's greatest length.
         """
         ticks = np.arange(0, (len(qpos) - 1) * action_repeat + 1, 1 / (_FPS * self._frame_seconds))
-        frames = ticks[: _MOST_SECONDS * _FPS + 1].round().astype(int)
+        frames = ticks[: int(seconds * _FPS) + 1].round().astype(int)
         rows = np.minimum(frames // action_repeat, len(qpos) - 1)
         clips = {"policy": self._renderer.draw_all(qpos[rows], None if scenes is None else scenes[rows])}
         if isinstance(beside, np.ndarray):
@@ -71,13 +72,23 @@ class VideoWriter:
                 clips["expert"] = self._renderer.draw_all(demos.qpos[0, rows], theirs)
             elif demos.frames is not None:
                 clips["expert"] = demos.frames[0, rows]
-        panels = [[_titled(image, title) for image in clip] for title, clip in clips.items()]
-        suffix = path.suffix.lower()
-        images = np.concatenate(panels, axis=2)
-        write_whole(path, iio.imwrite("<bytes>", images, extension=suffix, **_OPTIONS[suffix]))
+        _write_clips(path, clips)
+
+
+def write_images(path: Path, images: np.ndarray, step_seconds: float, seconds: float) -> None:
+    """Writes an episode's images, (T, H, W, C), in real time, or one a picture if `step_seconds` is 0."""
+    rows = np.arange(0, len(images), 1 / (_FPS * step_seconds) if step_seconds else 1).astype(int)
+    _write_clips(path, {"policy": images[rows[: int(seconds * _FPS) + 1]]})
+
+
+def _write_clips(path: Path, clips: dict[str, np.ndarray]) -> None:
+    panels = [[_titled(image, title) for image in clip] for title, clip in clips.items()]
+    suffix = path.suffix.lower()
+    images = np.concatenate(panels, axis=2)
+    write_whole(path, iio.imwrite("<bytes>", images, extension=suffix, **_OPTIONS[suffix]))
 
 
 def _titled(pixels: np.ndarray, title: str) -> np.ndarray:
-    image = Image.fromarray(pixels).resize((_SIZE, _SIZE))
+    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))).resize((_SIZE, _SIZE))
     ImageDraw.Draw(image).text((6, 4), title, font_size=14)
     return np.asarray(image)

@@ -243,8 +243,8 @@ class Picture:
             normal, uv = Vec(*(part[0] for part in seen.normal)), seen.uv[:, 0]
         solid, distance = solids.index(hit), solids.distance(hit)
         surface = solids.surface(solid, eye + ray * distance, normal)
-        dimming = np.ones((len(surface.material), 1), np.float32)
-        dimming[:3] = scene.planes[scene.mirror].reflectance
+        is_colour = np.arange(len(surface.material))[:, None] < 3
+        dimming = jnp.where(is_colour, jnp.float32(scene.planes[scene.mirror].reflectance), 1)
         is_seen = (distance < scene.sky_distance) & (up.dot(surface.point - plane.position) > 0)
         texture = scene.atlas and scene.atlas.colour(
             solid, surface.local, uv, self._span(surface, distance, ray)

@@ -27,8 +27,9 @@ class Plane(NamedTuple):
 
     cell: np.ndarray
     """The sides of the cells that OpenGL divides it into."""
-    checker: Checker | None
-    reflectance: float
+    checker: Any
+    """A `Checker` or anything else with its `colour`, or None."""
+    reflectance: Any
 
 
 class Light(NamedTuple):
@@ -127,7 +128,7 @@ class Scene:
         textured = {i: part for i, part in enumerate(parts) if part.texture >= 0 and i not in checkered}
         self.atlas = Atlas(model, textured, len(parts)) if textured else None
         self._lit, self.lights = self._lights()
-        self.sky, extent = Sky(model), model.stat.extent
+        self.sky, self.extent = Sky(model), (extent := model.stat.extent)
         self.near, self.shadow_reach = model.vis.map.znear * extent, model.vis.map.shadowclip * extent
         self.sky_distance = min((0.7 if self.sky.is_drawn else 1) * model.vis.map.zfar * extent, MISS / 2)
         self.frustum = Frustum.of(model, lens)

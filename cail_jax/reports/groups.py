@@ -104,7 +104,15 @@ class Group:
     @property
     def score(self) -> str:
         """The name of the number in an evaluation that its curves show."""
-        return "success_rate" if self.reaches_goals else "eval_return"
+        if self.reaches_goals:
+            return "success_rate"
+        rows = [row for run in self.finished for row in run.evaluations]
+        has_return = any(row["eval_return"] is not None for row in rows)
+        return "imitation_score" if not has_return and self.has("imitation_score") else "eval_return"
+
+    def has(self, name: str) -> bool:
+        """Returns whether any finished run's summary has an entry of that name."""
+        return any(name in run.summary for run in self.finished)
 
     @property
     def method(self) -> Method | None:
@@ -116,7 +124,7 @@ class Group:
         """Whether its score is a success rate."""
         if self.method:
             return self.method.needs.goals
-        return any("success_rate" in run.summary for run in self.runs)
+        return any(run.summary.get("reaches_goals") for run in self.runs)
 
     @property
     def takes_frames(self) -> bool:

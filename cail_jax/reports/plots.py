@@ -12,13 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from cail_jax.methods.registry import REFERENCE_METHOD
-from cail_jax.pictures.curves import as_png, mark_divergence
+from cail_jax.pictures.curves import MEASURES, as_png, mark_divergence
 from cail_jax.reports.formats import Picture, plural, printable
 from cail_jax.reports.gradcam import Attention
 from cail_jax.reports.groups import NOT_COMPARABLE, Group, frameless
 
 _PANELS_ACROSS = 3
-_SCORES = {"eval_return": "return", "success_rate": "success rate"}
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 _COLUMN_INCHES = 3.25
 # Publishers refuse the Type 3 fonts that Matplotlib would embed.
@@ -48,9 +47,13 @@ def curve_records(groups: list[Group]) -> list[dict[str, Any]]:
             "task": group.task,
             "label": group.label.removesuffix(f" {NOT_COMPARABLE}"),
             "seed": run.config.seed,
-            **{name: row.get(name) for name in ("env_frames", "updates", "wall_s", *_SCORES)},
+            **{
+                name: row.get(name)
+                for name in ("env_frames", "updates", "wall_s", "eval_return", "success_rate")
+            },
             "expert_return": run.summary.get("expert_return"),
             "eval_diverged": row.get("eval_diverged"),
+            "imitation_score": row.get("imitation_score"),
         }
         for group in groups
         for run in group.plotted
@@ -96,14 +99,14 @@ def _draw(figure: Figure, groups: list[Group], against: str, across: int) -> dic
                 marks["episodes diverged"] = mark_divergence(axes, x[has_diverged], color=colour)
         for expert in _experts(members):
             marks["expert"] = axes.axhline(expert, color="black", linestyle="--", linewidth=0.8)
-        axes.set(title=_wrapped(task), ylabel=_SCORES[members[0].score], xlim=(0, None))
+        axes.set(title=_wrapped(task), ylabel=MEASURES[members[0].score], xlim=(0, None))
         _label_x(axes, members, against)
     return lines | marks
 
 
 def _experts(groups: list[Group]) -> set[float]:
     """Returns the experts' returns, for the groups whose curves show returns."""
-    shown = (group for group in groups if not group.reaches_goals)
+    shown = (group for group in groups if group.score == "eval_return")
     return {value for group in shown for value in group.of_summaries("expert_return").values}
 
 

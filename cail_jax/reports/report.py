@@ -31,7 +31,7 @@ def write_report(root: Path, out: Path | None = None) -> str:
     others = [group for group in groups if not group.reaches_goals]
     paragraphs, caveats, scores = [f"{count} All have {shared}." if shared else count], _caveats(groups), []
     if others or not reaching:
-        scores.append(tables.returns(others))
+        scores += [tables.returns(others), *tables.without_a_reward(others)]
     if reaching:
         scores.append(tables.goals(reaching))
     sections: list[Table | Picture] = [*tables.as_in_the_paper(others), *tables.alphas(others), *scores]

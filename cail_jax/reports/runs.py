@@ -39,6 +39,8 @@ _NUMBERS = (
     "success_rate",
     "random_success_rate",
     "goal_distance",
+    "imitation_score",
+    "best_imitation_score",
 )
 
 
@@ -90,7 +92,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, Path]]:
         visited.add(folder.resolve())
         if _is_run(folder):
             yield folder, folder / "config.json"
-        skipped = ("checkpoints", "resume", "tensorboard", "wandb") if _is_run(folder) else ()
+        skipped = ("checkpoints", "best", "resume", "tensorboard", "wandb") if _is_run(folder) else ()
         folders[:] = sorted(name for name in folders if name not in skipped and not name.startswith("."))
         for name in files:
             planned = folder_of(folder / name)

@@ -59,6 +59,34 @@ def goals(groups: list[Group]) -> Table:
     )
 
 
+def without_a_reward(groups: list[Group]) -> list[Table]:
+    """Returns the table of imitation scores and success rates, if any group has one."""
+    titles = {
+        "imitation_score": "imitation score",
+        "best_imitation_score": "best",
+        "success_rate": "success rate",
+    }
+    names = [name for name in titles if any(group.has(name) for group in groups)]
+    rows = [
+        [
+            group.task,
+            group.label,
+            *(_cell(group.of_summaries(x)) if group.has(x) else _NOTHING for x in names),
+        ]
+        for group in groups
+        if any(map(group.has, names))
+    ]
+    note = (
+        "Mean ± sample deviation over seeds, of the final policies. The imitation score is 0 for random play "
+        "and 1 for a demonstration, in each run's own features. Best is its highest at any evaluation."
+    )
+    return (
+        [Table("Imitation and success", note, ["task", "method", *(titles[name] for name in names)], rows, 2)]
+        if rows
+        else []
+    )
+
+
 def records(groups: list[Group]) -> list[dict[str, Any]]:
     """Returns the rows of `returns.csv`: one for each group at 500K frames, at 1M and at its end."""
     rows = []

@@ -20,11 +20,13 @@ from cail_jax.types import PyTree
 class Actor:
     """A policy to call at every step of an environment. It resizes, stacks and repeats as training did."""
 
-    def __init__(self, run: Path, action_space: Any, method: str | None, task: str | None) -> None:
+    def __init__(
+        self, run: Path, action_space: Any, method: str | None, task: str | None, *, best: bool = False
+    ) -> None:
         config, self._range = read_config(run), ActionRange.of(action_space)
         self._range = self._range if config.shift_actions else self._range.unshifted()
         self._crops = config.picture == "plain"
-        self._policy, self._specs = policy_of(run, method, task)
+        self._policy, self._specs = policy_of(run, method, task, best=best)
         self._space, self._repeat, self._camera = action_space, config.action_repeat, config.cameras
         self._keeps_order = bool(config.task) and not config.task.startswith((DMC, GYM))
         """Our own tasks list their state as dm_control does. Other libraries' dicts are sorted."""

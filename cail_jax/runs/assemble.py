@@ -50,6 +50,8 @@ def make_environment(config: ConfigDict) -> Environment:
         conventions=sight.conventions,
     )
     _check_goals(config, environment)
+    if sight.random_looks:
+        environment.mount_looks()
     if environment.episode_frames % config.action_repeat and not environment.can_end_mid_step:
         raise UserError(f"action_repeat must divide an episode's {environment.episode_frames} frames")
     return environment
@@ -138,7 +140,9 @@ def make_learner(config: ConfigDict, environment: Environment, seeds: Sequence[i
     env = make_env(config, environment, devices)
     spec = make_spec(config, environment, env)
     source = OfflineSource(env) if method.is_offline(config) else _SOURCES[env.physics_on](env)
-    agent = method.agent(Setup(config, spec, devices))
+    agent = method.agent(
+        Setup(config, spec, devices, looks=environment.looks.draw if environment.looks else None)
+    )
     # A method without critics of a reward has no n_step, and learns from single steps.
     replay = dataclasses.replace(part(ReplayConfig, config), n_step=config.get("n_step", 1))
     return Learner(pace, replay, spec, source, agent, devices, seeds or [config.seed])

@@ -161,18 +161,19 @@ def load(path: Path, like: PyTree) -> PyTree:
         if jax.tree.map(np.shape, found) != jax.tree.map(np.shape, target):
             raise ValueError("its arrays have other shapes")
     return jax.tree.map_with_path(
-        lambda keys, _: functools.reduce(operator.getitem, _names(keys), found), like
+        lambda keys, _: functools.reduce(operator.getitem, names_of(keys), found), like
     )
 
 
 def _as_dicts(tree: PyTree) -> dict[str, Any]:
     """Returns nested dicts of arrays. A field that is None is left out, so a new one changes no format."""
     return traverse_util.unflatten_dict(
-        {_names(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
+        {names_of(keys): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
     )
 
 
-def _names(keys: Any) -> tuple[str, ...]:
+def names_of(keys: Any) -> tuple[str, ...]:
+    """Returns the names under which a checkpoint stores the array at that path of a pytree."""
     return tuple(jax.tree_util.keystr((key,), simple=True) for key in keys)
 
 
@@ -235,11 +236,37 @@ def _cause(error: Exception) -> str:
     return "No space left on device" if "No space left" in text else text.partition("\n")[0][:200]
 
 
-def load_weights(run: Path, item: str, like: PyTree) -> tuple[PyTree, int]:
-    """Returns the `item`, `policy` or `agent`, of a run's latest checkpoint, and its `env_frames`."""
-    path = latest(run / "checkpoints")
+def load_weights(run: Path, item: str, like: PyTree, *, best: bool = False) -> tuple[PyTree, int]:
+    """Returns the `item`, `policy` or `agent`, of a run's latest or `best` checkpoint, and its frame."""
+    path = _sound_checkpoint(run, item, best=best)
+    return load(path / item, like), int(path.name)
+
+
+def load_as_stored(run: Path, item: str) -> dict[tuple[str, ...], np.ndarray]:
+    """Returns the arrays of an item of a run's latest checkpoint, by the names on the way to each."""
+    path = _sound_checkpoint(run, item, best=False) / item
+    with (
+        _reading(path, "restore it from a copy"),
+        ocp.StandardCheckpointer(multiprocessing_options=_LEADER_ALONE) as reader,
+    ):
+        like = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), reader.metadata(path).item_metadata.tree)
+        return traverse_util.flatten_dict(reader.restore(path, like))
+
+
+def best_so_far(run: Path) -> dict[str, float]:
+    """Returns the `best_imitation_score` and the `best_env_frames` of a run's best checkpoint, if any."""
+    if not (path := latest(run / "best")) or find_damage(path):
+        return {}
+    stored = load(path / "score", {"imitation_score": np.zeros(())})
+    return {"best_imitation_score": float(stored["imitation_score"]), "best_env_frames": int(path.name)}
+
+
+def _sound_checkpoint(run: Path, item: str, *, best: bool) -> Path:
+    path = latest(run / ("best" if best else "checkpoints"))
+    if not path and best:
+        raise UserError(f"{run} has no best checkpoint, which takes an imitation score; use its latest")
     if not path:
         raise UserError(f"{run} has no checkpoint; one is written at each evaluation of a run")
     if fault := find_damage(path, item):
         raise UserError(f"{path} is damaged ({fault}); restore it from a copy")
-    return load(path / item, like), int(path.name)
+    return path

@@ -131,6 +131,12 @@ def as_expert(images: PyTree, demos: Demos, config: ConfigDict) -> Expert:
 def check_fit(demos: Demos, config: ConfigDict, environment: Environment) -> None:
     """Refuses demonstrations that the run cannot use. `match_renderer` checks their rendering."""
     check_task(demos, short_name(config.task))
+    check_seen(demos, config, environment)
+    _check_steps(demos, config, environment)
+
+
+def check_seen(demos: Demos, config: ConfigDict, environment: Environment) -> None:
+    """Refuses episodes that cannot be turned into the run's observations."""
     if config.action_repeat % demos.action_repeat:
         can_match = environment.episode_frames % demos.action_repeat == 0
         match = f"set --config.action_repeat={demos.action_repeat}, or " if can_match else ""
@@ -143,7 +149,6 @@ def check_fit(demos: Demos, config: ConfigDict, environment: Environment) -> Non
             f"action_repeat {config.action_repeat} is no multiple of the file's {demos.action_repeat}; "
             f"{match}{cure}"
         )
-    _check_steps(demos, config, environment)
     check_widths(demos, environment)
     if environment.camera:
         _check_images(demos, config, environment)

@@ -8,12 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from cail_jax.envs.environment import Outcome, States, VectorEnv, states_of
-from cail_jax.envs.episodes import EnvState
+from cail_jax.envs.episodes import EnvState, newest_image
 from cail_jax.parallel import compile_for
 from cail_jax.types import Array, PyTree
 
 # Keeps start states apart from those of training, whose keys are split from the same seed.
 _EVALUATION = 1 << 20
+
+KEPT_EPISODES = 10
+"""An evaluation keeps the images of this many of its episodes."""
 
 Act = Callable[[PyTree, PyTree], Array]
 """Maps a policy's weights and observations to actions."""
@@ -33,6 +36,8 @@ class Episodes(NamedTuple):
     diverged: np.ndarray
     terminated: np.ndarray
     outcome: Outcome | None = None
+    images: PyTree = None
+    """The newest image that each action was chosen from, (KEPT_EPISODES or fewer, T, ...)."""
 
     @property
     def returns(self) -> np.ndarray:
@@ -52,7 +57,7 @@ class Episodes(NamedTuple):
 
     @property
     def goal_scores(self) -> dict[str, float]:
-        """The `success_rate` and any mean `goal_distance`. It is empty unless the task has goals.
+        """The `success_rate` and any mean `goal_distance`. It is empty unless the task defines success.
 
         An episode whose physics diverged has failed, and has no final distance.
         """
@@ -78,6 +83,10 @@ def _key(seed: Any, stream: Any) -> Array:
     return jax.random.fold_in(jax.random.PRNGKey(seed), _EVALUATION + stream)
 
 
+def _kept_images(state: EnvState) -> PyTree:
+    return jax.tree.map(lambda x: x[:KEPT_EPISODES], newest_image(state.observation))
+
+
 class _Player(NamedTuple):
     """A policy's weights, and a switch to uniform actions, so that one program plays both."""
 
@@ -95,7 +104,7 @@ class _Player(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """What an evaluation records of one agent step of E episodes. States and distances are those after it."""
+    """What an evaluation records of one agent step of E episodes. All but the images are from after it."""
 
     action: Any
     reward: Any
@@ -103,19 +112,27 @@ class _Step(NamedTuple):
     terminated: Any
     diverged: Any
     states: States
+    verdict: "_Verdict"
+    images: PyTree
+
+
+class _Verdict(NamedTuple):
+    """What decides the success of E episodes that end now. Either is None if the device does not know it."""
+
     distance: Any
+    success: Any
 
 
 class _Rollout(NamedTuple):
     """E episodes as they were played, before each is cut at its end."""
 
     first_states: States
-    first_distance: Any
+    first_verdict: _Verdict
     goal_qpos: Any
     steps: _Step
     """Each array is (T, E, ...)."""
     outcome: Outcome | None = None
-    """The verdict of an environment that judges its own goals."""
+    """The verdict of an environment that judges success itself."""
 
 
 class Evaluator:
@@ -169,30 +186,30 @@ class Evaluator:
     def _play_on_device(self, player: _Player, seed: Array, stream: Array) -> _Rollout:
         def step(state: EnvState, _: None) -> tuple[EnvState, _Step]:
             action = player.action(self._act, env.seen(state), state)
-            state, reward = env.advance(state, action)
+            images, (state, reward) = _kept_images(state), env.advance(state, action)
             terminated, diverged = env.endings(state)
-            after = states_of(state.physics), env.distances(state)
+            after = states_of(state.physics), self._verdict(state), images
             return state, _Step(action, reward, terminated | diverged, terminated, diverged, *after)
 
         env = self._env
         start = env.reset(_key(seed, stream), self._count)
         _, steps = jax.lax.scan(step, start, length=env.episode_steps)
-        return _Rollout(states_of(start.physics), env.distances(start), env.goal_poses(start), steps)
+        return _Rollout(states_of(start.physics), self._verdict(start), env.goal_poses(start), steps)
 
     def _play_on_host(self, player: _Player, key: Array, records_all: bool) -> _Rollout:
-        """Only the actions are fetched at each step. Rewards and distances are fetched at the end."""
+        """Only the actions are fetched at each step. All else is fetched at the end."""
         physics, player = self._start_physics(key, records_all), jax.tree.map(jnp.asarray, player)
-        state, action, distance = self._begin(player, physics.first)
+        state, action, verdict, images = self._begin(player, physics.first)
         first_states = physics.states()
-        first_distance, goal_qpos = jax.device_get((distance, self._env.goal_poses(state)))
+        first_verdict, goal_qpos = jax.device_get((verdict, self._env.goal_poses(state)))
         alive, steps = np.ones(self._count, bool), list[_Step]()
         while alive.any() and len(steps) < self._env.episode_steps:
             feed = physics.play(np.asarray(action), alive)
-            state, action, distance, reward = self._step(player, state, feed)
+            seen, (state, action, verdict, images, reward) = images, self._step(player, state, feed)
             endings, alive = (feed.ended, feed.terminated, feed.diverged), alive & ~feed.ended
-            steps.append(_Step(feed.action, reward, *endings, physics.states(), distance))
+            steps.append(_Step(feed.action, reward, *endings, physics.states(), verdict, seen))
         stacked = jax.tree.map(lambda *rows: np.stack(rows), *steps)
-        return _Rollout(first_states, first_distance, goal_qpos, stacked, physics.outcome())
+        return _Rollout(first_states, first_verdict, goal_qpos, stacked, physics.outcome())
 
     def _first_action(self, player: _Player, first: PyTree) -> tuple[Any, ...]:
         return self._decide(player, self._env.begin(first))
@@ -201,8 +218,12 @@ class Evaluator:
         state, reward = self._env.advance(state, feed)
         return *self._decide(player, state), reward
 
-    def _decide(self, player: _Player, state: EnvState) -> tuple[EnvState, Array, Array | None]:
-        return state, player.action(self._act, self._env.seen(state), state), self._env.distances(state)
+    def _decide(self, player: _Player, state: EnvState) -> tuple[EnvState, Array, _Verdict, PyTree]:
+        action = player.action(self._act, self._env.seen(state), state)
+        return state, action, self._verdict(state), _kept_images(state)
+
+    def _verdict(self, state: EnvState) -> _Verdict:
+        return _Verdict(self._env.distances(state), self._env.successes(state))
 
     def _cut(self, rollout: _Rollout) -> Episodes:
         """Ends each episode with the step that ends it, or before the step that diverges."""
@@ -215,9 +236,15 @@ class Evaluator:
         real = alive & ~steps.diverged
         length, diverged = real.sum(axis=1), (alive & steps.diverged).any(axis=1)
         outcome = rollout.outcome
-        if steps.distance is not None:
-            distance = with_first(rollout.first_distance, steps.distance)[np.arange(len(length)), length]
+        distance, success = jax.tree.map(
+            lambda *both: with_first(*both)[np.arange(len(length)), length],
+            rollout.first_verdict,
+            steps.verdict,
+        )
+        if distance is not None:
             outcome = Outcome(rollout.goal_qpos, distance, distance <= self._env.environment.goal_radius)
+        elif success is not None:
+            outcome = Outcome(None, None, success)
         return Episodes(
             states=jax.tree.map(with_first, rollout.first_states, steps.states),
             action=steps.action,
@@ -226,4 +253,5 @@ class Evaluator:
             diverged=diverged,
             terminated=(real & steps.terminated).any(axis=1),
             outcome=outcome and outcome._replace(success=outcome.success & ~diverged),
+            images=steps.images,
         )

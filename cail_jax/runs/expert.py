@@ -140,7 +140,7 @@ def _train(loop: _ExpertLoop, learner: Learner, writer: RunWriter, save_every_s:
 
 
 def _recorded(played: Episodes, config: ConfigDict, environment: Environment, out: Path) -> Demos:
-    states, action, reward, length, diverged, terminated, _ = played
+    states, action, reward, length, diverged, terminated, *_ = played
     if diverged.any():
         raise UserError(
             f"the physics diverged in {diverged.sum()} of the expert's episodes; shorten the model's "

@@ -11,7 +11,7 @@ from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError, one_line
 from cail_jax.methods.configs import stored_config
 from cail_jax.runs.checksums import latest
-from cail_jax.runs.migrate import upgrade_config, upgrade_row
+from cail_jax.runs.migrate import upgrade_config, upgrade_row, upgrade_summary
 
 VERSION = 1
 PLAN_SUFFIX = ".plan.json"
@@ -99,7 +99,7 @@ def read_versioned(path: Path) -> Row:
 
 def read_summary(folder: Path) -> Row:
     """Returns the values of the run's `summary.json`."""
-    return _record((folder / "summary.json").read_bytes(), folder / "summary.json")
+    return upgrade_summary(_record((folder / "summary.json").read_bytes(), folder / "summary.json"))
 
 
 def read_rows(folder: Path) -> list[Row]:

@@ -21,12 +21,18 @@ from cail_jax.learning.learner import Dataset, Learner
 from cail_jax.learning.snapshots import extended_state, restore_snapshots, take_snapshots
 from cail_jax.parallel import warn_of_an_idle_accelerator
 from cail_jax.runs.evaluate import Episodes, Evaluator
+from cail_jax.runs.imitation_score import Recordings, Scorer
 from cail_jax.types import Array, PyTree
 
 _log = logging.getLogger(__name__)
 
 # Iterations queued on the devices: enough to hide the host, few enough for Ctrl-C to act soon.
 _IN_FLIGHT = 3
+_SHOWN = (
+    ("return", "eval_return", ".0f"),
+    ("success", "success_rate", ".0%"),
+    ("score", "imitation_score", ".2f"),
+)
 
 Between = Callable[[], bool | None]
 """It may take `Loop.snapshots`. If it returns True, it is called again once the loop has no backlog."""
@@ -64,14 +70,15 @@ class _Backlog:
             yield from self._waiting.popleft().result()
 
 
-def _scores(evaluations: list[Report]) -> str:
-    has_goals = "success_rate" in evaluations[0].row
-    title, name, form = ("success", "success_rate", ".0%") if has_goals else ("return", "eval_return", ".0f")
-    words = [title]
-    for row in (report.row for report in evaluations):
-        words += ["unknown" if row[name] is None else format(row[name], form)]
-        words += [f"({row['eval_diverged']} diverged)"] if row["eval_diverged"] else []
-    return " ".join(words)
+def _scores(evaluations: list[Report], *, has_return: bool) -> str:
+    """Returns what the progress bar says of each seed's evaluation."""
+    rows, phrases = [report.row for report in evaluations], []
+    for title, name, form in _SHOWN:
+        if name in rows[0] and (has_return or name != "eval_return"):
+            values = ("unknown" if row.get(name) is None else format(row[name], form) for row in rows)
+            phrases.append(" ".join([title, *values]))
+    diverged = sum(row["eval_diverged"] for row in rows)
+    return ", ".join(phrases) + (f" ({diverged} diverged)" if diverged else "")
 
 
 def _stamped(reports: list[Report], when: dict[str, float]) -> list[Report]:
@@ -105,6 +112,7 @@ class Loop:
         dataset: The demonstrations or the offline replay, if any.
         started: The `time.monotonic()` from which `wall_s` and `compile_s` count.
         has_reward: If False, the rows have None for each return.
+        demos: The demonstrations that evaluations are scored against, in a run that imitates.
     """
 
     @gc_deferred()
@@ -116,14 +124,18 @@ class Loop:
         started: float,
         *,
         has_reward: bool = True,
+        demos: Recordings | None = None,
     ) -> None:
         warn_of_an_idle_accelerator()
         _log.info(f"compiling for {learner.devices.count} x {jax.local_devices()[0].device_kind}...")
         self._learner, self._config, self._started, self._has_reward = learner, config, started, has_reward
         self._state, self._dataset = learner.start(), learner.devices.replicate(dataset)
         self._iterate = learner.compile(self._state, self._dataset)
-        policy = learner.devices.first(learner.agent.policy(self._state.agent))
-        self.evaluate = self._evaluator(policy)
+        self.seeds, self._any_policy = learner.seeds, learner.agent.policy(self.agent_like())
+        self.evaluate, self.scorer = self._evaluator(self._any_policy), None
+        if demos:
+            random = Recordings.of_play(self.play_at_random(0))
+            self.scorer = Scorer(learner.agent.imitation_features, learner.replay.frame_stack, demos, random)
         self.compile_s, self.env_frames = time.monotonic() - started, 0
         self._backlog, self._overlaps = _Backlog(), can_overlap(learner.source.env)
         self._queued: collections.deque[Array] = collections.deque()
@@ -220,6 +232,16 @@ class Loop:
         """Returns the first seed's agent on the host, as a template for loading one."""
         return self._learner.devices.first(self._state.agent)
 
+    def play_at_random(self, seed: int) -> Episodes:
+        """Returns episodes of uniform actions, from the starts of that seed's evaluations."""
+        return self.evaluate(self._any_policy, seed, at_random=True)
+
+    def start_from(self, change: Callable[[PyTree], PyTree]) -> None:
+        """Replaces each seed's new agent by `change(agent)`."""
+        devices = self._learner.devices
+        agents = map(change, devices.each(self._state.agent))
+        self._state = self._state._replace(agent=devices.replicate(*agents))
+
     def extend(self, endings: list[tuple[PyTree, np.ndarray]]) -> None:
         """Continues finished runs, from each seed's agent and [env_frames, updates, wall_s, compile_s]."""
         agents, counts = zip(*endings, strict=True)
@@ -244,8 +266,8 @@ class Loop:
 
     def _evaluations(self, agent: PyTree, bar: tqdm) -> list[Report]:
         reports = list(map(self._evaluation, self._learner.seeds, self._learner.devices.each(agent)))
-        if self._has_reward:
-            bar.set_postfix_str(_scores(reports), refresh=False)
+        has_return = self._has_reward and not self._learner.source.env.environment.has_goals
+        bar.set_postfix_str(_scores(reports, has_return=has_return), refresh=False)
         return reports
 
     def _evaluation(self, seed: int, agent: PyTree) -> Report:
@@ -254,7 +276,11 @@ class Loop:
         returns = self._if_rewarded(eval_return=mean, eval_return_std=deviation)
         diverged = {"eval_diverged": int(episodes.diverged.sum())}
         diverged |= {"eval_whole": len(episodes.whole_returns)} if episodes.diverged.any() else {}
-        return Report(seed, returns | diverged | episodes.goal_scores, agent, episodes)
+        row: dict[str, Any] = returns | diverged | episodes.goal_scores
+        if self.scorer:
+            scores = self.scorer(agent, Recordings.of_play(episodes))
+            row["imitation_score"] = None if scores is None else float(scores.mean())
+        return Report(seed, row, agent, episodes)
 
     def _if_rewarded(self, **returns: float | None) -> dict[str, float | None]:
         return {name: value if self._has_reward else None for name, value in returns.items()}

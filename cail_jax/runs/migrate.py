@@ -71,6 +71,10 @@ ADDED_FIELDS: dict[str, Any] = {
     "visible_state": _had_visible_state,
     "video_repeat": _video_repeat,
     "projection_input": "trunk",
+    "init": "",
+    "random_looks": False,
+    "looks_every_updates": 4,
+    "looks_learning_rate": 2e-3,
     "picture": lambda config: (
         "plain" if _is_users(config) and config.get("observation") != "state" else "auto"
     ),
@@ -156,6 +160,11 @@ def upgrade_row(row: Stored) -> dict[str, Any]:
         name for name in ("eval_return", "eval_return_std", "goal_distance") if row.get(name) is not None
     ]
     return {**row, **dict.fromkeys(mixed), **{f"{name}_with_diverged": row[name] for name in mixed}}
+
+
+def upgrade_summary(summary: Stored) -> dict[str, Any]:
+    """Returns a summary in today's form. Only goal runs once had a success rate."""
+    return ({"reaches_goals": True} if "success_rate" in summary else {}) | dict(summary)
 
 
 def unlisted_report(out: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""Plays the latest checkpoint of a run."""
+"""Plays a checkpoint of a run."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,16 +8,20 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cail_jax.config.fields import changed
-from cail_jax.demos.format import Demos
 from cail_jax.envs.environment import Environment
 from cail_jax.errors import UserError
 from cail_jax.methods.configs import reads_own_state
+from cail_jax.methods.registry import get_method
 from cail_jax.pictures.video import VideoWriter, check_video_path
 from cail_jax.runs.assemble import make_env, make_environment, make_spec, with_backend
 from cail_jax.runs.dataset import shipped_demos
 from cail_jax.runs.evaluate import Episodes, Evaluator
 from cail_jax.runs.folder import read_config, read_spec
+from cail_jax.runs.illustrate import film
+from cail_jax.runs.imitation_score import Recordings
+from cail_jax.runs.learned import LearnedReward
 from cail_jax.runs.policy import load_agent, with_method, with_task
+from cail_jax.runs.scoring import imitation_scores
 from cail_jax.scripts import blaming
 
 
@@ -33,6 +37,8 @@ def evaluate(
     video: Path | None,
     method: str | None = None,
     task: str | None = None,
+    *,
+    best: bool = False,
 ) -> dict[str, Any]:
     """Returns what `cail-jax eval` prints, under the run's config with `changes`, and writes any `video`.
 
@@ -52,7 +58,12 @@ def evaluate(
     if video and not environment.rig:
         raise UserError(f"{config.task} has no MuJoCo model to draw; leave out --video")
     video_writer = VideoWriter(environment.rig) if video and environment.rig else None
-    played, env_frames = _played(run, config, environment)
+    played, env_frames, evaluator = _played(run, config, environment, best=best)
+    imitation = {}
+    if get_method(config.method).needs.demos:  # A method that stands in for a file's imitates nothing.
+        learned, episodes = LearnedReward(run, method, task, best=best), Recordings.of_play(played)
+        each = imitation_scores(run, learned, environment, evaluator, episodes)
+        imitation = {"imitation_score": None if each is None else float(each.mean())}
     if video and video_writer:
         film(video_writer, video, played, config, shipped_demos(config))
     mean, deviation = played.mean_and_deviation
@@ -67,29 +78,18 @@ def evaluate(
         "diverged": int(played.diverged.sum()),
         **(scores if environment.has_reward else dict.fromkeys(scores)),
         **played.goal_scores,
+        **imitation,
     }
 
 
-def film(
-    video_writer: VideoWriter, path: Path, played: Episodes, config: ConfigDict, demos: Demos | None
-) -> None:
-    """Writes a video of the first episode, beside its goal or else the first demonstration."""
-    goals = played.outcome and played.outcome.goal_qpos
-    beside = None if played.outcome else demos
-    video_writer.write(
-        path,
-        played.first_qpos,
-        config.action_repeat,
-        beside if goals is None else goals[0],
-        played.first_scenes,
-    )
-
-
-def _played(run: Path, config: ConfigDict, environment: Environment) -> tuple[Episodes, int]:
+def _played(
+    run: Path, config: ConfigDict, environment: Environment, *, best: bool = False
+) -> tuple[Episodes, int, Evaluator]:
     env = make_env(config, environment)
     with blaming(config.method):
         spec = make_spec(config, environment, env)
         # What the policy ignores depends on the method that trained it, for which another may stand in.
         spec = dataclasses.replace(spec, unshown=(read_spec(run) or spec).unshown)
-        agent, policy, env_frames = load_agent(run, config, spec)
-        return Evaluator(env, agent.act, config.eval_episodes, policy)(policy, config.seed), env_frames
+        agent, policy, env_frames = load_agent(run, config, spec, best=best)
+        evaluator = Evaluator(env, agent.act, config.eval_episodes, policy)
+        return evaluator(policy, config.seed), env_frames, evaluator

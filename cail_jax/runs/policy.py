@@ -1,4 +1,4 @@
-"""Loads a run's latest policy without its environment, and exports it (docs/python.md)."""
+"""Loads a run's policy without its environment, and exports it (docs/python.md)."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -96,17 +96,19 @@ def _agent_and_shapes(config: ConfigDict, spec: EnvSpec) -> tuple[Agent, PyTree]
     return agent, jax.eval_shape(lambda: agent.policy(agent.init(jax.random.PRNGKey(0))))
 
 
-def load_agent(run: Path, config: ConfigDict, spec: EnvSpec) -> tuple[Agent, PyTree, int]:
+def load_agent(
+    run: Path, config: ConfigDict, spec: EnvSpec, *, best: bool = False
+) -> tuple[Agent, PyTree, int]:
     """Returns an agent for one device, its policy's weights and their `env_frames`.
 
     `config` is from `with_method`.
     """
     agent, like = _agent_and_shapes(config, spec)
-    return agent, *load_weights(run, "policy", like)
+    return agent, *load_weights(run, "policy", like, best=best)
 
 
 def policy_of(
-    run: Path, method: str | None = None, task: str | None = None
+    run: Path, method: str | None = None, task: str | None = None, *, best: bool = False
 ) -> tuple[Callable[..., Array], list[PyTree]]:
     """Returns the jitted policy, from an observation and any goal to an action, and its inputs' shapes.
 
@@ -114,8 +116,8 @@ def policy_of(
     """
     config = with_method(run, read_config(run), method)
     with blaming(config.method):
-        spec = read_spec(run) or _spec_from_the_task(with_task(run, config, task))
-        agent, weights, _ = load_agent(run, config, spec)
+        spec = read_spec(run) or spec_from_the_task(with_task(run, config, task))
+        agent, weights, _ = load_agent(run, config, spec, best=best)
     goal = [] if spec.goal is None else [jax.ShapeDtypeStruct(spec.goal.shape[1:], spec.goal.dtype)]
     specs = jax.tree.map(_in_colour, [spec.observation, *goal])
 
@@ -138,11 +140,13 @@ def policy_of(
     return jax.jit(policy), specs
 
 
-def export(run: Path, path: Path, method: str | None = None, task: str | None = None) -> list[PyTree]:
+def export(
+    run: Path, path: Path, method: str | None = None, task: str | None = None, *, best: bool = False
+) -> list[PyTree]:
     """Writes the policy to a new file, whole or not at all. Returns the shapes of its arguments."""
     check_new(path)
     policy: Any
-    policy, specs = policy_of(run, method, task)
+    policy, specs = policy_of(run, method, task, best=best)
     # Or the file would hold the paths of this machine's source files.
     limit = jax.config.values["jax_traceback_in_locations_limit"]
     jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -170,7 +174,8 @@ def _in_colour(like: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((*like.shape[:-1], 3), like.dtype) if like.dtype == jnp.uint8 else like
 
 
-def _spec_from_the_task(config: ConfigDict) -> EnvSpec:
+def spec_from_the_task(config: ConfigDict) -> EnvSpec:
+    """Returns the spec of a run that has stored none."""
     from cail_jax.runs import assemble  # It loads MuJoCo.
 
     environment = assemble.make_environment(config)

@@ -1,27 +1,34 @@
-"""Records a run while it trains: its rows of metrics, its checkpoints, and a warning if it stalls."""
+"""Records a run while it trains: its rows of metrics, its checkpoints, its pictures and any alarm."""
 
 import contextlib
 import logging
+import shutil
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from cail_jax.agents.agent import Agent
-from cail_jax.runs.checkpoint import Checkpoints
-from cail_jax.runs.folder import Row
+from cail_jax.runs.alarms import LooksAlarm, stalled, unmoved
+from cail_jax.runs.checkpoint import Checkpoints, best_so_far
+from cail_jax.runs.checksums import list_checkpoints
+from cail_jax.runs.illustrate import Illustrator
+from cail_jax.runs.imitation_score import Recordings
 from cail_jax.runs.loop import Report
 from cail_jax.runs.writer import RunWriter
+from cail_jax.types import PyTree
 
 _log = logging.getLogger(__name__)
 
-_WINDOW_UPDATES, _WINDOW_ROWS = 2000, 5
-_PERFECT_LOSS = 0.05
-"""A discriminator that guesses has a loss of 1.39."""
-_FLAT_REWARD = 0.01
-
 
 def record_progress(
-    reports: Iterable[Report], agent: Agent, writers: Mapping[int, RunWriter]
+    reports: Iterable[Report],
+    agent: Agent,
+    config: ConfigDict,
+    writers: Mapping[int, RunWriter],
+    illustrator: Illustrator,
+    looks_alarm: LooksAlarm | None,
 ) -> dict[int, Report]:
     """Logs each report to its seed's writer, and checkpoints each evaluation. Returns each seed's last one.
 
@@ -33,36 +40,32 @@ def record_progress(
             seed: stack.enter_context(contextlib.closing(Checkpoints(writer.folder / "checkpoints")))
             for seed, writer in writers.items()
         }
+        best = {seed: best_so_far(writer.folder) for seed, writer in writers.items()}
         for report in (report for report in reports if writers):
-            writer = writers[report.seed]
-            writer.log(report.row)
-            if report.seed not in warned and (warning := stalled(writer.rows)):
-                warned.add(report.seed)
-                _log.warning(f"{writer.folder}: {warning}")
-            if report.episodes is not None:
-                policy, evaluations[report.seed] = agent.policy(report.agent), report
-                stores[report.seed].save(report.row["env_frames"], policy=policy, agent=report.agent)
+            seed, row, state, episodes = report
+            writers[seed].log(row)
+            folder, rows = writers[seed].folder, writers[seed].rows
+            alarms = {"stalled": stalled(rows), "unmoved": unmoved(rows, config.total_frames)}
+            if episodes is not None:
+                evaluations[seed], weights = report, {"policy": agent.policy(state), "agent": state}
+                stores[seed].save(row["env_frames"], **weights)
+                score = row.get("imitation_score")
+                if score is not None and score >= best[seed].get("best_imitation_score", -np.inf):
+                    _replace_best(folder / "best", row["env_frames"], score, weights)
+                    best[seed] = {"best_imitation_score": score}
+                illustrator.evaluation(folder, seed, rows, episodes)
+                if looks_alarm and row["updates"]:
+                    alarms["looks"] = looks_alarm(state, Recordings.of_play(episodes))
+            for name, warning in alarms.items():
+                if warning and (seed, name) not in warned:
+                    warned.add((seed, name))
+                    _log.warning(f"{folder}: {warning}")
     return evaluations
 
 
-def stalled(rows: list[Row]) -> str | None:
-    """Returns a warning if, over the latest rows, the discriminator was perfect and its reward flat.
-
-    The reward is read from the agent's logit, since the one that is logged may be standardised.
-    """
-    window: list[Row] = []
-    for row in (row for row in reversed(rows) if "disc_loss" in row):
-        window.append(row)
-        updates = window[0]["updates"] - row["updates"]
-        if row["disc_loss"] > _PERFECT_LOSS:
-            return None
-        if len(window) >= _WINDOW_ROWS and updates >= _WINDOW_UPDATES:
-            if np.ptp(np.logaddexp(0, [each["agent_logit"] for each in window])) > _FLAT_REWARD:
-                return None
-            return (
-                f"for {updates:,} updates the discriminator has been perfect and its reward flat, so the "
-                "agent has little to learn from. Compare the demonstrations' looks (`cail-jax demos info SRC "
-                "--sheet FILE.png`) with the agent's; if they match, try --config.penalty_at=images, "
-                "or a larger penalty_weight"
-            )
-    return None
+def _replace_best(folder: Path, env_frames: int, score: float, weights: Mapping[str, PyTree]) -> None:
+    for path in list_checkpoints(folder):
+        if int(path.name) > env_frames:  # It is from after the save that the run continues from.
+            shutil.rmtree(path)
+    with contextlib.closing(Checkpoints(folder)) as store:
+        store.save(env_frames, **weights, score={"imitation_score": np.array(score, float)})

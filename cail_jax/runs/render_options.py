@@ -23,7 +23,7 @@ from cail_jax.runs.assemble import chosen_demos
 
 _log = logging.getLogger(__name__)
 
-RENDER_OPTIONS = "renderer", "shadows", "reflections"
+RENDER_OPTIONS = "renderer", "shadows", "reflections", "random_looks"
 
 
 def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap: bool = False) -> ConfigDict:
@@ -64,6 +64,14 @@ def match_renderer(config: ConfigDict, *, may_choose: Collection[str], allow_gap
         is_known = kind in DATASETS or (kind == "own" and demos.rate is not None)
         pace = "" if is_known else f", with an image every {demos.action_repeat} frames"
         notes.append(f"the demonstrations name no task; taking them as {short_name(config.task)}{pace}")
+    is_unknown = demos.renderer not in SCHEMA.choices("renderer")
+    if is_unknown and "random_looks" in may_choose and "random_looks" in config:
+        config = changed(config, random_looks=True)
+        notes.append("random_looks on, since the frames may look unlike the agent's camera")
+    if config.get("random_looks"):
+        for note in notes:
+            _log.info(note)
+        return config
     for name in ("shadows", "reflections"):
         if name in may_choose and not config[name]:
             config = changed(config, **{name: True})
@@ -168,9 +176,9 @@ def _renderer_gap(demos: Demos, config: ConfigDict) -> tuple[str, str] | None:
             origin = f"are from {demos.renderer!r}, which the agent cannot see through"
         return (
             f"the frames {origin}",
-            "if MuJoCo or dm_control drew them, store that with "
-            "`cail-jax demos convert SRC DST.npz --task TASK --renderer opengl`, "
-            "or else use a file with states",
+            "use `--method grounded`, which learns from another look on a built-in task, a model or a task "
+            "file; or if MuJoCo or dm_control drew them in the task's own look, store that with "
+            "`cail-jax demos convert SRC DST.npz --task TASK --renderer opengl`",
         )
     if demos.renderer != config.renderer:
         return (

@@ -13,19 +13,26 @@ from ml_collections import ConfigDict
 from cail_jax import hosts
 from cail_jax.config.fields import changed, part
 from cail_jax.config.run import RunConfig
+from cail_jax.demos.expert import Expert
+from cail_jax.demos.format import Demos
 from cail_jax.envs.catalog import short_name
 from cail_jax.errors import UserError
+from cail_jax.learning.learner import Learner
 from cail_jax.learning.memory import check_room
 from cail_jax.methods.registry import get_method, method_name
 from cail_jax.runs import resume
+from cail_jax.runs.alarms import LooksAlarm
 from cail_jax.runs.assemble import make_environment, make_learner, with_backend
 from cail_jax.runs.dataset import find_demos, make_dataset
-from cail_jax.runs.finish import Finisher
+from cail_jax.runs.finish import finish
 from cail_jax.runs.folder import read_summary, with_stored_backend
+from cail_jax.runs.illustrate import Illustrator
+from cail_jax.runs.imitation_score import Recordings
 from cail_jax.runs.loop import Loop, gc_deferred
 from cail_jax.runs.precision import check_precision
 from cail_jax.runs.progress import record_progress
 from cail_jax.runs.trust import remember_code
+from cail_jax.runs.warm_start import warm_start
 from cail_jax.runs.writer import RunWriter, check_usable
 from cail_jax.scripts import blaming, is_script
 
@@ -107,9 +114,13 @@ def _train_group(
         config = changed(config, backend=hosts.leaders_choice(config.backend))
         with hosts.together(), gc_deferred():
             learner = make_learner(config, environment, list(folders) if one_device else ())
-            finisher = Finisher(environment, demos, learner.agent, len(folders))
+            illustrator = Illustrator(config, environment, demos)
             check_room(learner, config.eval_episodes)
             dataset = make_dataset(demos, config, environment)
+            if demos and config.task and isinstance(dataset, Expert):
+                illustrator.seen_demos = Recordings.of_demos(dataset.images, demos, config.action_repeat)
+            is_new = config.init and not (at.saved or at.finished)
+            with_weights = warm_start(Path(config.init), learner) if is_new else None
             if is_script(config.method):
                 learner.trace_agent(dataset)
             configs = {seed: changed(config, seed=seed) for seed in folders}
@@ -124,15 +135,39 @@ def _train_group(
         if demos:
             rows = next(x for x in (demos.qpos, demos.frames, demos.state) if x is not None)
             hosts.check_same({"the demonstrations": rows})
-        loop = Loop(learner, part(RunConfig, config), dataset, started, has_reward=environment.has_reward)
+        loop = Loop(
+            learner,
+            part(RunConfig, config),
+            dataset,
+            started,
+            has_reward=environment.has_reward,
+            demos=illustrator.seen_demos,
+        )
+        if with_weights:
+            loop.start_from(with_weights)
         resume.restore(runs, loop)
         for writer in writers.values():
             writer.rewind(loop.env_frames)
+            if loop.scorer and not loop.env_frames:
+                illustrator.comparison(writer.folder, loop.scorer.random)
         loop.pretrain()
         with resume.saving(runs, loop, config.save_every_s) as between:
             for writer in writers.values():
                 writer.reopen(config, loop.env_frames)
-            finals = record_progress(loop.reports(between), learner.agent, writers)
+            alarm = _looks_alarm(config, demos, learner, loop)
+            finals = record_progress(
+                loop.reports(between), learner.agent, config, writers, illustrator, alarm
+            )
         for seed, final in finals.items():
-            finisher.finish(configs[seed], writers[seed], loop, final)
+            assert final.episodes is not None
+            illustrator.final_video(folders[seed], final.episodes)
+            finish(configs[seed], environment, demos, writers[seed], loop, final)
     return True
+
+
+def _looks_alarm(config: ConfigDict, demos: Demos | None, learner: Learner, loop: Loop) -> LooksAlarm | None:
+    """Returns the alarm for a run whose reward reads frames that the agent's own camera did not draw."""
+    has_frames = demos and demos.qpos is None and config.observation == "pixels"
+    if not (has_frames and loop.scorer) or config.get("random_looks") or learner.agent.scores_episodes:
+        return None
+    return LooksAlarm(learner.agent, config.frame_stack, learner.spec.action_dim, loop.scorer.demos)

@@ -166,5 +166,5 @@ def test_shipped_demonstrations_are_true_to_dm_control_and_expert(task):
 
 
 def test_every_task_ships_demonstrations_within_15_mb():
-    assert shipped_tasks() == sorted(PAPER_EXPERTS) == sorted(TASKS)
+    assert shipped_tasks() == ["arm_push", *sorted(PAPER_EXPERTS)] and PAPER_EXPERTS.keys() == TASKS.keys()
     assert sum(path.stat().st_size for path in Path(cail_jax.__file__).parent.rglob("*.npz")) < 15e6

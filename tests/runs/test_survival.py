@@ -27,8 +27,8 @@ from cail_jax.render.camera import Camera
 from cail_jax.reports.runs import find_runs
 from cail_jax.runs import progress, resume
 from cail_jax.runs import train as runs
+from cail_jax.runs.alarms import stalled
 from cail_jax.runs.playback import play
-from cail_jax.runs.progress import stalled
 
 TESTS = Path(__file__).parent.parent
 KILLS = int(os.environ.get("KILLS", "2"))

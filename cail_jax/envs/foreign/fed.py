@@ -95,9 +95,11 @@ class ForeignPhysics:
         return jax.tree.map(lambda *each: np.stack(each), *rows)
 
     def outcome(self) -> Outcome | None:
-        if not (environment := self._environment).has_goals:
+        environment = self._environment
+        if not environment.has_goals and all(each.success is None for each in self.instances):
             return None
-        distance = np.array([*map(environment.distance, self.instances)]) if environment.goal_size else None
+        has_distance = environment.has_goals and environment.goal_size
+        distance = np.array([*map(environment.distance, self.instances)]) if has_distance else None
         return Outcome(None, distance, np.array([bool(each.success) for each in self.instances]))
 
     def _advance(self, action: np.ndarray, active: np.ndarray) -> list[np.ndarray]:

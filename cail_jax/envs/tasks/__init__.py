@@ -1,6 +1,6 @@
 """The built-in tasks by their names."""
 
-from cail_jax.envs.tasks import point_maze, suite
+from cail_jax.envs.tasks import arm_push, point_maze, suite
 
 TASKS = {
     "cartpole_swingup": suite.CARTPOLE_SWINGUP,
@@ -15,4 +15,8 @@ TASKS = {
 }
 """The nine tasks of the CAIL paper."""
 
+ARM_TASKS = {"arm_push": arm_push.ARM_PUSH}
+
 GOAL_TASKS = {"point_maze": point_maze.MAZE, "reacher": suite.REACHER}
+
+BUILT_IN_TASKS = TASKS | ARM_TASKS | GOAL_TASKS

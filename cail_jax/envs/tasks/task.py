@@ -56,6 +56,8 @@ class Task:
     """What critics read under `critic_input=state`, and `grounded` estimates. By default `state`."""
     terminate: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
     """Says whether the episode is over for good. It is asked after each agent step."""
+    success: Callable[[mujoco.MjModel, Snapshot], Array] | None = None
+    """Says whether an episode that ends so has succeeded. Only evaluations read it, for `success_rate`."""
     goal: Goal | None = None
     """Makes it a task for the goal-conditioned methods, whose state is the goal's `place`, then `state`."""
     camera: int | str | None = None
@@ -76,6 +78,8 @@ class Task:
             raise UserError(f"a task's xml must be the path of an MJCF file, not {type(self.xml).__name__}")
         if self.goal is not None and (self.reward or not isinstance(self.goal, Goal)):
             raise UserError("a task's goal must be a cail_jax.tasks.Goal, which takes the place of a reward")
+        if self.goal and self.success:
+            raise UserError("a task's goal already says which episodes succeed; leave out its success")
         for name in ("substeps", "episode_frames"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise UserError(f"a task's {name} must be a whole number above 0, not {value!r}")
