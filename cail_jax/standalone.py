@@ -15,12 +15,13 @@ from cail_jax.agents.agent import Agent
 from cail_jax.demos.expert import Expert
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
-from cail_jax.methods.configs import DEFAULTS, check_read, config_of, run_config
+from cail_jax.methods.configs import DEFAULTS, check_read, config_of
 from cail_jax.methods.method import Method, Setup
-from cail_jax.methods.registry import get_method, method_name
+from cail_jax.methods.registry import get_method, locate_method, method_name
 from cail_jax.parallel import ONE_DEVICE, Devices
 from cail_jax.render.camera import to_grey
 from cail_jax.runs.migrate import explaining_removed_fields
+from cail_jax.scripts import blaming
 from cail_jax.types import Array, Batch, Clock, GoalObservation, Goals, Metrics, PyTree, Steps
 
 
@@ -71,7 +72,6 @@ def make_agent(
                 f"observation_shape {observation_shape} contradicts {name}={fields[name]}; leave that out"
             )
     task = fields.pop("task", DEFAULTS["task"])
-    own = {} if isinstance(fields.get("encoder", ""), str) else {"encoder": fields.pop("encoder")}
     found, config = _configured(method, task, preset, fields, implied)
     method, needs = method_name(config.method), found.needs
     if config.init or config.get("random_looks"):
@@ -86,23 +86,25 @@ def make_agent(
     if needs.goals:
         goal = jax.ShapeDtypeStruct((1, *(goal_shape or shapes.shape[1:])), shapes.dtype)
     given = EnvSpec(shapes, int(action_dim), episode_steps or 1000 // config.action_repeat, goal, state_dim)
-    return StandaloneAgent(dataclasses.replace(found, **own), config, given, axis_name, optimiser)
+    return StandaloneAgent(found, config, given, axis_name, optimiser)
 
 
 def _configured(
-    method: Any, task: str, preset: str, fields: Mapping[str, Any], implied: Mapping[str, Any]
+    method: Any, task: str, preset: str, fields: dict[str, Any], implied: Mapping[str, Any]
 ) -> tuple[Method, ConfigDict]:
-    """Returns the method and its config, and refuses any of `fields` that it does not read."""
-    if isinstance(method, Method):
-        config = config_of(method, "the method", task, preset, fields, implied)
-        if unread := [name for name in fields if name not in config]:
-            raise UserError(f"the method does not read {', '.join(unread)}; leave that out")
-        return method, config
-    if not isinstance(method, str | os.PathLike):
+    """Returns the method, with any module in `fields` as its encoder, and its config."""
+    if not isinstance(method, str | os.PathLike | Method):
         raise UserError(f"a method must be a name, a .py file or a cail_jax.methods.Method, not {method!r}")
-    config = run_config(os.fspath(method), task, preset, fields, implied)
-    check_read([config.method], [task], fields)
-    return get_method(config.method), config
+    own = {} if isinstance(fields.get("encoder", ""), str) else {"encoder": fields.pop("encoder")}
+    name = "the method" if isinstance(method, Method) else locate_method(os.fspath(method))
+    with blaming(name):
+        found = dataclasses.replace(method if isinstance(method, Method) else get_method(name), **own)
+        config = config_of(found, name, task, preset, fields, implied)
+    if not isinstance(method, Method):
+        check_read([name], [task], fields)
+    elif unread := [field for field in fields if field not in config]:
+        raise UserError(f"the method does not read {', '.join(unread)}; leave that out")
+    return found, config
 
 
 class StandaloneAgent:

@@ -1,7 +1,8 @@
 """`grounded` from MP4s that MuJoCo's OpenGL renderer has drawn in another look, one for each seed."""
 
 import argparse
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 from cail_jax.files import local_path
@@ -11,7 +12,7 @@ LOOKS = ("meadow", "hall")
 """The sets of seeds 0 and 1. The settings were chosen on the other sets of `filming.py`."""
 ARMS = {
     "walker_walk": Arm("grounded"),
-    "cheetah_run": Arm("grounded", total_frames=360_000),
+    "cheetah_run": Arm("grounded", total_frames=480_000),
     "cartpole_swingup": Arm("grounded"),
     "arm_push": Arm("grounded"),
 }
@@ -25,12 +26,12 @@ def main(argv=None):
     parser.add_argument("--tasks", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--seeds", nargs="+", type=int, choices=range(len(LOOKS)), default=range(len(LOOKS)))
     args, flags = parser.parse_known_args(argv)
-    filming, status = runpy.run_path(str(Path(__file__).with_name("filming.py"))), 0
+    filming, status = Path(__file__).with_name("filming.py"), 0
     for task in args.tasks:
         for seed in args.seeds:
             videos = args.out.resolve() / "videos" / f"{task}-{LOOKS[seed]}"
             if not videos.exists():
-                filming["film"](task, filming["SETS"][LOOKS[seed]], videos)
+                subprocess.run([sys.executable, filming, task, LOOKS[seed], videos], check=True)
             experiment = Experiment(__doc__, [ARMS[task]], [task], [seed], "quick")
             status |= experiment.main([f"--out={args.out}", f"--demos={videos}", *flags])
     return status

@@ -192,6 +192,8 @@ def _read_by(method: Method, task: str) -> list[str]:
 
 
 def _narrowed(values: Mapping[str, Any], method: Method) -> ConfigDict:
+    if method.encoder is None:
+        part(EncoderConfig, values).check_size()
     return ConfigDict({name: values[name] for name in _read_by(method, values["task"])}).lock()
 
 

@@ -53,6 +53,9 @@ class EncoderConfig:
             )
         if len(self.encoder_widths) != 3:
             raise UserError("encoder_widths must have an entry for each of the patch encoder's three layers")
+
+    def check_size(self) -> None:
+        """Refuses images that leave nothing after the convolutions."""
         size = self.image_size
         for kernel, stride in zip(self.encoder_kernels, self.encoder_strides, strict=True):
             size = (size - kernel) // stride + 1
