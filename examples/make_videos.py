@@ -10,7 +10,7 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image, ImageDraw
 
-EPISODES, SECONDS, FPS = 5, 4, 25
+EPISODES, SECONDS, FPS = 5, 10, 25
 SIDE, PIXELS_A_METRE, RADIUS = 240, 96, 0.2
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from cail_jax.methods.registry import METHODS, get_method
 from cail_jax.runs.configure import configure, configure_seeds
 
 _log = logging.getLogger(__name__)
+
+_NOTABLE_GAIN = 0.05
 
 
 def add_to(commands: Any) -> None:
@@ -116,7 +119,7 @@ def _show_run(summary: dict[str, Any], config: ConfigDict, out: Path) -> None:
     for title, name in pictures.items():
         if (out / name).exists():
             print(f"{title}: {out / name}")
-    if summary.get("best_env_frames", summary["env_frames"]) != summary["env_frames"]:
+    if summary.get("best_imitation_score", -math.inf) > (summary.get("imitation_score") or 0) + _NOTABLE_GAIN:
         best = "best imitation score {best_imitation_score:.2f}, at frame {best_env_frames:,}".format(
             **summary
         )

@@ -43,7 +43,7 @@ def plot_returns(
     if cut := [row["env_frames"] for row in rows if row.get("eval_diverged")]:
         mark_divergence(panels[0], cut, color="red", label="episodes diverged")
     panels[0].set_title(title)
-    panels[0].legend(loc="lower right")
+    panels[0].legend()
     panels[-1].set_xlabel("frames")
     panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
     write_whole(path, as_png(figure, dpi=120))

@@ -79,7 +79,7 @@ class LooksAlarm:
             return None
         return (
             "the learned reward tells the demonstrations from the agent by their first images, before either "
-            "has acted. Unless they start from other states, it wins by looks alone, and teaches nothing. "
+            "has acted. Unless they start from other states, it wins by looks alone, and may teach nothing. "
             "See comparison.png; `--method grounded` can learn from another look"
         )
 
