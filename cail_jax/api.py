@@ -37,6 +37,13 @@ def train(config: Mapping[str, Any], *, allow_renderer_gap: bool = False) -> dic
     needed = ("method", "out") if "demos" in settings else ("method", "task", "out")
     if missing := [name for name in needed if name not in settings]:
         raise UserError(f"the config has no {' or '.join(missing)}; add {'them' if missing[1:] else 'it'}")
+    if not isinstance(settings["method"], str | os.PathLike) or not isinstance(
+        settings.get("encoder", ""), str
+    ):
+        raise UserError(
+            "a run stores its method and its encoder by name; put your own in a method's file, and give "
+            "its path (docs/methods.md)"
+        )
     out, settings["method"] = local_path(settings.pop("out")), os.fspath(settings["method"])
     if "task" in settings:
         settings["task"] = locate(os.fspath(settings["task"]))

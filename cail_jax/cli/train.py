@@ -39,7 +39,7 @@ def add_to(commands: Any) -> None:
         help=f"{SOURCE_HELP} (default: the task's). On a goal task, transitions to learn from offline",
     )
     train.add_argument(
-        "--init", type=local_path, metavar="RUN", help="start from the latest weights of another run"
+        "--init", type=local_path, metavar="RUN", help="start from the weights of another run, or of RUN/best"
     )
     train.add_argument("--num-demos", metavar="N", help="take only the first N episodes")
     train.add_argument("--camera", metavar="NAME", help="of a dataset that has several")
@@ -139,9 +139,11 @@ def _show_run(summary: dict[str, Any], config: ConfigDict, out: Path) -> None:
         clauses = [f"return {own}, expert {expert}" + (cut and f"{cut}, which have no return")]
         clauses += [_success(summary)] if "success_rate" in summary else []
         if "imitation_score" in summary:
-            clauses.append(
-                f"imitation score {in_words(summary['imitation_score'], 2)} (random play 0, expert 1)"
+            is_known = summary["imitation_score"] is not None
+            scale = (
+                "random play 0, expert 1" if is_known else "random play looks like the expert's to this run"
             )
+            clauses.append(f"imitation score {in_words(summary['imitation_score'], 2)} ({scale})")
         print("; ".join(clauses))
 
 

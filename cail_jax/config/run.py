@@ -15,7 +15,7 @@ class RunConfig:
     seed: int = non_negative(0)
     demos: str = ""
     init: str = ""
-    """The run whose latest weights this one starts from, as `--init` gives it."""
+    """The run whose weights this one starts from, or its folder `best`, as `--init` gives it."""
     num_demos: int = only(non_negative(0), needs="takes_demos")
     """The number of demonstrations to take, as `--num-demos` gives it; 0 is all."""
     demo_camera: str = only("", needs="takes_demos")

@@ -133,7 +133,11 @@ class Group:
 
     def of_summaries(self, name: str) -> Sample:
         """Returns one value of each finished run's summary."""
-        return self._sample([run.summary for run in self.finished], name, "not recorded")
+        return self._sample(
+            [run.summary for run in self.finished],
+            name,
+            "unknown" if name.endswith("score") else "not recorded",
+        )
 
     def returns(self, frames: int | None) -> Sample:
         """Returns each seed's return at `frames`, or its final one for None or a method without frames."""

@@ -110,7 +110,7 @@ def _read(folder: Path, config_file: Path) -> Run:
         config = read_config_file(config_file)
         if not is_started(folder):
             return Run(folder, "missing", config, "it has not started")
-        inputs, extended_at, shipped_demos, _ = read_provenance(folder)
+        inputs, extended_at, shipped_demos, *_ = read_provenance(folder)
         if extended_at:
             config = changed(config, extended_at=extended_at)
         if shipped_demos != "current":

@@ -7,7 +7,7 @@ import numpy as np
 
 from cail_jax.agents.agent import Agent
 from cail_jax.runs.folder import Row
-from cail_jax.runs.imitation_score import Recordings
+from cail_jax.runs.imitation_score import NO_SCORE, Recordings
 from cail_jax.types import PyTree, Steps
 
 _WINDOW_UPDATES, _WINDOW_ROWS = 2000, 5
@@ -43,11 +43,13 @@ def stalled(rows: list[Row]) -> str | None:
 
 
 def unmoved(rows: list[Row], total_frames: int) -> str | None:
-    """Returns a warning if, a third of the way through a run, its imitation score has not left 0."""
-    scored = [row for row in rows if row.get("imitation_score") is not None and row["updates"]]
+    """Returns a warning if, a third of the way through, a run's score is unknown or has not left 0."""
+    scored = [row for row in rows if "imitation_score" in row and row["updates"]]
     if len(scored) < 2 or scored[-1]["env_frames"] < _PATIENCE * total_frames - 1:
         return None
-    if (best := max(row["imitation_score"] for row in scored)) >= _LEAST_SCORE:
+    if not (known := [row["imitation_score"] for row in scored if row["imitation_score"] is not None]):
+        return f"there is no imitation score so far, since {NO_SCORE}. See comparison.png"
+    if (best := max(known)) >= _LEAST_SCORE:
         return None
     return (
         f"after {scored[-1]['env_frames']:,} frames the imitation score has not passed {best:.2f}, so the "

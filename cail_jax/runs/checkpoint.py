@@ -5,6 +5,7 @@ import functools
 import json
 import logging
 import operator
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -34,9 +35,11 @@ _CHUNK_BYTES = 2**23
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """Drops Orbax's logs of errors that it also raises, and of OCDBT files that it never wrote."""
+    """Drops Orbax's logs of errors that it also raises, and of files that it never wrote."""
     is_raised_too = record.levelno >= logging.ERROR and "orbax" in Path(record.pathname).parts
-    return not is_raised_too and "Skipping merge of OCDBT" not in str(record.msg)
+    return not is_raised_too and not re.search(
+        "Skipping merge of OCDBT|Metadata file does not", str(record.msg)
+    )
 
 
 def _report_unraisable(event: Any, usual: Callable[[Any], Any]) -> None:
@@ -242,9 +245,9 @@ def load_weights(run: Path, item: str, like: PyTree, *, best: bool = False) -> t
     return load(path / item, like), int(path.name)
 
 
-def load_as_stored(run: Path, item: str) -> dict[tuple[str, ...], np.ndarray]:
-    """Returns the arrays of an item of a run's latest checkpoint, by the names on the way to each."""
-    path = _sound_checkpoint(run, item, best=False) / item
+def load_as_stored(run: Path, item: str, *, best: bool = False) -> dict[tuple[str, ...], np.ndarray]:
+    """Returns the arrays of an item of a run's latest or `best` checkpoint, by their paths of names."""
+    path = _sound_checkpoint(run, item, best=best) / item
     with (
         _reading(path, "restore it from a copy"),
         ocp.StandardCheckpointer(multiprocessing_options=_LEADER_ALONE) as reader,

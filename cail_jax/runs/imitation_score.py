@@ -21,6 +21,8 @@ from cail_jax.runs.evaluate import KEPT_EPISODES, Episodes
 from cail_jax.types import Array, PyTree
 
 MOMENTS = 100
+NO_SCORE = "the run's features do not tell random play from the demonstrations"
+_BLANK_LEVELS = 4
 _LEAST_GAP = 0.02
 """If random play costs no more than this above a demonstration, a score would be mostly noise."""
 
@@ -92,8 +94,10 @@ class Scorer:
 
     def __call__(self, state: PyTree, episodes: Recordings) -> np.ndarray | None:
         """Returns each episode's score, or None if the features do not tell random play from the expert."""
-        demos, random, own = (self._points(state, each) for each in (self.demos, self.random, episodes))
-        if not all(np.isfinite(each).all() for each in (demos, random, own)):
+        (demos, blank_demos), (random, _), (own, is_blank) = (
+            self._points(state, each) for each in (self.demos, self.random, episodes)
+        )
+        if blank_demos.all() or not all(np.isfinite(each).all() for each in (demos, random, own)):
             return None
 
         def distances(episodes: np.ndarray) -> np.ndarray:
@@ -103,22 +107,35 @@ class Scorer:
             return np.array([*map(matched_distances, episodes, targets)])
 
         # A lone demonstration is matched from the moments that lie between its own.
-        held_out = demos if len(demos) > 1 else self._points(state, self.demos, between=True)
-        far = distances(random)
+        held_out = demos if len(demos) > 1 else self._points(state, self.demos, between=True)[0]
+        # Shown nothing, a network gives its average answer, which can lie near the expert's.
+        far, near = distances(random), np.where(is_blank & ~blank_demos.any(), np.inf, distances(own))
         if not (reach := far.mean()):
             return None
-        zero, one, costs = (
-            -np.expm1(-x / reach).mean(axis=1) for x in (far, distances(held_out), distances(own))
-        )
+        zero, one, costs = (-np.expm1(-x / reach).mean(axis=1) for x in (far, distances(held_out), near))
         gap = zero.mean() - one.mean()
         return (zero.mean() - costs) / gap if gap > _LEAST_GAP else None
 
-    def _points(self, state: PyTree, episodes: Recordings, *, between: bool = False) -> np.ndarray:
-        """Returns (E, MOMENTS, F) features. An episode that was cut short stays where it ended."""
+    def _points(
+        self, state: PyTree, episodes: Recordings, *, between: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns (E, MOMENTS, F) features, and which moments' images are blank, (E, MOMENTS).
+
+        An episode that was cut short stays where it ended.
+        """
         longest = self.demos.rows.max() * episodes.stride / self.demos.stride
         spans = np.where(
             episodes.is_cut[: len(episodes.rows)], np.maximum(episodes.rows, longest), episodes.rows
         )
         at = ((np.arange(MOMENTS) + between / 2) / MOMENTS * spans[:, None]).astype(int)
         stacks = (episodes.observations(number, rows, self._stack) for number, rows in enumerate(at))
-        return np.array([self._features(state, each) for each in stacks], float)
+        features, is_blank = zip(*((self._features(state, x), _is_blank(x)) for x in stacks), strict=True)
+        return np.array(features, float), np.array(is_blank)
+
+
+def _is_blank(observations: PyTree) -> np.ndarray:
+    """Returns whether the newest image of each observation is all one colour. A state never is."""
+    first = jax.tree.leaves(observations)[0]
+    if first.dtype != np.uint8:
+        return np.zeros(len(first), bool)
+    return np.ptp(first[:, -1], axis=(1, 2)).max(axis=1) <= _BLANK_LEVELS

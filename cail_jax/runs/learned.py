@@ -1,5 +1,6 @@
 """A run's learned reward and its encoder, for images from anywhere (docs/python.md)."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -115,7 +116,8 @@ def encoder_of(run: Path, method: str | None, task: str | None, *, best: bool) -
 
     def converted(like: jax.ShapeDtypeStruct, given: Any) -> np.ndarray:
         """Returns a batch of stacks, given that or the images of one episode."""
-        is_stacked, stack = np.ndim(given) > like.ndim, like.shape[0]
+        given = _as_array(given)
+        is_stacked, stack = given.ndim > like.ndim, like.shape[0]
         if like.dtype == np.uint8:
             x = _checked(given, 4 + is_stacked, f"(T, H, W, 3) or (B, {stack}, H, W, 3) uint8")
             x = _seen(x.reshape(-1, *x.shape[-3:]), config).reshape(*x.shape[:-3], *like.shape[1:])
@@ -155,11 +157,15 @@ def _sees_one_camera(spec: EnvSpec) -> bool:
     return not isinstance(spec.observation, Mapping) and spec.observation.dtype == np.uint8
 
 
+def _as_array(given: Any) -> np.ndarray:
+    with contextlib.suppress(ValueError):
+        if (array := np.asarray(given)).dtype.kind in "uif":
+            return array
+    raise UserError("the observations must make one array of numbers, so all must have one size")
+
+
 def _checked(frames: Any, axes: int, wanted: str) -> np.ndarray:
-    try:
-        array = np.asarray(frames)
-    except ValueError:
-        raise UserError(f"the frames must be {wanted}, and all of one size") from None
+    array = _as_array(frames)
     if array.dtype != np.uint8 or array.ndim != axes or array.shape[-1] != 3 or not array.size:
         raise UserError(f"the frames must be {wanted}, not {array.shape} {array.dtype}")
     return array

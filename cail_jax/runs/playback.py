@@ -1,6 +1,7 @@
 """Plays a checkpoint of a run."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from cail_jax.runs.learned import LearnedReward
 from cail_jax.runs.policy import load_agent, with_method, with_task
 from cail_jax.runs.scoring import imitation_scores
 from cail_jax.scripts import blaming
+
+_log = logging.getLogger(__name__)
 
 
 def play(run: Path) -> Episodes:
@@ -61,8 +64,12 @@ def evaluate(
     played, env_frames, evaluator = _played(run, config, environment, best=best)
     imitation = {}
     if get_method(config.method).needs.demos:  # A method that stands in for a file's imitates nothing.
-        learned, episodes = LearnedReward(run, method, task, best=best), Recordings.of_play(played)
-        each = imitation_scores(run, learned, environment, evaluator, episodes)
+        try:
+            learned = LearnedReward(run, method, task, best=best)
+            each = imitation_scores(run, learned, environment, evaluator, Recordings.of_play(played))
+        except UserError as error:
+            _log.warning(f"there is no imitation score, since {error}")
+            each = None
         imitation = {"imitation_score": None if each is None else float(each.mean())}
     if video and video_writer:
         film(video_writer, video, played, config, shipped_demos(config))

@@ -35,6 +35,8 @@ class Provenance(NamedTuple):
     """
     acts_like: str | None = None
     """For a method's file, a built-in method with the same policy, or "" if there is none."""
+    demos_path: str = ""
+    """The absolute path of any file or folder of demonstrations, which the config has as it was typed."""
 
 
 def read_provenance(folder: Path) -> Provenance:
@@ -46,7 +48,8 @@ def read_provenance(folder: Path) -> Provenance:
         stored = upgrade_provenance(stored, config)
         inputs = {name: str(x) for name, x in stored["inputs"].items()}
         extended_at, acts_like = tuple(map(int, stored["extended_at"])), stored.get("acts_like")
-        return Provenance(inputs, extended_at, str(stored["shipped_demos"]), acts_like and str(acts_like))
+        shipped, demos_path = str(stored["shipped_demos"]), str(stored.get("demos_path", ""))
+        return Provenance(inputs, extended_at, shipped, acts_like and str(acts_like), demos_path)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged ({one_line(error)}); restore it from a copy") from None
 

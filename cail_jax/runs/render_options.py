@@ -13,10 +13,10 @@ from cail_jax.demos.format import OWN_RENDERER, UNKNOWN_RENDERER, Demos, read_de
 from cail_jax.demos.reading import ReadOptions
 from cail_jax.demos.sources import DATASETS
 from cail_jax.envs.catalog import is_foreign, open_environment, short_name
-from cail_jax.envs.config import EnvConfig
+from cail_jax.envs.config import EnvConfig, backends_for
 from cail_jax.envs.environment import Environment
 from cail_jax.errors import UserError
-from cail_jax.methods.configs import SCHEMA, run_config
+from cail_jax.methods.configs import DEFAULTS, SCHEMA, run_config
 from cail_jax.methods.registry import get_method
 from cail_jax.render.camera import Camera
 from cail_jax.runs.assemble import chosen_demos
@@ -174,10 +174,14 @@ def _renderer_gap(demos: Demos, config: ConfigDict) -> tuple[str, str] | None:
         origin = "do not say what drew them"
         if demos.renderer != UNKNOWN_RENDERER:
             origin = f"are from {demos.renderer!r}, which the agent cannot see through"
+        cure = "use `--method grounded`, which learns from another look"
+        if "random_looks" in config:
+            cure = "set --config.random_looks=true, to learn from another look"
+        elif backends_for(config.task) != backends_for(DEFAULTS["task"]):
+            cure = "to learn from another look, give `--method grounded` the task as a model or a task file"
         return (
             f"the frames {origin}",
-            "use `--method grounded`, which learns from another look on a built-in task, a model or a task "
-            "file; or if MuJoCo or dm_control drew them in the task's own look, store that with "
+            f"{cure}; or if MuJoCo or dm_control drew them in the task's own look, store that with "
             "`cail-jax demos convert SRC DST.npz --task TASK --renderer opengl`",
         )
     if demos.renderer != config.renderer:

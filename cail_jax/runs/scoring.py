@@ -11,17 +11,18 @@ from cail_jax.config.fields import changed
 from cail_jax.demos.drawing import drawn_rows
 from cail_jax.demos.expert import Expert
 from cail_jax.demos.fit import read_options_for
-from cail_jax.demos.format import digest_demos, read_demos
+from cail_jax.demos.format import digest_demos, read_demos, source_format
+from cail_jax.demos.sources import DATASETS
 from cail_jax.envs.environment import Environment
 from cail_jax.errors import UserError
 from cail_jax.files import check_new
 from cail_jax.runs.assemble import chosen_demos, make_env, make_environment, with_backend
 from cail_jax.runs.dataset import as_expert, check_seen, run_demos
 from cail_jax.runs.evaluate import KEPT_EPISODES, Evaluator
-from cail_jax.runs.imitation_score import Recordings, Scorer
+from cail_jax.runs.imitation_score import NO_SCORE, Recordings, Scorer
 from cail_jax.runs.learned import LearnedReward
 from cail_jax.runs.policy import with_task
-from cail_jax.runs.provenance import changed_inputs
+from cail_jax.runs.provenance import changed_inputs, read_provenance
 
 _log = logging.getLogger(__name__)
 
@@ -31,10 +32,15 @@ def own_demonstrations(
 ) -> tuple[Expert, Recordings]:
     """Reads the demonstrations that a run imitated, and refuses ones that have moved or changed."""
     environment = environment or make_environment(config)
+    if source_format(config.demos) is None or changed_inputs(run, config, ["demos"]):
+        config = changed(config, demos=read_provenance(run).demos_path or config.demos)
     try:
         demos = run_demos(config, environment)
-    except UserError as error:
-        raise UserError(f"the demonstrations of {run} cannot be read: {error}") from None
+    except UserError:
+        raise UserError(
+            f"the demonstrations of {run} cannot be read from {config.demos}; put them back, "
+            "or correct `demos` in its config.json"
+        ) from None
     if changed_inputs(run, config, ["demos"]):
         raise UserError(f"the demonstrations of {run}, {config.demos}, have changed since the run")
     images = drawn_rows(demos, environment)
@@ -54,7 +60,7 @@ def imitation_scores(
     random = Recordings.of_play(evaluator(agent.policy(learned.state), 0, at_random=True))
     scores = Scorer(agent.imitation_features, config.frame_stack, demos, random)(learned.state, episodes)
     if scores is None:
-        _log.warning("there is no imitation score, since the run cannot tell random play from its expert's")
+        _log.warning(f"there is no imitation score, since {NO_SCORE}")
     return scores
 
 
@@ -78,6 +84,7 @@ def score(
     if not learned.config.task:
         raise UserError(f"{run} was trained without a task, so there is no random play to score against")
     config = with_task(run, learned.config, task)
+    camera = camera or (config.demo_camera if source_format(source) in DATASETS[1:] else "")
     environment, reading = (
         make_environment(config),
         changed(config, demos=source, num_demos=0, demo_camera=camera),

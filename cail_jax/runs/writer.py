@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import logging
+import os
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -101,6 +102,8 @@ class RunWriter:
         else:
             self._write_config(config)
         provenance = read_provenance(self.folder)._replace(inputs=input_digests(config), acts_like=acts_like)
+        if config.demos and os.path.exists(path := os.path.expanduser(config.demos)):
+            provenance = provenance._replace(demos_path=os.path.abspath(path))
         if not has_weights(self.folder):
             provenance = provenance._replace(shipped_demos="current")
         elif provenance.shipped_demos == "former":

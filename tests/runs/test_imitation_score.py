@@ -60,6 +60,16 @@ def test_a_lone_demonstration_scores_and_blind_features_do_not():
     assert scorer(episodes(at(0), at(1)), episodes(at(0.5)))(1, episodes(at(0))) is None
 
 
+def test_blank_images_match_nothing_even_where_their_features_are_the_experts():
+    def films(*levels):
+        images = np.uint8([[[[level], [200 - level]]] for level in levels for _ in range(5)])
+        return Recordings(images, np.full(len(levels), 5), np.zeros(len(levels), bool))
+
+    score = Scorer(lambda _, observation: 1.0 * observation[:, -1, 0, 0], 1, films(90, 110), films(200))
+    blank, shown = score(None, films(100, 95))
+    assert blank < 0 < 1 < shown
+
+
 def test_stacks_are_spaced_by_the_stride_and_stay_in_their_episode():
     recorded = episodes(np.arange(5), 10 + np.arange(7), stride=2)
     stacks = recorded.observations(1, np.array([0, 3, 9]), 3)[..., 0]
@@ -67,7 +77,7 @@ def test_stacks_are_spaced_by_the_stride_and_stay_in_their_episode():
 
 
 @pytest.mark.parametrize(
-    ("scores", "warns"), [([0, 0.05], True), ([0], False), ([0.3, 0], False), ([None, None], False)]
+    ("scores", "warns"), [([0, 0.05], True), ([0], False), ([0.3, 0], False), ([None, None], True)]
 )
 def test_a_score_that_stays_at_zero_is_named_a_third_of_the_way(scores, warns):
     rows = [{"env_frames": 100 * i, "updates": i, "imitation_score": x} for i, x in enumerate(scores, 1)]

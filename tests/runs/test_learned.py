@@ -122,6 +122,7 @@ def test_the_reward_and_the_encoder_are_the_agents_own_on_frames_of_any_size(run
     for function, wrong in [
         (encoder, large[None, :2]),
         (encoder, large / 255),
+        (encoder, [large[0], frames[0]]),
         (cail_jax.load_reward(run), large[:1]),
     ]:
         with pytest.raises(cail_jax.UserError):
@@ -147,12 +148,16 @@ def test_score_gives_each_episode_its_reward_and_its_score(run, frames, tmp_path
         assert main(["score", str(run), *map(str, flags)]) == 2 and message in capsys.readouterr().err
 
 
-def test_a_run_whose_demonstrations_are_gone_keeps_its_reward(run, tmp_path, capsys):
-    copy = shutil.copytree(run, tmp_path / "run")
-    config = json.loads((copy / "config.json").read_text()) | {"demos": str(tmp_path / "gone.npz")}
+def test_demonstrations_are_found_from_any_folder_and_the_reward_outlives_them(run, tmp_path, capsys):
+    copy, demos = shutil.copytree(run, tmp_path / "run"), run.parent / "demos.npz"
+    config = json.loads((copy / "config.json").read_text()) | {"demos": "demos.npz"}
     (copy / "config.json").write_text(json.dumps(config))
-    found = told(capsys, "score", copy, run.parent / "demos.npz")
+    assert told(capsys, "score", copy, demos)["imitation_score"] == pytest.approx(1)
+    (copy / "provenance.json").unlink()
+    found = told(capsys, "score", copy, demos)
     assert found["imitation_score"] is None and found["reward_mean"] > 0
+    shutil.rmtree(copy / "checkpoints/6000/agent")
+    assert told(capsys, "eval", copy)["imitation_score"] is None
 
 
 def test_a_transport_reward_scores_whole_episodes(run, frames, tmp_path):
@@ -180,11 +185,11 @@ def test_init_takes_the_weights_and_nothing_else(run, tmp_path, capsys):
         assert message in capsys.readouterr().err and not (tmp_path / "b").exists()
 
 
-def test_init_takes_a_policy_into_another_method(run, tmp_path):
+def test_init_takes_a_policy_into_another_method(run, tmp_path, caplog):
     save_demos(dataclasses.replace(DEMOS, action=np.zeros((3, 20, 1))), tmp_path / "demos.npz")
     command = words(tmp_path / "a", tmp_path / "demos.npz", "bc", total_frames=100, learning_rate=1e-20)
-    assert main([*command, "--init", str(run)]) == 0
-    theirs, ours = (load_as_stored(each, "policy") for each in (run, tmp_path / "a"))
+    assert main([*command, "--init", str(run / "best")]) == 0 and "absl" not in caplog.text
+    theirs, ours = load_as_stored(run, "policy", best=True), load_as_stored(tmp_path / "a", "policy")
     assert all(np.allclose(ours[names], value) for names, value in theirs.items())
     with pytest.raises(cail_jax.UserError, match="learns no reward"):
         cail_jax.load_reward(tmp_path / "a")
