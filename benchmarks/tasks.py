@@ -19,7 +19,7 @@ from cail_jax.envs.foreign.instances import suite_tasks
 TOY = {"total_frames": 128, "warmup_frames": 32, "num_envs": 2, "num_devices": 1, "eval_episodes": 1}
 TOY |= {"action_repeat": 8, "batch_size": 4, "hidden_dim": 4, "trunk_dim": 4, "image_size": 12}
 TOY |= {"encoder_channels": 2, "encoder_kernels": 4, "encoder_strides": 2}
-_NO_VIDEO = mock.patch("cail_jax.runs.finish.film")  # It would take most of the time.
+_NO_VIDEO = mock.patch("cail_jax.runs.illustrate.film")  # It would take most of the time.
 
 
 def every_task():

@@ -76,7 +76,7 @@ def assert_close(found, expected):
 
 def test_the_manuals_example():
     code, scope = (
-        re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)[2],
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)[3],
         {},
     )
     exec(code.replace("batch_size=32", "batch_size=32, **toy.NETWORKS"), {"toy": toy}, scope)

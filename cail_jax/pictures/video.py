@@ -1,5 +1,6 @@
 """A video of a policy beside the expert or its goal."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from cail_jax.render.camera import Camera
 
 _SIZE = 192
 _FPS = 10
+_MOST_SECONDS = 60
 _OPTIONS: dict[str, dict[str, Any]] = {
     ".mp4": {"plugin": "pyav", "codec": "libx264", "fps": _FPS},
     ".gif": {"plugin": "pillow", "duration": 1000 / _FPS, "loop": 0},
@@ -41,9 +43,9 @@ class VideoWriter:
         action_repeat: int,
         beside: Demos | np.ndarray | None,
         scenes: np.ndarray | None = None,
-        seconds: float = 60,
+        seconds: float = math.inf,
     ) -> None:
-        """Writes an episode, in real time.
+        """Writes up to a minute of an episode, in real time.
 
         Args:
             path: An MP4 or GIF file.
@@ -52,10 +54,10 @@ class VideoWriter:
             beside: A goal's `qpos`, (nq,), or demonstrations, whose first plays and then holds its last
                 image.
             scenes: The episode's scenes, (T+1, width), if the task has any.
-            seconds: The video's greatest length.
+            seconds: A shorter limit.
         """
         ticks = np.arange(0, (len(qpos) - 1) * action_repeat + 1, 1 / (_FPS * self._frame_seconds))
-        frames = ticks[: int(seconds * _FPS) + 1].round().astype(int)
+        frames = ticks[: int(min(seconds, _MOST_SECONDS) * _FPS) + 1].round().astype(int)
         rows = np.minimum(frames // action_repeat, len(qpos) - 1)
         clips = {"policy": self._renderer.draw_all(qpos[rows], None if scenes is None else scenes[rows])}
         if isinstance(beside, np.ndarray):

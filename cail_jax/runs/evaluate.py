@@ -10,13 +10,11 @@ import numpy as np
 from cail_jax.envs.environment import Outcome, States, VectorEnv, states_of
 from cail_jax.envs.episodes import EnvState, newest_image
 from cail_jax.parallel import compile_for
+from cail_jax.runs.imitation_score import KEPT_EPISODES
 from cail_jax.types import Array, PyTree
 
 # Keeps start states apart from those of training, whose keys are split from the same seed.
 _EVALUATION = 1 << 20
-
-KEPT_EPISODES = 10
-"""An evaluation keeps the images of this many of its episodes."""
 
 Act = Callable[[PyTree, PyTree], Array]
 """Maps a policy's weights and observations to actions."""

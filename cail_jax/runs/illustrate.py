@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def film(
     played: Episodes,
     config: ConfigDict,
     demos: Demos | None,
-    seconds: float = 60,
+    seconds: float = math.inf,
 ) -> None:
     """Writes a video of the first episode, beside its goal or else the first of any demonstrations."""
     goals = played.outcome and played.outcome.goal_qpos

@@ -11,15 +11,19 @@ All three are measured anew in the agent's current features.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
 
 from cail_jax.demos.format import Demos
-from cail_jax.runs.evaluate import KEPT_EPISODES, Episodes
 from cail_jax.types import Array, PyTree
 
+if TYPE_CHECKING:
+    from cail_jax.runs.evaluate import Episodes  # It loads MuJoCo.
+
+KEPT_EPISODES = 10
+"""An evaluation keeps the images of this many episodes, to be scored against as many demonstrations."""
 MOMENTS = 100
 NO_SCORE = "the run's features do not tell random play from the demonstrations"
 _BLANK_LEVELS = 4
@@ -46,7 +50,7 @@ class Recordings(NamedTuple):
         return cls(images, demos.length + 1, is_cut, action_repeat // demos.action_repeat)
 
     @classmethod
-    def of_play(cls, played: Episodes) -> "Recordings":
+    def of_play(cls, played: "Episodes") -> "Recordings":
         """Returns the episodes of an evaluation whose images it has kept."""
         rows = np.maximum(played.length[:KEPT_EPISODES], 1)
         is_real = np.arange(played.action.shape[1]) < rows[:, None]

@@ -18,8 +18,8 @@ from cail_jax.errors import UserError
 from cail_jax.files import check_new
 from cail_jax.runs.assemble import chosen_demos, make_env, make_environment, with_backend
 from cail_jax.runs.dataset import as_expert, check_seen, run_demos
-from cail_jax.runs.evaluate import KEPT_EPISODES, Evaluator
-from cail_jax.runs.imitation_score import NO_SCORE, Recordings, Scorer
+from cail_jax.runs.evaluate import Evaluator
+from cail_jax.runs.imitation_score import KEPT_EPISODES, NO_SCORE, Recordings, Scorer
 from cail_jax.runs.learned import LearnedReward
 from cail_jax.runs.policy import with_task
 from cail_jax.runs.provenance import changed_inputs, read_provenance

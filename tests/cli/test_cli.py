@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from cail_jax.cli import main
 from cail_jax.demos.format import load_demos, save_demos
-from cail_jax.envs.tasks import TASKS
+from cail_jax.envs.tasks import BUILT_IN_TASKS, TASKS
 
 TASK = "cartpole_swingup"
 TRAIN = ["train", "--method", "cail", "--task", TASK]
@@ -58,10 +58,8 @@ def test_train_fills_the_run_folder(trained):
     assert evaluations[-1].items() <= summary.items() and summary["updates"] > 0
     assert summary["wall_s"] > summary["compile_s"] > 0 and summary["frames_per_s"] > 0
     assert summary["expert_return"] == load_demos(TASK).returns().mean()
-    assert (
-        result.stdout.splitlines()[-1]
-        == f"return {summary['eval_return']:.1f}, expert {summary['expert_return']:.1f}"
-    )
+    last = "return {eval_return:.1f}, expert {expert_return:.1f}; imitation score {imitation_score:.2f} ("
+    assert result.stdout.splitlines()[-1].startswith(last.format(**summary))
     assert json.loads((run / "config.json").read_text())["warmup_frames"] == 640
     events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("eval_return")
     assert [(x.step, x.value) for x in events] == [
@@ -75,7 +73,7 @@ def test_train_fills_the_run_folder(trained):
 
 def test_train_prints_nothing_but_its_own_words(trained):
     _, result = trained
-    assert len(result.stdout.splitlines()) == 4
+    assert len([line for line in result.stdout.splitlines() if "--best" not in line]) == 5
     assert [
         line
         for line in result.stderr.splitlines()
@@ -88,7 +86,9 @@ def test_imitation_reads_neither_rewards_nor_the_experts_actions(trained, tmp_pa
     noise = {name: rng.uniform(-1, 1, getattr(demos, name).shape) for name in ("action", "reward", "qvel")}
     save_demos(dataclasses.replace(demos, **noise), tmp_path / "corrupt.npz")
     monkeypatch.setitem(
-        TASKS, TASK, dataclasses.replace(TASKS[TASK], reward=lambda model, data: -1 - data.qvel[0] ** 2)
+        BUILT_IN_TASKS,
+        TASK,
+        dataclasses.replace(TASKS[TASK], reward=lambda model, data: -1 - data.qvel[0] ** 2),
     )
     assert (
         main([*TRAIN, *SHORT, "--demos", str(tmp_path / "corrupt.npz"), "--out", str(tmp_path / "run")]) == 0

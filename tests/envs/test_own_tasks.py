@@ -121,7 +121,7 @@ def test_a_bare_model_with_a_mesh_is_imitated_through_opengl(expert, capsys, mon
     monkeypatch.setattr("cail_jax.pictures.video._MOST_SECONDS", 0)
     edit("slider.xml", "<worldbody>", f'{MESH}<geom type="mesh" mesh="m" contype="0" conaffinity="0"/>')
     assert imitate("slider.xml", expert, "--config.renderer=opengl", f"--config.backend={backend}") == 0
-    assert capsys.readouterr().out.endswith("return unknown, expert unknown\n")
+    assert capsys.readouterr().out.splitlines()[-1].startswith("return unknown, expert unknown; imitation")
     summary = json.loads(Path("run/summary.json").read_text())
     assert summary["eval_return"] is None and summary["updates"] > 0 and Path("run/video.mp4").stat().st_size
 

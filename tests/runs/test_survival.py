@@ -25,7 +25,7 @@ from cail_jax.cli import main
 from cail_jax.envs.catalog import open_environment
 from cail_jax.render.camera import Camera
 from cail_jax.reports.runs import find_runs
-from cail_jax.runs import progress, resume
+from cail_jax.runs import alarms, resume
 from cail_jax.runs import train as runs
 from cail_jax.runs.alarms import stalled
 from cail_jax.runs.playback import play
@@ -184,7 +184,7 @@ def test_a_stall_is_told_once_and_a_nan_loss_leaves_the_last_save(stopped, capsy
         return state, metrics | {"disc_loss": 0.0, "agent_logit": -9.0, "critic_loss": critic_loss}
 
     monkeypatch.setattr(Imitation, "update", update)
-    monkeypatch.setattr(progress, "_WINDOW_UPDATES", 5)
+    monkeypatch.setattr(alarms, "_WINDOW_UPDATES", 5)
     assert main(toy.words(stopped)) == 2
     told = capsys.readouterr().err
     assert told.count("the discriminator has been perfect") == 1 and "critic_loss not finite" in told
