@@ -1,7 +1,7 @@
 """How well the imitation score ranks policies, by its rank correlation with their true returns.
 
-`evaluations` ranks the evaluations of one short run of `grounded` on each task. `policies` ranks the final
-policies of short runs of different methods on the cartpole.
+`evaluations` ranks the evaluations of one short run of `grounded` on each task. `policies` adds short runs of
+several methods on the cartpole, and ranks the final policies of all the cartpole's runs under `--out`.
 """
 
 import argparse
@@ -18,8 +18,8 @@ STUDIES = {
     "evaluations": ([Arm("grounded", total_frames=320_000, eval_every_frames=40_000)], list(TASKS)),
     "policies": (
         [
-            *(Arm(method, total_frames=192_000) for method in ("cail", "gail_se", "pcil", "ot")),
-            Arm("bc", total_frames=96_000),
+            Arm("cail", total_frames=192_000),
+            *(Arm(method, total_frames=96_000) for method in ("pcil", "bc")),
             *(Arm("grounded", total_frames=frames) for frames in (48_000, 160_000, 480_000)),
         ],
         ["cartpole_swingup"],
@@ -31,11 +31,15 @@ def correlation(rows):
     return spearmanr(*([row[name] for row in rows] for name in ("imitation_score", "eval_return"))).statistic
 
 
-def correlations(study, folder):
+def correlations(study, out):
     """Returns the study's rank correlations, by the names of their rows."""
-    runs = [run for run in find_runs(folder) if run.state == "finished"]
+    runs = [run for run in find_runs(out if study == "policies" else out / study) if run.state == "finished"]
     if study == "policies":
-        return {"final policies": correlation([run.summary for run in runs])}
+        return {
+            "final policies": correlation(
+                [run.summary for run in runs if run.config.task == "cartpole_swingup"]
+            )
+        }
     each = {run.config.task: correlation(run.evaluations) for run in runs}
     return each | {"median": statistics.median(each.values())}
 
@@ -50,7 +54,7 @@ def main(argv=None):
     folder = args.out / args.study
     status = Experiment(__doc__, *STUDIES[args.study], [0], "quick").main([f"--out={folder}", *flags])
     if not status and "--dry-run" not in flags:
-        for name, value in correlations(args.study, folder).items():
+        for name, value in correlations(args.study, args.out).items():
             print(f"{name}: {value:.2f}")
     return status
 

@@ -23,6 +23,7 @@ MOST_MAPS, MOST_RESIDENT_BYTES = 5000, 3e9
 LONGEST_FILES = [
     *("tasks", "learning", "migrate", "own_tasks", "standalone", "goals", "camera", "cli", "benchmarks"),
     *("survival", "hosts", "foreign", "seeds", "agents", "learner", "scenes", "accelerators", "grounded"),
+    "learned",
 ]
 
 # Set before JAX or MuJoCo is imported.

@@ -20,6 +20,7 @@ from cail_jax.reports.paper import FRAMES, find
 from cail_jax.reports.runs import find_runs
 from cail_jax.runs.render_options import RENDER_OPTIONS
 from docs import config_tables
+from experiments import other_looks, score
 
 ROOT = Path(__file__).parent.parent
 ROT_SETTINGS = "n_step", "noise_start", "noise_end", "pessimism", "target_ema", "random_agent_steps"
@@ -159,6 +160,20 @@ def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
             f"{statistics.median(run.summary['wall_s'] for run in own) / 60:.1f}",
         ]
         assert row[-2:] == [f"{find(task, 'cail', 'shift', at).mean:.0f}" for at in FRAMES]
+
+
+def test_the_manuals_other_looks_and_scores_are_the_kept_runs():
+    kept, finals = ROOT / "experiments/video", {}
+    for run in find_runs(kept / "looks"):
+        arm = other_looks.ARMS[run.config.task]
+        usual = run_config(arm.method, run.config.task, "quick", arm.settings, {"random_looks": True})
+        assert set(differences(run.config, usual)) <= {"seed", "demos"}
+        finals.setdefault(run.config.task, []).append(f"{run.summary['eval_return']:.0f}")
+    rows = re.findall(r"^\| `(\w+)` \| ([\d, ]+) \|", results("Video of another look"), re.MULTILINE)
+    assert finals and {task: each.split(", ") for task, each in rows} == finals
+    for study in score.STUDIES:
+        figures = " | ".join(f"{value:.2f}" for value in score.correlations(study, kept).values())
+        assert figures in results("The imitation score")
 
 
 def test_the_manuals_walker_from_frames_is_the_kept_runs():

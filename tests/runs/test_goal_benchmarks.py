@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import toy
 
-from cail_jax import load_actor
+from cail_jax import load_actor, make_agent
 from cail_jax.cli import main
 from cail_jax.demos.format import load_demos
 from cail_jax.envs.catalog import open_environment
@@ -88,6 +88,16 @@ def test_regenerated_stitching_data_spans_four_cells_and_trains_on_ogbenchs_envi
     assert "regenerated" in (tmp_path / "stitch/report/report.md").read_text()
     summary = json.loads(next(tmp_path.glob("stitch/*/td_infonce/seed-0/summary.json")).read_text())
     assert summary["updates"] > 0 and summary["success_rate"] == summary["random_success_rate"] == 0
+
+
+def test_ogbenchs_protocol_clones_raw_states():
+    arm = ogbench_mazes.PROTOCOL[1]
+    agent = make_agent(arm.method, (2,), 2, task="point_maze", hidden_dim=4, **arm.settings)
+    rows = np.random.default_rng(0).normal(9, 1, (4, 2))
+    batch = dict.fromkeys(["observation", "next_observation", "action", "future_goal"], rows)
+    key = jax.random.PRNGKey(0)
+    state, _ = jax.jit(agent.update)(agent.init(key), key, batch | {"discount": np.ones(4)})
+    assert not any(each["params"]["mean"].any() for each in state.weights.policy["encoders"])
 
 
 def test_a_longer_step_joins_stored_ones_from_every_offset_under_their_mean_action():
