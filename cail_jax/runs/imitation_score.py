@@ -107,7 +107,7 @@ class Scorer:
         def distances(episodes: np.ndarray) -> np.ndarray:
             """A demonstration is not matched to itself, unless there is no other."""
             others = (demos[(demos != points).any(axis=(1, 2))] for points in episodes)
-            targets = (np.vstack(each if len(each) else demos) for each in others)
+            targets = ((each if len(each) else demos).reshape(-1, demos.shape[-1]) for each in others)
             return np.array([*map(matched_distances, episodes, targets)])
 
         # A lone demonstration is matched from the moments that lie between its own.
