@@ -28,6 +28,7 @@ STUDIES = {
 
 
 def correlation(rows):
+    rows = [row for row in rows if row["imitation_score"] is not None]
     return spearmanr(*([row[name] for row in rows] for name in ("imitation_score", "eval_return"))).statistic
 
 
