@@ -106,7 +106,7 @@ class Environment(abc.ABC):
     def mount_looks(self) -> None:
         """Sets `looks`, or raises `UserError` if the environment cannot be drawn so."""
         raise UserError(
-            "only a MuJoCo model or a task file can be drawn in random looks; leave out random_looks"
+            "only a MuJoCo model or a task file can be drawn in random looks; set random_looks=false"
         )
 
     def prepare_recording(self, image_size: int) -> bool:
