@@ -6,12 +6,14 @@ for the global batch.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
 from cail_jax.config.fields import non_negative
+from cail_jax.fusion import unfused
 from cail_jax.parallel import ONE_DEVICE, Devices
 from cail_jax.types import Array, PyTree
 
@@ -36,7 +38,11 @@ def shift(observation: Array, offsets: Array) -> Array:
 
     Pixel (i, j) of stack b is read from (i, j) + `offsets[b]`.
     """
-    return jax.lax.platform_dependent(observation, offsets, tpu=multiplied_shift, default=gathered_shift)
+    # Fused with the reading of replay, a CPU would look up each pixel's image anew.
+    on_cpu = functools.partial(unfused, gathered_shift)
+    return jax.lax.platform_dependent(
+        observation, offsets, cpu=on_cpu, tpu=multiplied_shift, default=gathered_shift
+    )
 
 
 def gathered_shift(observation: Array, offsets: Array) -> Array:

@@ -8,7 +8,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from cail_jax.types import Array
 
 
-def unfused(function: Callable[[Array], Array], x: Array) -> Array:
-    """Returns `function(x)`, compiled as a call that XLA does not inline."""
+def unfused(function: Callable[..., Array], *args: Array) -> Array:
+    """Returns `function(*args)`, compiled as a call that XLA does not inline."""
     with set_xla_metadata(inlineable="false"):
-        return jax.jit(function)(x)
+        return jax.jit(function)(*args)

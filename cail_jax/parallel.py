@@ -1,6 +1,5 @@
 """Data parallelism. This is the only file that knows `pmap`."""
 
-import ctypes
 import dataclasses
 import gc
 import logging
@@ -18,6 +17,7 @@ from jax import lax
 from jax.experimental import multihost_utils
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from cail_jax.allocator import keep_freed_memory, return_freed_memory
 from cail_jax.machine import accelerator_extra, host_memory_bytes
 from cail_jax.types import Array, PyTree
 
@@ -39,6 +39,8 @@ def compiler_options(platform: str, *, ynnpack: bool = False) -> dict[str, Any]:
 
 def compile_for(function: Any, *args: PyTree, ynnpack: bool = False) -> Any:
     """Compiles a jitted or pmapped function ahead of time: other arguments raise rather than recompile."""
+    if jax.default_backend() == "cpu":
+        keep_freed_memory()
     return function.lower(*args).compile(compiler_options(jax.default_backend(), ynnpack=ynnpack))
 
 
@@ -65,8 +67,7 @@ def release_compiled_programs() -> None:
     """Empties JAX's caches, which would otherwise grow with every run until memory or memory maps ran out."""
     jax.clear_caches()
     gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what threads have freed.
-        trim(0)
+    return_freed_memory()
 
 
 def warn_of_an_idle_accelerator() -> None:

@@ -90,12 +90,24 @@ def multiplied(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
         pixels = (channel * height + i + stride * row) * width + j + stride * column
         # Fused with the reshaping below, this would copy one number at a time.
         patches = unfused(functools.partial(_rows, pixels.ravel()), x.reshape(-1, batch))
-        products = kernel.reshape(-1, len(bias)).T @ patches.reshape(size * size * channels, -1)
+        products = _wide_product(kernel.reshape(-1, len(bias)), patches.reshape(size * size * channels, -1))
         x = jax.nn.relu(products + bias[:, None]).reshape(-1, rows, columns, batch)
     return x.transpose(3, 1, 2, 0)
 
 
 FORMS: dict[str, Callable[..., Array]] = {"plain": convolved, "chunked": chunked, "unfolded": multiplied}
+
+
+@jax.custom_vjp
+def _wide_product(kernel: Array, patches: Array) -> Array:
+    """Returns `kernel.T @ patches`. It and its gradients transpose first, which a CPU does faster."""
+    return lax.optimization_barrier(kernel.T) @ patches
+
+
+_wide_product.defvjp(
+    lambda kernel, patches: (_wide_product(kernel, patches), (kernel, patches)),
+    lambda saved, g: (saved[1] @ lax.optimization_barrier(g.T), saved[0] @ g),
+)
 
 
 def _rows(rows: np.ndarray, x: Array) -> Array:
