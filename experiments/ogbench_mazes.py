@@ -16,6 +16,11 @@ BASELINES = {
     "stitch": [Arm("contrastive_rl", discount=0.97), Arm("gcbc", discount=0.97)],
 }
 """What the baselines did best with on each dataset, beside the preset."""
+LARGE_BASELINES = [
+    Arm("gcbc", discount=0.97),
+    Arm("gcbc", discount=0.97, action_repeat=10, total_frames=360_000),
+]
+"""Cloning at the large maze's pace, and at the medium one's."""
 _EVERY_STEP = {
     "action_repeat": 1,
     "total_frames": 36_000,
@@ -32,7 +37,8 @@ PROTOCOL = [
 def run(maze, kind, protocol, out, flags):
     dataset = runpy.run_path(str(Path(__file__).with_name("pointmaze_data.py")))["dataset"]
     flags = [f"--out={out / kind}", f"--demos={dataset(maze, kind, out).resolve()}", *flags]
-    arms = PROTOCOL if protocol else [Arm("td_infonce"), *BASELINES[kind]]
+    baselines = LARGE_BASELINES if maze == "large" else BASELINES[kind]
+    arms = PROTOCOL if protocol else [Arm("td_infonce"), *baselines]
     return Experiment(__doc__, arms, [f"gym:ogbench:pointmaze-{maze}-v0"], range(3), "quick").main(flags)
 
 

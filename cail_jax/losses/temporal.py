@@ -74,6 +74,44 @@ def td_info_nce(
     return (1 - discount) * _diagonal_cross_entropy(following) + discount * later
 
 
+def relative_td_info_nce(
+    next_logits: ArrayLike,
+    future_logits: ArrayLike,
+    target_logits: ArrayLike,
+    *,
+    discount: ArrayLike = 0.99,
+    max_ratio: ArrayLike = 10.0,
+) -> Array:
+    """Returns a form of `td_info_nce` that fits unlikely futures as closely, in logarithms, as likely ones.
+
+    A cross-entropy hardly notices whether a distant state has the probability 1e-4 or 1e-8. This loss, which
+    is not the paper's, has the same optimum under the Itakura-Saito divergence. With r a row's softmax times
+    its length, it is the sum of the means of (1 - discount) / diagonal of r(next_logits),
+    discount r(target_logits) / r(future_logits) and log r(future_logits). Past `max_ratio`, the first two
+    terms of a pair grow only with their logarithm. The other arguments are those of `td_info_nce`.
+
+    >>> zeros = jnp.zeros((2, 8))
+    >>> print(f"{relative_td_info_nce(jnp.zeros((2, 2)), zeros, zeros):.4f}")
+    1.0000
+    """
+    following, future, target = _checked_backup(next_logits, future_logits, target_logits, discount)
+    check_scalar("max_ratio", max_ratio, "positive", lambda ratio: ratio > 0)
+
+    def log_ratio(logits: Array, is_counted: Array) -> Array:
+        count = is_counted.sum(axis=1, keepdims=True)
+        return jnp.where(is_counted, jax.nn.log_softmax(logits) + jnp.log(count), 0)
+
+    def share(weight: ArrayLike, log_value: Array) -> Array:
+        """Returns weight * exp(log_value), continued along its tangent past `max_ratio`."""
+        capped = jnp.minimum(log_value, jnp.log(max_ratio / jnp.maximum(weight, 1e-12)))
+        return weight * jnp.exp(capped) * (1 + jnp.where(log_value > capped, log_value - capped, 0))
+
+    is_counted = future != -1e30
+    own, backed_up = (log_ratio(x, is_counted) for x in (future, jax.lax.stop_gradient(target)))
+    later = jnp.mean(share(discount, backed_up - own) + own, axis=1, where=is_counted).mean()
+    return share(1 - discount, -jnp.diagonal(log_ratio(following, ~jnp.isneginf(following)))).mean() + later
+
+
 def binary_nce(logits: ArrayLike) -> Array:
     """Returns contrastive RL's loss: the mean binary cross-entropy of the logits against the identity.
 

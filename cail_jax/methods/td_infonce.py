@@ -16,7 +16,15 @@ import jax.numpy as jnp
 import optax
 
 from cail_jax.augment import augment
-from cail_jax.losses import actor_loss, binary_nce, c_learning, goal_actor_loss, mc_info_nce, td_info_nce
+from cail_jax.losses import (
+    actor_loss,
+    binary_nce,
+    c_learning,
+    goal_actor_loss,
+    mc_info_nce,
+    relative_td_info_nce,
+    td_info_nce,
+)
 from cail_jax.methods import (
     PRESETS,
     Agent,
@@ -30,6 +38,8 @@ from cail_jax.methods import (
     Needs,
     PyTree,
     Setup,
+    UserError,
+    choice,
     non_negative,
     positive,
     repeat_settings,
@@ -57,6 +67,10 @@ class GoalConfig:
     """Offline, the share of the actor's loss that is its squared distance from the file's action."""
     advantage_scale: float = non_negative(0.0)
     """Offline and above 0, the actor clones the file's actions, weighted by exp(this times the advantage)."""
+    occupancy_of: str = choice("actor", "data")
+    """Whose futures the critics learn: the `actor`'s, given an action and a goal, or offline the `data`'s,
+    given the state alone. `data` needs an `advantage_scale`, and never values an action that the file lacks.
+    """
     demos: str
     discount: float
     trunk_dim: int
@@ -65,6 +79,18 @@ class GoalConfig:
     target_ema: float
     pre_tanh_penalty: float
     shift_pad: int
+
+    def __post_init__(self) -> None:
+        if self.occupancy_of == "data" and self.demos and not self.advantage_scale:
+            raise UserError("with occupancy_of=data the critics read no action; set advantage_scale above 0")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TemporalConfig:
+    """The field of `td_infonce` alone."""
+
+    relative_errors: bool = False
+    """Whether the critics learn by `relative_td_info_nce`, which also ranks the ways to a distant goal."""
 
 
 class Objective(NamedTuple):
@@ -103,6 +129,7 @@ class GoalAgent(Agent):
         self._critic_optimiser = setup.optimiser()
         self._actor_optimiser = setup.optimiser(config.goal_actor_learning_rate, for_actor=True)
         self.reads_futures = bool(config.future_goal_share) or not objective.bootstraps
+        self._values_states = config.occupancy_of == "data" and bool(config.demos)
         hidden = (config.hidden_dim,) * config.goal_hidden_layers
         trunk = None if isinstance(self.encoder, StateEncoder) else config.trunk_dim
         self.actor = GoalActor(trunk, hidden, self.spec.action_dim)
@@ -113,7 +140,7 @@ class GoalAgent(Agent):
         encoders = GoalObservation(*map(self.encoder.init_params, keys, seen))
         features, goal = map(self.encoder.features, encoders, seen)
         (action, _), actor = self.actor.init_with_output(keys[2], features, goal)
-        critics = self.critics.init(keys[3], features, action, self._commanded(goal), goal)
+        critics = self.critics.init(keys[3], features, *self._conditions(action, goal), goal)
         opt_states = self._actor_optimiser.init(actor), self._critic_optimiser.init((encoders, critics))
         return GoalState(encoders, actor, critics, critics, *opt_states)
 
@@ -145,7 +172,7 @@ class GoalAgent(Agent):
         )
         state = state._replace(encoders=GoalObservation(*encoders))
         state, features, critic_metrics = self.update_critics(state, critic_key, batch, clock)
-        state, actor_metrics = self.update_actor(state, actor_key, features, batch.action, clock)
+        state, actor_metrics = self.update_actor(state, actor_key, features, batch, clock)
         target = optax.incremental_update(state.critics, state.target_critics, self.config.target_ema)
         return state._replace(target_critics=target), critic_metrics | actor_metrics
 
@@ -189,10 +216,10 @@ class GoalAgent(Agent):
 
     @jax.named_scope("actor")
     def update_actor(
-        self, state: GoalState, key: Array, seen: GoalObservation, taken: Array, clock: Clock
+        self, state: GoalState, key: Array, seen: GoalObservation, batch: Batch, clock: Clock
     ) -> tuple[GoalState, Metrics]:
-        """Takes a step on the actor's loss, given features and goals, (B, F), and stored actions, (B, A)."""
-        (features, goal), config = seen, self.config
+        """Takes a step on the actor's loss, given the features of the batch and of its goals, (B, F)."""
+        (features, goal), config, taken = seen, self.config, batch.action
         weight = config.cloning_weight if config.demos else 0  # Offline, it stays near the data's actions.
 
         def loss(params: PyTree) -> tuple[Array, Metrics]:
@@ -201,7 +228,11 @@ class GoalAgent(Agent):
             (logits,) = self._logits(state.critics, features, action, goal, goal)
             value, cloning = self.objective.actor_loss(logits), jnp.mean((action - taken) ** 2)
             if config.advantage_scale and config.demos:
-                (stored,) = self._logits(state.critics, features, taken, goal, goal)
+                # Critics that read no action judge the stored one by the state that it led to.
+                after = self.encoder.features(state.encoders.observation, batch.steps[0].next_observation)
+                (stored,) = self._logits(
+                    state.critics, after if self._values_states else features, taken, goal, goal
+                )
                 weights = self._advantage_weights(stored, logits)
                 total = jnp.mean(weights * jnp.sum(self.devices.gather((action - taken) ** 2), axis=1))
             else:
@@ -229,16 +260,18 @@ class GoalAgent(Agent):
         mean, deviation = map(jnp.asarray, self.actor.apply(actor, features, goal))
         return jnp.tanh(mean + deviation * self.devices.draw(jax.random.normal, key, mean.shape)), mean
 
-    def _commanded(self, goal: Array) -> Array | None:
-        """Returns the goal for phi. Monte Carlo futures come from the data, so they depend on no goal."""
-        return goal if self.objective.bootstraps else None
+    def _conditions(self, action: Array, goal: Array) -> tuple[Array, Array | None]:
+        """Returns the action and the goal that phi reads. The data's futures depend on no goal."""
+        if self._values_states:
+            return action[:, :0], None
+        return action, goal if self.objective.bootstraps else None
 
     def _logits(
         self, critics: PyTree, features: Array, action: Array, goal: Array, *futures: Array
     ) -> list[Array]:
         """Returns both critics' f(s_i, a_i, g_i, x_j), (2, B, B), for each batch of futures x."""
         gather = jax.vmap(self.devices.gather)
-        phi, psi = self.critics.apply(critics, features, action, self._commanded(goal), jnp.vstack(futures))
+        phi, psi = self.critics.apply(critics, features, *self._conditions(action, goal), jnp.vstack(futures))
         phi = gather(phi) / self.config.temperature
         return [
             jnp.matmul(phi, gather(part).mT, precision="highest")
@@ -319,6 +352,20 @@ GOAL_BENCHMARKS: dict[tuple[str, str], dict[str, Any]] = {
         "future_goal_share": 0.2,
         "advantage_scale": 30,
     },
+    ("quick", "pointmaze-large"): {
+        "action_repeat": 20,
+        "total_frames": 720_000,
+        "eval_every_frames": 360_000,
+        "log_every_frames": 40_000,
+        "discount": 0.95,
+        "representation_dim": 64,
+        "target_ema": 0.1,
+        "learning_rate": 1.5e-3,
+        "goal_actor_learning_rate": 4e-3,
+        "advantage_scale": 5,
+        "occupancy_of": "data",
+        "relative_errors": True,
+    },
     ("fast", "antmaze-"): _HINDSIGHT
     | {
         "total_frames": 1_000_000,
@@ -333,7 +380,7 @@ GOAL_BENCHMARKS: dict[tuple[str, str], dict[str, Any]] = {
         "target_ema": 0.005,
     },
 }
-"""What a preset changes on the `gym:` tasks whose ids begin so."""
+"""What a preset changes on the `gym:` tasks whose ids begin so, in this order."""
 
 
 def goal_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -345,11 +392,14 @@ def goal_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str,
     return settings | (_PIXELS if chosen.get("observation") == "pixels" else {})
 
 
+_NEEDS = Needs(demos=False, goals=True, one_camera=True)
+
+
 def _goal_method(summary: str, objective: Objective, settings: Mapping[str, Any]) -> Method:
     return Method(
         summary,
         functools.partial(GoalAgent, objective),
-        needs=Needs(demos=False, goals=True, one_camera=True),
+        needs=_NEEDS,
         config=GoalConfig,
         parts=(ExplorationConfig,),
         settings=settings,
@@ -362,10 +412,18 @@ def _own_goal_loss(logits: Array) -> Array:
     return actor_loss(jnp.diagonal(logits, axis1=1, axis2=2))
 
 
-method: Method = _goal_method(
+def _td_infonce(setup: Setup) -> GoalAgent:
+    loss = relative_td_info_nce if setup.config(TemporalConfig).relative_errors else td_info_nce
+    return GoalAgent(Objective(loss, goal_actor_loss, bootstraps=True), setup)
+
+
+method: Method = Method(
     "goal reaching by TD InfoNCE, from single transitions",
-    Objective(td_info_nce, goal_actor_loss, bootstraps=True),
-    {},
+    _td_infonce,
+    needs=_NEEDS,
+    config=(GoalConfig, TemporalConfig),
+    parts=(ExplorationConfig,),
+    presets=goal_presets,
 )
 monte_carlo: Method = _goal_method(
     "goal reaching by InfoNCE on a trajectory's later states",

@@ -12,7 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cail_jax import losses
-from cail_jax.losses import binary_nce, c_learning, goal_actor_loss, mc_info_nce, td_info_nce
+from cail_jax.losses import (
+    binary_nce,
+    c_learning,
+    goal_actor_loss,
+    mc_info_nce,
+    relative_td_info_nce,
+    td_info_nce,
+)
 from cail_jax.occupancy import ESTIMATORS, Gridworld, estimate_occupancy
 
 close = functools.partial(pytest.approx, rel=1e-4, abs=1e-4)
@@ -40,6 +47,20 @@ def test_each_loss_is_its_formula(seed, b, n, gamma):
     assert td_info_nce(square, future, target, discount=gamma) == close(
         (1 - gamma) * diagonal + gamma * later
     )
+
+    def capped(ratio):
+        return ratio if ratio < 10 else 10 * (1 + math.log(ratio / 10))
+
+    first = [capped((1 - gamma) * math.exp(surprise(square[i], i)) / b) for i in rows]
+    rest = [
+        capped(gamma * math.exp(surprise(future[i], j) - surprise(target[i], j)))
+        + math.log(n)
+        - surprise(future[i], j)
+        for i, j in pairs
+    ]
+    assert relative_td_info_nce(square, future, target, discount=gamma) == close(
+        np.mean(first) + np.mean(rest)
+    )
     assert binary_nce(square) == close(np.mean([bce(square[i, j], i == j) for i in rows for j in rows]))
     terms = [
         (1 - gamma) * bce(square[i, i], 1)
@@ -52,7 +73,7 @@ def test_each_loss_is_its_formula(seed, b, n, gamma):
     assert goal_actor_loss([square, twin]) == close(np.mean([surprise(least[i], i) for i in rows]))
 
 
-@pytest.mark.parametrize("loss", [td_info_nce, c_learning])
+@pytest.mark.parametrize("loss", [td_info_nce, relative_td_info_nce, c_learning])
 def test_targets_get_no_gradient_and_huge_logits_stay_finite_under_jit_and_vmap(loss):
     logits = 1e4 * np.random.default_rng(0).normal(size=(3, 2, 4, 4))
     value, gradients = jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1, 2))))(*logits)
@@ -129,6 +150,31 @@ def test_a_logit_of_minus_infinity_masks_its_pair_and_nan_stays_nan(loss):
     assert np.isfinite(low[0])
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6, equal_nan=False), masked, low)
     assert np.isnan(both(np.where(mask, np.float32(np.nan), logits))[0])
+
+
+def test_the_relative_loss_rests_at_the_true_occupancy_and_notices_an_error_in_a_distant_state():
+    start = np.repeat(np.arange(16), 2)
+    end, moves = np.clip(start + np.tile([-1, 1], 16), 0, 15), np.zeros((16, 16))
+    np.add.at(moves, (start, end), 0.5)
+    truth = np.log(0.3 * moves @ np.linalg.inv(np.eye(16) - 0.7 * moves))
+    wrong = truth.copy()
+    wrong[0, 15] += 3
+
+    def slopes(loss, table):
+        return jax.grad(lambda x: loss(x[start][:, end], x[start], truth[end], discount=0.7))(table)
+
+    assert np.abs(slopes(relative_td_info_nce, truth)).max() < 1e-6
+    assert slopes(relative_td_info_nce, wrong)[0, 15] == close((1 - np.exp(-3)) / 256)
+    assert slopes(td_info_nce, wrong)[0, 15] < 1e-5
+
+
+def test_the_relative_loss_leaves_out_a_masked_candidate():
+    square, future, target = np.random.default_rng(0).normal(size=(3, 4, 4))
+    padded = (np.pad(x, [(0, 0), (0, 1)], constant_values=-np.inf) for x in (future, target))
+    value, slopes = jax.value_and_grad(relative_td_info_nce, 1)(square, *padded)
+    assert value == close(float(relative_td_info_nce(square, future, target))) and np.isfinite(slopes).all()
+    future[0, 0] = np.nan
+    assert np.isnan(relative_td_info_nce(square, future, target))
 
 
 def test_a_discount_may_be_a_jax_scalar():

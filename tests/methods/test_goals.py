@@ -15,6 +15,7 @@ from cail_jax.envs.mjx import GoalSimulator
 from cail_jax.envs.mujoco_task import MujocoEnvironment
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.envs.tasks import GOAL_TASKS
+from cail_jax.errors import UserError
 from cail_jax.methods import GOAL_METHODS
 from cail_jax.methods.configs import run_config
 from cail_jax.methods.method import Setup
@@ -23,7 +24,7 @@ from cail_jax.parallel import Devices
 from cail_jax.replay import Replay, from_episodes
 from cail_jax.runs.assemble import make_learner
 from cail_jax.runs.dataset import make_dataset
-from cail_jax.types import Batch, Clock, Goals, Steps, Transition
+from cail_jax.types import Batch, Clock, GoalObservation, Goals, Steps, Transition
 
 KEY, AT_ONCE = jax.random.PRNGKey(0), 20
 
@@ -149,13 +150,52 @@ def test_a_file_of_episodes_is_sampled_as_if_they_had_been_played():
     jax.tree.map(np.testing.assert_array_equal, *samples)
 
 
-@pytest.mark.parametrize(("method", "scale"), [("td_infonce", 0), ("mc_infonce", 3)])
-def test_two_devices_make_the_update_of_one(method, scale):
+IN_SAMPLE = {"demos": "some.npz", "advantage_scale": 5, "occupancy_of": "data", "relative_errors": True}
+
+
+def test_the_datas_occupancy_leads_round_a_wall_that_no_step_crosses():
+    """Single steps along a U, whose two ends are neighbours in the plane."""
+    places = np.float32([[0, 2], [0, 1], [0, 0], [1, 0], [1, 1], [1, 2]])[:, None]
+    sizes = {"hidden_dim": 32, "goal_hidden_layers": 2, "learning_rate": 5e-3, "target_ema": 0.2}
+    more = {
+        "goal_actor_learning_rate": 5e-3,
+        "unit_representations": False,
+        "temperature": 1,
+        "discount": 0.7,
+    }
+    spec = EnvSpec(shape := jax.ShapeDtypeStruct((1, 2), "f4"), 2, 50, shape)
+    agent = get_method("td_infonce").agent(
+        Setup(run_config("td_infonce", "point_maze", "quick", IN_SAMPLE, sizes, more), spec)
+    )
+    start, ones = np.repeat(np.arange(6), 2), np.ones((1, 12), np.float32)
+    seen, after = places[start], places[np.clip(start + np.tile([-1, 1], 6), 0, 5)]
+
+    def update(state, count):
+        key = jax.random.fold_in(KEY, count)
+        goals = Goals(after, after, jax.random.permutation(key, after))
+        batch = Batch(
+            (Steps(seen, 0.8 * (after - seen)[:, 0], after),), ones, ones, ones[0], ones[0] < 0, goals
+        )
+        return agent.update(state, key, batch, None, Clock(0, count, count / 1500))[0], None
+
+    state, _ = jax.lax.scan(update, first_weights(agent, KEY), jnp.arange(1500))
+    action = agent.act(agent.policy(state), GoalObservation(places[:5], places[[5] * 5]))
+    assert np.all(np.sum(action * np.diff(places[:, 0], axis=0), axis=1) > 0.4)
+
+
+def test_critics_that_read_no_action_need_the_weighted_actor():
+    with pytest.raises(UserError, match="set advantage_scale above 0"):
+        run_config("td_infonce", "point_maze", "quick", IN_SAMPLE | {"advantage_scale": 0})
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [("td_infonce", {}), ("mc_infonce", {"advantage_scale": 3}), ("td_infonce", IN_SAMPLE)],
+)
+def test_two_devices_make_the_update_of_one(method, settings):
     rng, ones = np.random.default_rng(0), np.ones((1, 8), np.float32)
     (seen, after), goals = rng.normal(size=(2, 8, 1, 4)), Goals(*rng.normal(size=(3, 8, 1, 2)))
-    config = run_config(
-        method, "point_maze", "quick", {"hidden_dim": 16, "demos": "some.npz", "advantage_scale": scale}
-    )
+    config = run_config(method, "point_maze", "quick", {"hidden_dim": 16, "demos": "some.npz"} | settings)
     rows = seen, rng.uniform(-1, 1, (8, 2)), after, goals
 
     def updated(devices):
