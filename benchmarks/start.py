@@ -12,10 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from cail_jax.config.presets import PRESETS
+from cail_jax.methods.configs import run_config
 
 # One row of metrics, just after the iteration that makes the first updates. The interval compiles nothing.
-_FIRST_ROW = PRESETS["quick"]["warmup_frames"] + 256
+_FIRST_ROW = run_config("cail", "cartpole_swingup", "quick").warmup_frames + 256
 
 
 def seconds_to_first_row(out, cache, flags):

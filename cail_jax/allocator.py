@@ -14,12 +14,12 @@ def keep_freed_memory() -> None:
     XLA frees it after every call. glibc would hand it to the kernel, which then has to clear each page anew.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for parameter, value in {
-            _TOP_PAD: _HEAP,
-            _MMAP_THRESHOLD: _HEAP // 2,
-            _TRIM_THRESHOLD: 2 * _HEAP,
-        }.items():
-            mallopt(parameter, value)
+        mallopt(_TOP_PAD, _HEAP)
+        mallopt(_TRIM_THRESHOLD, 2 * _HEAP)
+        mallopt(
+            _MMAP_THRESHOLD, _HEAP // 2
+        )  # Before glibc 2.35 this is the most, and the next call is refused.
+        mallopt(_MMAP_THRESHOLD, _HEAP)
 
 
 def return_freed_memory() -> None:

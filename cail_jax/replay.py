@@ -30,6 +30,10 @@ class ReplayConfig:
     """The discount for one agent step."""
     replay_agent_steps: int = only(positive(150_000), needs="play")
     """The number of images that replay keeps. An episode takes one more than its steps."""
+    replay_recency: float = only(positive(1.0, most=10), needs="has_critics")
+    """A drawn step's age, as a share of replay, is a uniform number to this power. At 1 all steps are equally
+    likely, and at 2 half of a batch comes from the newest quarter.
+    """
     num_envs: int
     frame_stack: int
 
@@ -125,6 +129,8 @@ class Replay:
     """Whether episodes can terminate. If so, batches have `terminal_share`."""
     pose_dim: int = 0
     """If above 0, a pose of this length follows each of a transition's states, and batches have `poses`."""
+    recency: float = 1.0
+    """A drawn step's age, as a share of the steps that are held, is a uniform number to this power."""
 
     def row_bytes(self, image_bytes: int, action_dim: int) -> int:
         """Returns a row's bytes: an image, an action, two states, a reward, three counts and a flag."""
@@ -203,7 +209,7 @@ class Replay:
         return jnp.all(self._drawable(state) == self.oldest_step(state))
 
     def sample(self, state: ReplayState, key: Array, batch_size: int) -> Batch:
-        """Returns `batch_size` segments of up to n steps, whose first steps are drawn uniformly."""
+        """Returns `batch_size` segments of up to n steps, whose first steps are drawn by `recency`."""
         env, step = self._draw(state, key, batch_size)
         batch = self.read(state, env, step)
         if self.terminates:
@@ -288,10 +294,14 @@ class Replay:
         return jnp.maximum(self.episode_first_step(state), self.oldest_step(state))
 
     def _draw(self, state: ReplayState, key: Array, count: int) -> tuple[Array, Array]:
-        ends = jnp.cumsum(self._drawable(state) - self.oldest_step(state))
+        ends = jnp.cumsum(held := self._drawable(state) - self.oldest_step(state))
         drawn = jax.random.randint(key, (count,), 0, ends[-1])
         env = jnp.sum(drawn[:, None] >= ends[:-1], axis=1)
-        return env, self._drawable(state)[env] - ends[env] + drawn
+        age = ends[env] - 1 - drawn
+        if self.recency != 1:
+            share = jax.random.uniform(jax.random.fold_in(key, 2), (count,)) ** self.recency
+            age = jnp.minimum(jnp.int32(share * held[env]), held[env] - 1)
+        return env, self._drawable(state)[env] - 1 - age
 
     def _later_step(self, state: ReplayState, key: Array, env: Array, step: Array) -> Array:
         """Draws a stored step k >= 0 steps later in the same episode, with weight discount^k."""

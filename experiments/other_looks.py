@@ -14,7 +14,7 @@ ARMS = {
     "walker_walk": Arm("grounded"),
     "cheetah_run": Arm("grounded", total_frames=480_000),
     "cartpole_swingup": Arm("grounded"),
-    "arm_push": Arm("grounded"),
+    "arm_push": Arm("grounded", eval_every_frames=120_000, eval_episodes=100),
 }
 
 

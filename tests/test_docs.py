@@ -10,7 +10,7 @@ import probe
 from cail_jax import losses
 from cail_jax.arguments import OWN_FLAGS
 from cail_jax.config.fields import as_text
-from cail_jax.config.presets import PRESETS
+from cail_jax.config.presets import PRESETS, SCHEDULES, Pace
 from cail_jax.demos.format import load_demos
 from cail_jax.envs.tasks import TASKS
 from cail_jax.methods import METHODS
@@ -193,16 +193,16 @@ def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
     for run in runs:
         config = run.config
         usual = run_config(config.method, config.task, "quick", {"observation": config.observation})
-        for name in set(differences(config, usual)) - {
-            "seed",
-            "demos",
-            "picture",
-            "keyframe",
-            "shift_actions",
-        }:
+        paced = run_config(config.method, config.task, "quick", {x: config[x] for x in Pace._fields})
+        fitted = {name for name in SCHEDULES if config[name] == paced[name]}
+        for name in (
+            set(differences(config, usual))
+            - fitted
+            - {"seed", "demos", "picture", "keyframe", "shift_actions"}
+        ):
             assert f"{name}={as_text(config[name]).lower()}" in text.partition("\n## Results")[2]
         rates.setdefault(run.folder.parts[-3:-1], []).append(f"{100 * run.summary['success_rate']:.0f}")
-    rows = re.findall(r"^\| `([\w-]+)` \| `(\w+)` \| ([\d, ]+) \|", text, re.MULTILINE)
+    rows = re.findall(r"^\| `([\w-]+)` \| `([\w+=]+)` \| ([\d, ]+) \|", text, re.MULTILINE)
     assert rates and {(task, method): each.split(", ") for task, method, each in rows} == rates
 
 

@@ -48,19 +48,20 @@ _QUICK: dict[str, Any] = {
     "batch_size": 64,
     "updates_per_agent_step": 0.25,
     "replay_agent_steps": 512_000,
+    "replay_recency": 2.0,
     "learning_rate": 1e-3,
     "final_learning_rate_scale": 0.1,
-    "target_ema": 0.03,
-    "pessimism": 0.5,
-    "noise_start": 0.7,
-    "noise_end": 0.2,
+    "target_ema": 0.02,
+    "pessimism": 0.8,
+    "noise_start": 0.8,
+    "noise_end": 0.1,
     "pre_tanh_penalty": 0.01,
     "shift_pad": 1,
     # The learned reward.
     "disc_hidden_dim": 256,
     "disc_learning_rate": 2e-4,
     "disc_every_updates": 4,
-    "early_expert_share": 0.3,
+    "early_expert_share": 0.1,
     "penalty_at": "images",
     "reward_steps": "last",
     "reward_shares_view": True,
@@ -87,29 +88,14 @@ class Pace(NamedTuple):
 PACES = {
     "cartpole_swingup": Pace(8, 0.96, 768_000),
     "finger_spin": Pace(2, 0.97, 160_000),
-    "walker_walk": Pace(2, 0.97, 640_000),
+    "walker_walk": Pace(2, 0.97, 320_000),
     "walker_run": Pace(2, 0.97, 640_000),
-    "cheetah_run": Pace(2, 0.98, 640_000),
+    "cheetah_run": Pace(4, 0.96, 960_000),
     "hopper_stand": Pace(4, 0.97, 960_000),
     "hopper_hop": Pace(4, 0.97, 960_000),
     "quadruped_run": Pace(4, 0.97, 960_000),
 }
 """The tasks whose pace is not that of the preset."""
-
-EXCEPTIONS: dict[str, dict[str, Any]] = {
-    "finger_spin": {"n_step": 1},
-    "cartpole_swingup": {
-        "trunk_dim": 50,
-        "final_learning_rate_scale": 0.3,
-        "target_ema": 0.01,
-        "pessimism": 1.0,
-        "noise_start": 1.0,
-        "noise_end": 0.1,
-        "noise_agent_steps": 40_000,
-        "early_expert_share": 0.0,
-    },
-}
-"""What two tasks change in `quick` and `fast`, because they learned less without it."""
 
 
 def repeat_settings(task: str) -> dict[str, Any]:
@@ -125,7 +111,7 @@ def usual_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str
         return walker | repeat_settings(task)
     usual = PRESETS[preset]
     pace = (PACES[name]._asdict() if name in PACES else {}) | repeat_settings(task)
-    settings = usual | pace | fitted_schedules(usual, usual | pace) | EXCEPTIONS.get(name, {})
+    settings = usual | pace | fitted_schedules(usual, usual | pace)
     if {"image_size", "grey", "cameras"} & chosen.keys():
         del settings["replay_agent_steps"]  # So long a replay is sized for the preset's own images.
     return settings

@@ -358,6 +358,7 @@ class Learner:
             state_dim=spec.state_dim,
             whole_episodes=self.agent.scores_episodes,
             terminates=spec.terminates,
+            recency=config.replay_recency,
             pose_dim=looks.pose_dim if (looks := self.source.env.environment.looks) else 0,
         )
 

@@ -316,11 +316,14 @@ _QUICK: dict[str, Any] = {
     "image_size": 48,
     "encoder": "patch",
     "replay_agent_steps": 150_000,
+    "replay_recency": 1.0,
     "final_learning_rate_scale": 0.2,
     "target_ema": 0.02,
     "pessimism": 0.3,
     "random_agent_steps": 4_000,
     "noise_start": 0.6,
+    "noise_end": 0.2,
+    "early_expert_share": 0.3,
     "pre_tanh_penalty": 0.003,
     "shift_pad": 0,
     "disc_hidden_dim": 128,
@@ -340,6 +343,7 @@ class _Schedule(NamedTuple):
 
 
 _SCHEDULES = {
+    "arm_push": _Schedule(2, 0.97, 180_000),
     "cartpole_swingup": _Schedule(8, 0.96, 60_000),
     "cheetah_run": _Schedule(2, 0.99, 180_000),
     "hopper_hop": _Schedule(4, 0.97, 180_000),

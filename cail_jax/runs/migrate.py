@@ -68,6 +68,7 @@ ADDED_FIELDS: dict[str, Any] = {
     "future_goal_share": 0.0,
     "cloning_weight": 0.2,
     "advantage_scale": 0.0,
+    "replay_recency": 1.0,
     "occupancy_of": "actor",
     "relative_errors": False,
     "visible_state": _had_visible_state,

@@ -40,7 +40,10 @@ def record_progress(
             seed: stack.enter_context(contextlib.closing(Checkpoints(writer.folder / "checkpoints")))
             for seed, writer in writers.items()
         }
-        best = {seed: best_so_far(writer.folder) for seed, writer in writers.items()}
+        best = {
+            seed: best_so_far(writer.folder).get("best_imitation_score", -np.inf)
+            for seed, writer in writers.items()
+        }
         for report in (report for report in reports if writers):
             seed, row, state, episodes = report
             writers[seed].log(row)
@@ -50,9 +53,9 @@ def record_progress(
                 evaluations[seed], weights = report, {"policy": agent.policy(state), "agent": state}
                 stores[seed].save(row["env_frames"], **weights)
                 score = row.get("imitation_score")
-                if score is not None and score >= best[seed].get("best_imitation_score", -np.inf):
+                if score is not None and score >= best[seed]:
                     _replace_best(folder / "best", row["env_frames"], score, weights)
-                    best[seed] = {"best_imitation_score": score}
+                    best[seed] = score
                 illustrator.evaluation(folder, seed, rows, episodes)
                 if looks_alarm and row["updates"]:
                     alarms["looks"] = looks_alarm(state, Recordings.of_play(episodes))

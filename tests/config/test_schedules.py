@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cail_jax.config.presets import EXCEPTIONS, PRESETS, SCHEDULES
+from cail_jax.config.presets import PRESETS, SCHEDULES
 from cail_jax.envs.tasks import TASKS
 from cail_jax.errors import UserError
 from cail_jax.methods import METHODS
@@ -73,7 +73,7 @@ def test_quick_has_the_papers_heads_and_weights_on_every_task(method):
     assert (own.projection_input, own.unsup_weight, own.sup_weight) == ("features", 1, 1)
     for task in TASKS:
         config = run_config(method, task, "quick")
-        varied = {name for name in config if config[name] != own[name]} - {*EXCEPTIONS.get(task, ())}
+        varied = {name for name in config if config[name] != own[name]}
         assert varied <= {"task", "action_repeat", "discount", "total_frames", *SCHEDULES}
         assert config.noise_agent_steps <= config.total_frames / config.action_repeat / 2
 

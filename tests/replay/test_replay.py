@@ -107,6 +107,20 @@ def test_steps_are_drawn_evenly_also_around_an_episodes_end():
     assert len(counts) == 10 and np.all(np.abs(counts - 200) < 50)
 
 
+@pytest.mark.parametrize("recency", [0.5, 1, 2, 3])
+def test_recency_draws_each_age_by_its_power_law_and_no_step_that_is_gone(recency):
+    replay = Replay(12, 1, 1, GAMMA, (1,), recency=recency)
+    image, never = np.zeros((ENVS, 1), np.uint8), np.zeros(ENVS, bool)
+    state, add = replay.init(image, 1), jax.jit(replay.add)
+    for age in range(30)[::-1]:
+        state = add(
+            state, Transition(np.full((ENVS, 1), age, "f4"), never * 0.0, image[:, None], never, image)
+        )
+    ages = jax.jit(lambda: replay.sample(state, jax.random.key(0), 40_000).action)()
+    shares = np.bincount(np.int32(ages[:, 0])) / len(ages)
+    np.testing.assert_allclose(shares, np.diff(np.linspace(0, 1, 12) ** (1 / recency)), atol=0.007)
+
+
 @pytest.mark.skipif(jax.default_backend() == "cpu", reason="a CPU takes half a minute to fill it")
 def test_a_ring_of_more_than_two_billion_bytes_is_written_and_read_at_its_far_end():
     """The paper's replay is one array whose indices do not fit 32 bits."""

@@ -30,7 +30,6 @@ TRAIN = ["train", "--method=cail", f"--task={TASK}"]
 @pytest.fixture
 def change_preset(monkeypatch):
     monkeypatch.delitem(presets.PACES, TASK)
-    monkeypatch.delitem(presets.EXCEPTIONS, TASK)
 
     def change(preset="quick", **fields):
         monkeypatch.setitem(PRESETS, preset, PRESETS[preset] | fields)
