@@ -31,8 +31,8 @@ class ReplayConfig:
     replay_agent_steps: int = only(positive(150_000), needs="play")
     """The number of images that replay keeps. An episode takes one more than its steps."""
     replay_recency: float = only(positive(1.0, most=10), needs="has_critics")
-    """A drawn step's age, as a share of replay, is a uniform number to this power. At 1 all steps are equally
-    likely, and at 2 half of a batch comes from the newest quarter.
+    """A drawn step's age, as a share of the steps held so far, is a uniform number to this power. At 1 all
+    are equally likely, and at 2 half of a batch comes from the newest quarter.
     """
     num_envs: int
     frame_stack: int

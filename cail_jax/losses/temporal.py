@@ -13,6 +13,9 @@ from jax.typing import ArrayLike
 from cail_jax.losses._arguments import check_scalar, checked
 from cail_jax.types import Array
 
+_MASKED = -1e9
+"""A loss that reads every pair's logarithm must know a mask from an unlikely future. This is the line."""
+
 
 def _diagonal_cross_entropy(logits: Array) -> Array:
     return jnp.mean(jax.nn.logsumexp(logits, axis=1) - jnp.diagonal(logits))
@@ -88,7 +91,8 @@ def relative_td_info_nce(
     is not the paper's, has the same optimum under the Itakura-Saito divergence. With r a row's softmax times
     its length, it is the sum of the means of (1 - discount) / diagonal of r(next_logits),
     discount r(target_logits) / r(future_logits) and log r(future_logits). Past `max_ratio`, the first two
-    terms of a pair grow only with their logarithm. The other arguments are those of `td_info_nce`.
+    terms of a pair grow only with their logarithm, which lowers the optimum where one rare step makes a
+    future far likelier. The other arguments are those of `td_info_nce`. A mask must be -1e9 or lower.
 
     >>> zeros = jnp.zeros((2, 8))
     >>> print(f"{relative_td_info_nce(jnp.zeros((2, 2)), zeros, zeros):.4f}")
@@ -106,10 +110,10 @@ def relative_td_info_nce(
         capped = jnp.minimum(log_value, jnp.log(max_ratio / jnp.maximum(weight, 1e-12)))
         return weight * jnp.exp(capped) * (1 + jnp.where(log_value > capped, log_value - capped, 0))
 
-    is_counted = future != -1e30
+    is_counted = ~((future <= _MASKED) & (target <= _MASKED))
     own, backed_up = (log_ratio(x, is_counted) for x in (future, jax.lax.stop_gradient(target)))
     later = jnp.mean(share(discount, backed_up - own) + own, axis=1, where=is_counted).mean()
-    return share(1 - discount, -jnp.diagonal(log_ratio(following, ~jnp.isneginf(following)))).mean() + later
+    return share(1 - discount, -jnp.diagonal(log_ratio(following, ~(following <= _MASKED)))).mean() + later
 
 
 def binary_nce(logits: ArrayLike) -> Array:

@@ -70,6 +70,7 @@ class GoalConfig:
     occupancy_of: str = choice("actor", "data")
     """Whose futures the critics learn: the `actor`'s, given an action and a goal, or offline the `data`'s,
     given the state alone. `data` needs an `advantage_scale`, and never values an action that the file lacks.
+    An online run learns the actor's in either case.
     """
     demos: str
     discount: float
@@ -82,7 +83,10 @@ class GoalConfig:
 
     def __post_init__(self) -> None:
         if self.occupancy_of == "data" and self.demos and not self.advantage_scale:
-            raise UserError("with occupancy_of=data the critics read no action; set advantage_scale above 0")
+            raise UserError(
+                "with occupancy_of=data the critics read no action; set advantage_scale above 0, "
+                "or occupancy_of=actor"
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -90,6 +90,15 @@ A new field needs a line here, which a test checks. Write the value out, since a
 older runs differed, give a function of the stored config.
 """
 
+_READ_WITH = {
+    "init": "seed",
+    "replay_recency": "n_step",
+    "occupancy_of": "advantage_scale",
+    "looks_every_updates": "estimate_weight",
+    "looks_learning_rate": "estimate_weight",
+}
+"""Fields added since runs store only their own, each with an older one that the same methods read."""
+
 ADDED_ARRAYS = (".time", ".scene", ".returns.so_far", ".returns.steps", ".returns.latest")
 """The endings of the names of the arrays that an older save lacks. They are taken from a new start."""
 
@@ -117,10 +126,12 @@ def upgrade_config(config: Stored) -> dict[str, Any]:
     """Returns the values of a `config.json` or a sweep's plan, with the fields that it is too old to have.
 
     `stored_config` then drops those that a built-in method does not read. It cannot for a method's file, so
-    such a run gains none if it has stored only its own.
+    such a run, if it has stored only its own, gains a field only where another shows that it reads it.
     """
     if is_script(str(config.get("method"))) and not _has_every_field(config):
-        return dict(config)
+        return {name: ADDED_FIELDS[name] for name, other in _READ_WITH.items() if other in config} | dict(
+            config
+        )
     added = {name: x(config) if callable(x) else x for name, x in ADDED_FIELDS.items() if name not in config}
     return {name: value for name, value in config.items() if name not in _REMOVED_FIELDS} | added
 

@@ -168,9 +168,10 @@ def test_the_relative_loss_rests_at_the_true_occupancy_and_notices_an_error_in_a
     assert slopes(td_info_nce, wrong)[0, 15] < 1e-5
 
 
-def test_the_relative_loss_leaves_out_a_masked_candidate():
+@pytest.mark.parametrize("mask", [-np.inf, -1e9, np.finfo("f4").min])
+def test_the_relative_loss_leaves_out_a_masked_candidate(mask):
     square, future, target = np.random.default_rng(0).normal(size=(3, 4, 4))
-    padded = (np.pad(x, [(0, 0), (0, 1)], constant_values=-np.inf) for x in (future, target))
+    padded = (np.pad(x, [(0, 0), (0, 1)], constant_values=mask) for x in (future, target))
     value, slopes = jax.value_and_grad(relative_td_info_nce, 1)(square, *padded)
     assert value == close(float(relative_td_info_nce(square, future, target))) and np.isfinite(slopes).all()
     future[0, 0] = np.nan

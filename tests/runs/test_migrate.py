@@ -177,3 +177,12 @@ def test_a_plan_of_an_earlier_release_starts_with_its_own_sizes(tmp_path):
 def test_the_flag_for_an_edition_is_refused(tmp_path, capsys):
     assert main([*toy.words(tmp_path / "run"), "--config.edition=5"]) == 2
     assert "unknown config field 'edition'" in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_a_files_run_that_stored_only_its_own_fields_gains_those_that_it_reads():
+    own = configs.run_config(
+        str(Path(__file__).parents[2] / "examples/own_method.py"), "cartpole_swingup", "quick"
+    ).to_dict()
+    older = {name: value for name, value in own.items() if name != "replay_recency"}
+    assert migrate.upgrade_config(older) == own | {"replay_recency": 1}
+    assert migrate.upgrade_config(own) == own
