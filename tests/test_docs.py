@@ -147,7 +147,8 @@ def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
     section = results("The nine tasks")
     for task in TASKS:
         own = [run for run in runs if run.config.task == task and not run.config.demos]
-        usual = run_config("grounded", task, "quick")
+        replay = {"replay_agent_steps": 450_000 if task == "cheetah_run" else 150_000}  # As the page says.
+        usual = run_config("grounded", task, "quick", replay)
         assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
         assert [run.config.seed for run in own] == list(range(len(own)))
         final, expert = [run.summary["eval_return"] for run in own], load_demos(task).returns().mean()
@@ -167,7 +168,8 @@ def test_the_manuals_other_looks_and_scores_are_the_kept_runs():
     for run in find_runs(kept / "looks"):
         arm = other_looks.ARMS[run.config.task]
         usual = run_config(arm.method, run.config.task, "quick", arm.settings, {"random_looks": True})
-        assert set(differences(run.config, usual)) <= {"seed", "demos"}
+        assert set(differences(run.config, usual)) <= {"seed", "demos", "replay_agent_steps"}
+        assert run.config.replay_agent_steps >= usual.replay_agent_steps
         finals.setdefault(run.config.task, []).append(f"{run.summary['eval_return']:.0f}")
     rows = re.findall(r"^\| `(\w+)` \| ([\d, ]+) \|", results("Video of another look"), re.MULTILINE)
     assert finals and {task: each.split(", ") for task, each in rows} == finals
@@ -228,7 +230,9 @@ def test_the_manual_gives_grounded_its_recipe_on_every_task():
     for task, settings in usual.items():
         for preset, more in [("quick", gaits.get(task, {})), ("fast", {})]:
             given = METHODS["grounded"].presets(preset, task, {})
-            assert given == PRESETS[preset] | settings | more
+            steps = (settings | more)["total_frames"] / (settings | more)["action_repeat"]
+            replay = {"replay_agent_steps": max(round(1.1 * steps), 150_000)}
+            assert given == PRESETS[preset] | settings | more | replay
 
 
 def test_the_manual_gives_the_goal_presets():

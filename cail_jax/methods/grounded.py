@@ -315,7 +315,6 @@ class GroundedInAnyLook(Grounded):
 _QUICK: dict[str, Any] = {
     "image_size": 48,
     "encoder": "patch",
-    "replay_agent_steps": 150_000,
     "replay_recency": 1.0,
     "final_learning_rate_scale": 0.2,
     "target_ema": 0.02,
@@ -333,6 +332,7 @@ _QUICK: dict[str, Any] = {
     "reward_form": "logit",
     "reward_scale": 0.5,
 }
+_REPLAY_AGENT_STEPS = 150_000, 512_000
 _FAST_GAIT: dict[str, Any] = {"noise_end": 0.1, "final_learning_rate_scale": 0.05, "estimate_weight": 10.0}
 
 
@@ -360,7 +360,7 @@ _GAITS: dict[str, tuple[_Schedule, dict[str, Any]]] = {
     ),
     "cheetah_run": (
         _Schedule(2, 0.98, 450_000),
-        {"penalty_weight": 5.0, "n_step": 1, "target_ema": 0.05, "replay_agent_steps": 450_000},
+        {"penalty_weight": 5.0, "n_step": 1, "target_ema": 0.05},
     ),
     "walker_run": (_Schedule(2, 0.97, 450_000), {"penalty_weight": 5.0}),
     "quadruped_run": (_Schedule(4, 0.97, 300_000), {"penalty_weight": 5.0, "noise_start": 0.8}),
@@ -389,7 +389,17 @@ def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any
         "warmup_frames": repeat * _QUICK["random_agent_steps"],
         "noise_agent_steps": agent_steps * 3 // 5,
     }
-    return PRESETS[preset] | schedules | settings
+    return (
+        PRESETS[preset] | schedules | settings | {"replay_agent_steps": _whole_run(schedules | dict(chosen))}
+    )
+
+
+def _whole_run(run: Mapping[str, Any]) -> int:
+    """Returns a replay that keeps the run's first, random steps. A good policy can collapse once they go."""
+    least, most = _REPLAY_AGENT_STEPS
+    if {"image_size", "cameras"} & run.keys():  # The most is sized for the preset's own images.
+        return least
+    return min(max(run["total_frames"] // run["action_repeat"] * 11 // 10, least), most)
 
 
 method: Method = Method(

@@ -92,3 +92,13 @@ def test_an_extended_run_fits_again_the_schedules_that_were_not_set(tmp_path):
     assert configure(longer | {"noise_agent_steps": 7}, tmp_path).noise_agent_steps == 7
     with pytest.raises(UserError, match="noise_agent_steps"):
         configure(asked | {"noise_agent_steps": 7}, tmp_path)
+
+
+@pytest.mark.parametrize("method", ["cail", "grounded"])
+@pytest.mark.parametrize(
+    "settings", [{}, {"total_frames": 320_000}, {"total_frames": 400_000, "action_repeat": 1}]
+)
+def test_quicks_replay_still_holds_the_first_random_steps_when_a_run_ends(method, settings):
+    for task in [*TASKS, "arm_push", "slider.xml"]:
+        config = run_config(method, task, "quick", settings)
+        assert config.replay_agent_steps > 1.02 * config.total_frames / config.action_repeat
