@@ -108,14 +108,8 @@ def test_the_manuals_walkers_are_the_kept_runs_at_the_settings_that_it_gives():
 
 def test_the_manuals_cail_is_the_kept_runs_at_todays_preset():
     runs = [*find_runs(ROOT / "experiments/results"), *find_runs(ROOT / "experiments/repeats")]
-    rows, former = (
-        dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", table, re.MULTILINE))
-        for table in results("CAIL").split("with the former `quick`")
-    )
+    rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", results("CAIL"), re.MULTILINE))
     assert "cartpole_swingup" in rows
-    for task, row in former.items():
-        kept = find_runs(ROOT / "experiments/results" / task / "cail")
-        assert row.startswith(", ".join(f"{run.summary['eval_return']:.0f}" for run in kept) + " |")
     for task, row in rows.items():
         usual = run_config("cail", task, "quick")
         own = [run for run in runs if set(differences(run.config, usual)) <= {"seed"}]

@@ -99,6 +99,7 @@ def loss_gradients(config: ConfigDict, seconds: float) -> Rows:
         "actor_loss": (losses.actor_loss, q),
         "mc_info_nce": (losses.mc_info_nce, logits[0]),
         "td_info_nce": (lambda x: losses.td_info_nce(*x), logits),
+        "relative_td_info_nce": (lambda x: losses.relative_td_info_nce(*x), logits),
         "binary_nce": (losses.binary_nce, logits[0]),
         losses.c_learning.__name__: (lambda x: losses.c_learning(*x), logits),
         "goal_actor_loss": (losses.goal_actor_loss, logits[:2]),

@@ -43,6 +43,8 @@ SCHEMA = Schema([*_SHARED, *(kind for method in METHODS.values() for kind in met
 """The fields of all the built-in methods. No one run has them all."""
 DEFAULTS = SCHEMA.defaults | {"method": REFERENCE_METHOD}
 OWN_STATE = "[own state]"
+_PACE = "total_frames", "action_repeat"
+"""A preset may size replay by these."""
 
 
 def make_config(*layers: Mapping[str, Any]) -> ConfigDict:
@@ -136,6 +138,8 @@ def usual_values(config: ConfigDict) -> Mapping[str, Any]:
     else:
         demos = {"demos": "" if config.task else config.demos}
         usual = run_config(config.method, config.task, config.preset, demos).to_dict()
+        paced = METHODS[config.method].presets(config.preset, config.task, {x: config[x] for x in _PACE})
+        usual |= {name: paced[name] for name in {"replay_agent_steps"} & paced.keys() & usual.keys()}
     return usual | fitted_schedules(usual, config.to_dict())
 
 

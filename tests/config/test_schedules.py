@@ -61,8 +61,9 @@ def test_cloning_and_experts_follow_the_length_too():
     assert schedules(config) == [20_000, 200, 1_200, 10_000, 2_000]
 
 
-def test_a_report_takes_schedules_that_followed_for_the_usual_ones():
-    config = run_config("cail", "cheetah_run", "quick", {"total_frames": 64_000, "action_repeat": 4})
+@pytest.mark.parametrize("method", ["cail", "grounded"])
+def test_a_report_takes_schedules_that_followed_for_the_usual_ones(method):
+    config = run_config(method, "walker_run", "quick", {"total_frames": 64_000, "action_repeat": 4})
     usual = usual_values(config)
     assert {name for name in config if config[name] != usual[name]} == {"total_frames", "action_repeat"}
 
