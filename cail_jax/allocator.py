@@ -16,9 +16,8 @@ def keep_freed_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_TOP_PAD, _HEAP)
         mallopt(_TRIM_THRESHOLD, 2 * _HEAP)
-        mallopt(
-            _MMAP_THRESHOLD, _HEAP // 2
-        )  # Before glibc 2.35 this is the most, and the next call is refused.
+        # Before glibc 2.35 half a heap is the most, and the second call is refused.
+        mallopt(_MMAP_THRESHOLD, _HEAP // 2)
         mallopt(_MMAP_THRESHOLD, _HEAP)
 
 

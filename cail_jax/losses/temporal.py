@@ -14,7 +14,7 @@ from cail_jax.losses._arguments import check_scalar, checked
 from cail_jax.types import Array
 
 _MASKED = -1e9
-"""A loss that reads every pair's logarithm must know a mask from an unlikely future. This is the line."""
+"""At or below this, `relative_td_info_nce` takes a logit for a mask, and not for an unlikely future."""
 
 
 def _diagonal_cross_entropy(logits: Array) -> Array:

@@ -333,6 +333,7 @@ _QUICK: dict[str, Any] = {
     "reward_scale": 0.5,
 }
 _REPLAY_AGENT_STEPS = 150_000, 512_000
+"""The least and the most that a preset gives replay."""
 _FAST_GAIT: dict[str, Any] = {"noise_end": 0.1, "final_learning_rate_scale": 0.05, "estimate_weight": 10.0}
 
 
@@ -389,9 +390,8 @@ def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any
         "warmup_frames": repeat * _QUICK["random_agent_steps"],
         "noise_agent_steps": agent_steps * 3 // 5,
     }
-    return (
-        PRESETS[preset] | schedules | settings | {"replay_agent_steps": _whole_run(schedules | dict(chosen))}
-    )
+    replay = {"replay_agent_steps": _whole_run(schedules | dict(chosen))}
+    return PRESETS[preset] | schedules | settings | replay
 
 
 def _whole_run(run: Mapping[str, Any]) -> int:

@@ -129,9 +129,8 @@ def upgrade_config(config: Stored) -> dict[str, Any]:
     such a run, if it has stored only its own, gains a field only where another shows that it reads it.
     """
     if is_script(str(config.get("method"))) and not _has_every_field(config):
-        return {name: ADDED_FIELDS[name] for name, other in _READ_WITH.items() if other in config} | dict(
-            config
-        )
+        read = {name: ADDED_FIELDS[name] for name, other in _READ_WITH.items() if other in config}
+        return read | dict(config)
     added = {name: x(config) if callable(x) else x for name, x in ADDED_FIELDS.items() if name not in config}
     return {name: value for name, value in config.items() if name not in _REMOVED_FIELDS} | added
 
