@@ -1,6 +1,7 @@
 """Data parallelism. This is the only file that knows `pmap`."""
 
 import dataclasses
+import functools
 import gc
 import logging
 import operator
@@ -8,6 +9,7 @@ import os
 import resource
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -37,11 +39,26 @@ def compiler_options(platform: str, *, ynnpack: bool = False) -> dict[str, Any]:
     return {"cpu": _CPU_OPTIONS | ({} if ynnpack else _EIGEN), "gpu": _GPU_OPTIONS}.get(platform, {})
 
 
-def compile_for(function: Any, *args: PyTree, ynnpack: bool = False) -> Any:
-    """Compiles a jitted or pmapped function ahead of time: other arguments raise rather than recompile."""
-    if jax.default_backend() == "cpu":
+def compile_for(
+    function: Any, *args: PyTree, ynnpack: bool = False, meanwhile: Callable[[], None] | None = None
+) -> Any:
+    """Compiles a jitted or pmapped function ahead of time: other arguments raise rather than recompile.
+
+    `meanwhile` is called on this thread while a CPU compiles on another. For an accelerator it is called
+    afterwards, since its programs would disturb the compiler's timing of kernels.
+    """
+    platform, lowered = jax.default_backend(), function.lower(*args)
+    build = functools.partial(lowered.compile, compiler_options(platform, ynnpack=ynnpack))
+    if platform == "cpu":
         keep_freed_memory()
-    return function.lower(*args).compile(compiler_options(jax.default_backend(), ynnpack=ynnpack))
+    if meanwhile is None:
+        return build()
+    with ThreadPoolExecutor(1) as thread:
+        program = thread.submit(build)
+        if platform != "cpu":
+            program.result()
+        meanwhile()
+    return program.result()
 
 
 def call_by_parts(function: Any, *args: PyTree) -> PyTree:
@@ -131,9 +148,11 @@ class Devices:
 
         return jax.jit(on_one_device, donate_argnums=donate)
 
-    def compile(self, mapped: Any, *args: PyTree) -> Callable[..., PyTree]:
-        """Compiles a result of `map` ahead of time."""
-        program = compile_for(mapped, *args, ynnpack=self.ynnpack)
+    def compile(
+        self, mapped: Any, *args: PyTree, meanwhile: Callable[[], None] | None = None
+    ) -> Callable[..., PyTree]:
+        """Compiles a result of `map` ahead of time, as `compile_for` does."""
+        program = compile_for(mapped, *args, ynnpack=self.ynnpack, meanwhile=meanwhile)
         if jax.process_count() == 1:
             return program
         # Once compiled, it takes and gives arrays that span the hosts.

@@ -138,17 +138,20 @@ class Learner:
         total = self.devices.put(np.full(self.devices.local_count, self.total_agent_steps, np.int32))
         return self.source.start(self)._replace(total_agent_steps=total)
 
-    def compile(self, state: LearnerState, dataset: Dataset) -> Iterate:
+    def compile(
+        self, state: LearnerState, dataset: Dataset, meanwhile: Callable[[], None] | None = None
+    ) -> Iterate:
         """Compiles an iteration: one agent step of every environment, and the updates that it earns.
 
         The host reads how many are due, and queues them without waiting. A loop whose length the device
         computed would hold the host for each of its turns on a GPU, and so keep it from the physics.
+
+        `meanwhile` is other work to do while the updates compile.
         """
         devices, collect = self.devices, self.source.compile(self, state, dataset)
         blank = np.zeros((devices.local_count, len(self.total_names)), np.float32)
-        learn = devices.compile(
-            devices.map(self.learn, donate=(0,)), state._replace(host=None), dataset, blank
-        )
+        mapped = devices.map(self.learn, donate=(0,))
+        learn = devices.compile(mapped, state._replace(host=None), dataset, blank, meanwhile=meanwhile)
 
         def iterate(state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
             collected, totals = collect(state, dataset)

@@ -31,6 +31,8 @@ def product(x: Array, w: Array) -> Array:
 
 
 def _on_cpu(x: Array, w: Array, g: Array) -> tuple[Array, Array]:
+    if len(w) > 16 * max(g.shape):  # Nothing as wide as the paper's features is worth transposing.
+        return g @ w.T, _pinned(_pinned(g.T) @ x).T
     if len(x) > 8 * len(w):
         return g @ _pinned(w.T), _pinned(_pinned(g.T) @ x).T
     return _pinned(w @ _pinned(g.T)).T, _pinned(x.T) @ g

@@ -130,12 +130,8 @@ class Loop:
         _log.info(f"compiling for {learner.devices.count} x {jax.local_devices()[0].device_kind}...")
         self._learner, self._config, self._started, self._has_reward = learner, config, started, has_reward
         self._state, self._dataset = learner.start(), learner.devices.replicate(dataset)
-        self._iterate = learner.compile(self._state, self._dataset)
         self.seeds, self._any_policy = learner.seeds, learner.agent.policy(self.agent_like())
-        self.evaluate, self.scorer = self._evaluator(self._any_policy), None
-        if demos:
-            random = Recordings.of_play(self.play_at_random(0))
-            self.scorer = Scorer(learner.agent.imitation_features, learner.replay.frame_stack, demos, random)
+        self._iterate = learner.compile(self._state, self._dataset, lambda: self._prepare_evaluations(demos))
         self.compile_s, self.env_frames = time.monotonic() - started, 0
         self._backlog, self._overlaps = _Backlog(), can_overlap(learner.source.env)
         self._queued: collections.deque[Array] = collections.deque()
@@ -249,10 +245,13 @@ class Loop:
         self._state = extended_state(self._learner, self._state, agents, int(env_frames), int(updates))
         self._move_clock(env_frames, wall_s, compile_s)
 
-    def _evaluator(self, policy: PyTree) -> Evaluator:
-        return Evaluator(
-            self._learner.source.env, self._learner.agent.act, self._config.eval_episodes, policy
-        )
+    def _prepare_evaluations(self, demos: Recordings | None) -> None:
+        learner, agent = self._learner, self._learner.agent
+        self.evaluate = Evaluator(learner.source.env, agent.act, self._config.eval_episodes, self._any_policy)
+        self.scorer: Scorer | None = None
+        if demos:
+            random = Recordings.of_play(self.play_at_random(0))
+            self.scorer = Scorer(agent.imitation_features, learner.replay.frame_stack, demos, random)
 
     def _move_clock(self, env_frames: float, wall_s: float, compile_s: float) -> None:
         self.env_frames, self.compile_s = int(env_frames), compile_s + time.monotonic() - self._started

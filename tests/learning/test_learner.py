@@ -1,4 +1,5 @@
 import threading
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -171,3 +172,13 @@ def test_the_iteration_neither_calls_the_host_nor_copies_replay(on_four_devices)
     program = compile_for(iterate, state, expert)
     assert "callback" not in iterate.lower(state, expert).as_text()
     assert program.memory_analysis().temp_size_in_bytes < state.replay.images.nbytes / 4 / 2
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator compiles first")
+def test_other_work_goes_on_while_a_program_compiles_and_its_error_is_raised():
+    both = threading.Barrier(2, timeout=60)
+    function = mock.Mock()
+    function.lower.return_value.compile.side_effect = lambda options: (both.wait(), "program")[1]
+    assert compile_for(function, meanwhile=both.wait) == "program"
+    with pytest.raises(ZeroDivisionError):
+        compile_for(jax.jit(jnp.sin), 1.0, meanwhile=lambda: 1 / 0)

@@ -142,10 +142,10 @@ def test_the_patch_encoder_is_two_strided_convolutions_and_a_dense_layer(size, c
         np.testing.assert_allclose(found, expected, atol=1e-5 * expected.max())
 
 
-@pytest.mark.parametrize("rows", [3, 50])
-def test_a_product_has_the_plain_one_s_derivatives(rows):
+@pytest.mark.parametrize(("rows", "inputs"), [(3, 4), (50, 4), (3, 100)])
+def test_a_product_has_the_plain_one_s_derivatives(rows, inputs):
     rng = np.random.default_rng(0)
-    x, w = np.float32(rng.normal(size=(rows, 4))), np.float32(rng.normal(size=(4, 5)))
+    x, w = np.float32(rng.normal(size=(rows, inputs))), np.float32(rng.normal(size=(inputs, 5)))
 
     def derivatives(multiply):
         first = jax.grad(lambda x, w: jnp.sin(multiply(x, w)).sum(), (0, 1))
