@@ -27,7 +27,11 @@ _log = logging.getLogger(__name__)
 
 _AXIS, _RUNS = "devices", "runs"
 
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    # The usual order starts every pass of the encoder early, and so needs over twice the scratch memory.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 # XLA's CPU backend hands convolutions to YNNPACK by default, which in float32 is slower at the encoder's
 # shapes than the Eigen kernels that it replaces.
 _EIGEN = {"xla_cpu_experimental_ynn_fusion_type": ""}
