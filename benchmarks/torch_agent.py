@@ -35,6 +35,10 @@ def step(optimiser, loss):
     optimiser.step()
 
 
+def scaled(observation):
+    return observation.float().div_(255).sub_(0.5)
+
+
 class Critics(nn.Module):
     def __init__(self, config, features, action_dim):
         super().__init__()
@@ -70,7 +74,7 @@ class DrQ:
         )
 
     def encode(self, observation):
-        return self.encoder(observation.float().div_(255).sub_(0.5))
+        return self.encoder(scaled(observation))
 
     def shift(self, observation):
         pad, side = self.config.shift_pad, observation.shape[-1]
@@ -141,14 +145,15 @@ class Cail(DrQ):
 
     def update(self, observation, action, rewards, following, expert):
         config, heads, agent, n = self.config, self.heads, observation[::2], len(expert)
-        features = self.encode(self.shift(torch.cat([expert, agent, agent])))
-        hidden = heads.trunk(features[: 2 * n])
-        expert_logits, agent_logits = heads.logit(hidden).chunk(2)
+        views = scaled(self.shift(torch.cat([expert, agent, agent])))
+        features = self.encoder(views)
+        expert_logits, agent_logits = heads.logit(heads.trunk(features[: 2 * n])).chunk(2)
         loss = functional.softplus(-expert_logits).mean() + functional.softplus(agent_logits).mean()
-        mix = torch.rand(n, 1, device=self.device)
-        mixtures = torch.lerp(hidden[n:], hidden[:n], mix).detach().requires_grad_()
-        (slope,) = torch.autograd.grad(heads.logit(mixtures).sum(), mixtures, create_graph=True)
-        loss += config.penalty_weight * (slope.norm(dim=1) - 1).square().mean()
+        mix = torch.rand(n, 1, 1, 1, device=self.device)
+        mixtures = torch.lerp(views[n : 2 * n], views[:n], mix).requires_grad_()
+        logits = heads.logit(heads.trunk(self.encoder(mixtures)))
+        (slope,) = torch.autograd.grad(logits.sum(), mixtures, create_graph=True)
+        loss += config.penalty_weight * (slope.flatten(1).norm(dim=1) - 1).square().mean()
         unsup, sup = heads.unsup(features[n:]), heads.sup(features)
         loss += config.unsup_weight * calibrated_contrast(unsup[:0], unsup, 0, config.temperature)
         loss += config.sup_weight * calibrated_contrast(

@@ -62,7 +62,6 @@ _QUICK: dict[str, Any] = {
     "disc_learning_rate": 2e-4,
     "disc_every_updates": 4,
     "early_expert_share": 0.1,
-    "penalty_at": "images",
     "reward_steps": "last",
     "reward_shares_view": True,
     "reward_standardize": True,

@@ -45,8 +45,10 @@ class DiscriminatorConfig:
     """The rate of the reward model's own Adam, which also steps any encoder that the model trains."""
     penalty_weight: float = non_negative(10.0)
     """The weight of the gradient penalty."""
-    penalty_at: str = choice("head", "images")
-    """Where the penalty mixes agent and expert: at the input of the `head`, or at the encoder's `images`."""
+    penalty_at: str = choice("images", "head")
+    """Where the penalty mixes agent and expert: at the encoder's `images` (or states), or after the trunk, at
+    the `head`. That is cheaper, but leaves the layers before it free to tell the two apart at once.
+    """
     reward_form: str = choice("softplus", "logit")
     """The reward: `softplus` is -log(1 - D), and `logit` is the discriminator's logit."""
     trunk_dim: int

@@ -1,13 +1,25 @@
 """PCIL: an embedding that draws expert states together, and the cosine to their mean as the reward."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from cail_jax.losses import gradient_penalty
-from cail_jax.methods import Array, Clock, Method, Metrics, PyTree, RewardModel, RewardUpdate, Setup, Steps
+from cail_jax.methods import (
+    Array,
+    Clock,
+    Method,
+    Metrics,
+    PyTree,
+    RewardModel,
+    RewardUpdate,
+    Setup,
+    Steps,
+    usual_presets,
+)
 from cail_jax.networks import MLP, unit
 
 
@@ -94,10 +106,16 @@ def _contrast(experts: Array, agents: Array, temperature: float) -> Array:
     return -jax.nn.log_softmax(logits)[:, 0].mean()
 
 
+def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Under `paper` the penalty is where PCIL's authors have it, before the only layers that it trains."""
+    return usual_presets(preset, task, chosen) | ({"penalty_at": "head"} if preset == "paper" else {})
+
+
 method: Method = Method(
     "the cosine to the mean expert embedding",
     lambda setup: setup.imitation(Pcil(setup)),
     config=PcilConfig,
     settings={"temperature": 1, "projection_dim": 256},
+    presets=_presets,
     has_attention=True,
 )

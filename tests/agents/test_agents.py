@@ -115,7 +115,7 @@ def objective(**settings):
     return functools.partial(jax.jit(jax.grad(weighted, has_aux=True)), params)
 
 
-DEEP = {"projection_input": "trunk", "penalty_at": "images"}
+ON_TRUNK = {"projection_input": "trunk", "penalty_at": "head"}
 
 
 @pytest.mark.parametrize(
@@ -124,10 +124,10 @@ DEEP = {"projection_input": "trunk", "penalty_at": "images"}
         ("disc_loss", {}, {"encoder", "trunk", "logit"}),
         ("unsup_loss", {}, {"encoder", "unsup"}),
         ("sup_loss", {}, {"encoder", "sup"}),
-        ("gradient_penalty", {}, {"logit"}),
-        ("unsup_loss", DEEP, {"encoder", "trunk", "unsup"}),
-        ("sup_loss", DEEP, {"encoder", "trunk", "sup"}),
-        ("gradient_penalty", DEEP, {"encoder", "trunk", "logit"}),
+        ("gradient_penalty", {}, {"encoder", "trunk", "logit"}),
+        ("unsup_loss", ON_TRUNK, {"encoder", "trunk", "unsup"}),
+        ("sup_loss", ON_TRUNK, {"encoder", "trunk", "sup"}),
+        ("gradient_penalty", ON_TRUNK, {"logit"}),
     ],
 )
 def test_which_weights_each_term_of_the_reward_model_reaches(term, settings, expected):

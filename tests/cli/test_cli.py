@@ -249,7 +249,7 @@ def test_list(capsys):
         ("--config.learning_rate=nan", "learning_rate must be"),
         ("--config.discount=1.5", "up to 1,"),
         ("--config.shadows=maybe", "true, false"),
-        ("--config.penalty_at=tail", "head, images"),
+        ("--config.penalty_at=tail", "images, head"),
         ("--config.image_size=4", "too small"),
         ("--method patchail --config.patch_channels=" + "4," * 21, "at least 44"),
         ("--config.encoder_kernels=3", "one entry a layer"),

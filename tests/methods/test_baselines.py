@@ -6,6 +6,7 @@ import pytest
 from probe import SIZE, first_weights, probe_agent, probe_config, segments
 
 from cail_jax.demos.expert import Expert
+from cail_jax.methods.configs import run_config
 from cail_jax.types import Batch, Clock, Steps
 
 KEY, CLOCK, ROWS = jax.random.PRNGKey(0), Clock(np.int32(0), np.int32(0), np.float32(0)), 4
@@ -182,3 +183,9 @@ def test_bc():
     density = np.exp(-((expert.actions[0] - mean) ** 2) / 0.02) / np.sqrt(0.02 * np.pi)
     close(metrics["actor_loss"], -np.log(density).sum())
     assert all(jax.tree.leaves(jax.tree.map(lambda a, b: np.any(a != b), state.policy, after.policy)))
+
+
+@pytest.mark.parametrize("method", ["cail", "cail_uncalibrated", "gail", "gail_se", "pcil"])
+def test_in_every_preset_the_penalty_bounds_all_the_layers_that_a_reward_trains(method):
+    places = [run_config(method, "walker_walk", x).penalty_at for x in ("paper", "quick", "fast")]
+    assert places == ["head" if method == "pcil" else "images", "images", "images"]
