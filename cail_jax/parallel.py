@@ -27,24 +27,38 @@ _log = logging.getLogger(__name__)
 
 _AXIS, _RUNS = "devices", "runs"
 
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    # The usual order starts every pass of the encoder early, and so needs over twice the scratch memory.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
-# XLA's CPU backend hands convolutions to YNNPACK by default, which in float32 is slower at the encoder's
-# shapes than the Eigen kernels that it replaces.
-_EIGEN = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _GPU_OPTIONS: dict[str, Any] = {}
 
 
-def compiler_options(platform: str, *, ynnpack: bool = False) -> dict[str, Any]:
+@dataclasses.dataclass(frozen=True)
+class CpuTuning:
+    """What suits a program on a CPU. Other platforms ignore it."""
+
+    ynnpack: bool = False
+    """Whether to take the kernels that can multiply in bfloat16. In float32 Eigen's are faster."""
+    least_memory: bool = False
+    """Whether to order operations for the least scratch memory, so that fewer can run side by side."""
+
+    def options(self) -> dict[str, Any]:
+        """Returns XLA's options."""
+        eigen = {} if self.ynnpack else {"xla_cpu_experimental_ynn_fusion_type": ""}
+        order = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if self.least_memory else {}
+        return {"xla_cpu_prefer_vector_width": 512} | eigen | order
+
+
+USUAL_TUNING = CpuTuning()
+
+
+def compiler_options(platform: str, tuning: CpuTuning = USUAL_TUNING) -> dict[str, Any]:
     """Returns XLA's options for a platform, as `jax.default_backend` names it."""
-    return {"cpu": _CPU_OPTIONS | ({} if ynnpack else _EIGEN), "gpu": _GPU_OPTIONS}.get(platform, {})
+    return {"cpu": tuning.options(), "gpu": _GPU_OPTIONS}.get(platform, {})
 
 
 def compile_for(
-    function: Any, *args: PyTree, ynnpack: bool = False, meanwhile: Callable[[], None] | None = None
+    function: Any,
+    *args: PyTree,
+    tuning: CpuTuning = USUAL_TUNING,
+    meanwhile: Callable[[], None] | None = None,
 ) -> Any:
     """Compiles a jitted or pmapped function ahead of time: other arguments raise rather than recompile.
 
@@ -52,7 +66,7 @@ def compile_for(
     afterwards, since its programs would disturb the compiler's timing of kernels.
     """
     platform, lowered = jax.default_backend(), function.lower(*args)
-    build = functools.partial(lowered.compile, compiler_options(platform, ynnpack=ynnpack))
+    build = functools.partial(lowered.compile, compiler_options(platform, tuning))
     if platform == "cpu":
         keep_freed_memory()
     if meanwhile is None:
@@ -124,8 +138,8 @@ class Devices:
     runs: int = 1
     axis: str = _AXIS
     """The name of the mapped axis, which the collectives use."""
-    ynnpack: bool = False
-    """Whether a CPU takes the kernels that can multiply in bfloat16."""
+    tuning: CpuTuning = USUAL_TUNING
+    """How `compile` compiles for a CPU."""
 
     @property
     def local_count(self) -> int:
@@ -156,7 +170,7 @@ class Devices:
         self, mapped: Any, *args: PyTree, meanwhile: Callable[[], None] | None = None
     ) -> Callable[..., PyTree]:
         """Compiles a result of `map` ahead of time, as `compile_for` does."""
-        program = compile_for(mapped, *args, ynnpack=self.ynnpack, meanwhile=meanwhile)
+        program = compile_for(mapped, *args, tuning=self.tuning, meanwhile=meanwhile)
         if jax.process_count() == 1:
             return program
         # Once compiled, it takes and gives arrays that span the hosts.

@@ -25,7 +25,7 @@ from cail_jax.methods.method import Setup
 from cail_jax.methods.registry import get_method
 from cail_jax.networks.encoder import Encoder
 from cail_jax.networks.layers import FORMS
-from cail_jax.parallel import compile_for, peak_bytes, warn_of_an_idle_accelerator
+from cail_jax.parallel import USUAL_TUNING, CpuTuning, compile_for, peak_bytes, warn_of_an_idle_accelerator
 from cail_jax.runs.assemble import make_env, make_environment, make_learner, with_backend
 from cail_jax.runs.dataset import as_expert
 from cail_jax.types import Batch, Clock, Goals, PyTree, Steps
@@ -53,11 +53,11 @@ def time_function(
     seconds: float,
     frames: float | None = None,
     *,
-    ynnpack: bool = False,
+    tuning: CpuTuning = USUAL_TUNING,
 ) -> Timing:
     """Compiles `function` for `args` and times it. The row also has `compile_s`."""
     args = jax.device_put(args)
-    program, compiling = built(lambda: compile_for(jax.jit(function), *args, ynnpack=ynnpack))
+    program, compiling = built(lambda: compile_for(jax.jit(function), *args, tuning=tuning))
     return time_steps(lambda _: program(*args), None, seconds, frames) | compiling
 
 
@@ -188,7 +188,7 @@ def update(config: ConfigDict, seconds: float) -> Rows:
     batch = Batch(steps, ones, ones, ones[0] / 2, ones[0] < 0, goals, states)
     args = jax.device_put((KEY, batch, noise_expert(config, spec), Clock(*map(jnp.asarray, (0, 0, 0.0)))))
     state, function = jax.jit(agent.init)(KEY), jax.jit(agent.update, donate_argnums=0)
-    program, compiling = built(lambda: compile_for(function, state, *args, ynnpack=learner.devices.ynnpack))
+    program, compiling = built(lambda: compile_for(function, state, *args, tuning=learner.devices.tuning))
     flops = count_flops(function, state, *args)
     row = time_steps(
         lambda state: program(state, *args)[0],
@@ -209,7 +209,7 @@ def convolutions(config: ConfigDict, seconds: float) -> Rows:
         encoder = Setup(changed(config, convolution=form), learner.spec).encoder
         gradient = jax.grad(functools.partial(_squares, encoder))
         args = jax.jit(encoder.init_params)(KEY, seen), seen
-        rows[form] = time_function(gradient, args, seconds, ynnpack=learner.devices.ynnpack)
+        rows[form] = time_function(gradient, args, seconds, tuning=learner.devices.tuning)
     return rows
 
 

@@ -25,7 +25,7 @@ from cail_jax.learning.sources import DeviceSource, HostSource, OfflineSource
 from cail_jax.machine import usable_cores
 from cail_jax.methods.method import Setup
 from cail_jax.methods.registry import GOAL_METHODS, get_method, method_name
-from cail_jax.parallel import ONE_DEVICE, Devices
+from cail_jax.parallel import ONE_DEVICE, CpuTuning, Devices
 from cail_jax.replay import ReplayConfig
 
 _log = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ _log = logging.getLogger(__name__)
 _SOURCES: dict[str, Callable[[Any], Source]] = {"device": DeviceSource, "host": HostSource}
 _ENVS_A_CORE = 256
 """By estimate, a core steps this many environments in the time that MJX launches a step's 1,900 kernels."""
+_LARGE_BATCH_PIXELS = 1_000_000
+"""Past this an update's scratch memory is gigabytes, which cost a CPU more than running in turn does."""
 
 
 def make_environment(config: ConfigDict) -> Environment:
@@ -135,8 +137,7 @@ def make_spec(config: ConfigDict, environment: Environment, env: VectorEnv) -> E
 def make_learner(config: ConfigDict, environment: Environment, seeds: Sequence[int] = ()) -> Learner:
     """Returns the learner. Given `seeds`, it trains them all on one device, in place of the config's seed."""
     method, pace = get_method(config.method), part(LearnerConfig, config)
-    ynnpack = config.compute_dtype == "bfloat16"
-    devices = dataclasses.replace(choose_devices(pace, len(seeds)), ynnpack=ynnpack)
+    devices = dataclasses.replace(choose_devices(pace, len(seeds)), tuning=_cpu_tuning(config))
     env = make_env(config, environment, devices)
     spec = make_spec(config, environment, env)
     source = OfflineSource(env) if method.is_offline(config) else _SOURCES[env.physics_on](env)
@@ -146,6 +147,11 @@ def make_learner(config: ConfigDict, environment: Environment, seeds: Sequence[i
     # A method without critics of a reward has no n_step, and learns from single steps.
     replay = dataclasses.replace(part(ReplayConfig, config), n_step=config.get("n_step", 1))
     return Learner(pace, replay, spec, source, agent, devices, seeds or [config.seed])
+
+
+def _cpu_tuning(config: ConfigDict) -> CpuTuning:
+    pixels = config.batch_size * config.image_size**2 if config.observation == "pixels" else 0
+    return CpuTuning(ynnpack=config.compute_dtype == "bfloat16", least_memory=pixels > _LARGE_BATCH_PIXELS)
 
 
 def check_rewarded(config: ConfigDict, environment: Environment) -> None:

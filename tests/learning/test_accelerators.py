@@ -153,3 +153,11 @@ def test_a_replay_that_cannot_fit_is_refused_with_the_size_that_would(monkeypatc
     assert sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(replay)) == pytest.approx(
         24_000_000, rel=1e-3
     )
+
+
+@pytest.mark.parametrize(("preset", "is_large"), [("quick", False), ("fast", False), ("paper", True)])
+def test_a_cpu_saves_memory_only_for_large_batches(preset, is_large):
+    devices = parts.learner_of(run_config("cail", "cartpole_swingup", preset)).devices
+    assert devices.tuning.least_memory == is_large
+    x = devices.replicate(np.eye(2, dtype=np.float32))
+    assert (devices.compile(devices.map(lambda x: x @ x), x)(x) == x).all()
