@@ -37,8 +37,10 @@ class ActorCriticConfig:
     """Targets and the actor take the twin critics' minimum at 1, and their mean at 0."""
     noise_clip: float = non_negative(0.3)
     """The limit of the action noise inside updates."""
-    pre_tanh_penalty: float = non_negative(0.0)
-    """The weight of the actor's squared output before its tanh."""
+    pre_tanh_penalty: float = non_negative(0.001)
+    """The weight of the actor's squared output before its tanh. Without it the tanh can saturate, which
+    leaves the actor with one action and no gradient.
+    """
     trunk_dim: int
     hidden_dim: int
     compute_dtype: str

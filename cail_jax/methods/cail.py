@@ -47,7 +47,7 @@ class DiscriminatorConfig:
     """The weight of the gradient penalty."""
     penalty_at: str = choice("images", "head")
     """Where the penalty mixes agent and expert: at the encoder's `images` (or states), or after the trunk, at
-    the `head`. That is cheaper, but leaves the layers before it free to tell the two apart at once.
+    the `head`. That is cheaper, but does not bound the slope of the layers before it.
     """
     reward_form: str = choice("softplus", "logit")
     """The reward: `softplus` is -log(1 - D), and `logit` is the discriminator's logit."""

@@ -294,6 +294,7 @@ _PAPER: dict[str, Any] = {
     "target_ema": 0.005,
     "noise_start": 0.0,
     "noise_end": 0.0,
+    "pre_tanh_penalty": 0.0,
     "replay_agent_steps": 1_000_000,
 }
 _QUICK: dict[str, Any] = _PAPER | {

@@ -257,3 +257,14 @@ def test_the_number_of_devices_does_not_change_an_update(count, method, penalty_
     for expected, on_each in zip(one, many, strict=True):
         assert (on_each == on_each[0]).all()
         assert np.linalg.norm(on_each[0] - expected[0]) <= 2e-3 * np.linalg.norm(expected[0])
+
+
+@pytest.mark.parametrize(("settings", "recovers"), [({}, True), ({"pre_tanh_penalty": 0}, False)])
+def test_under_the_paper_preset_a_saturated_actor_still_has_a_gradient(settings, recovers):
+    agent, state = make_agent("drqv2", **settings), start("drqv2")
+    actor = jax.tree.map(np.array, state.actor)
+    actor["params"]["MLP_0"]["Dense_2"]["bias"] += 20
+    state, keys = state._replace(actor=actor), UpdateKeys(KEY, KEY, KEY)
+    encoded = jax.jit(agent.actor_critic.encoder.features)(state.encoder, BATCH.observation)
+    after, _ = jax.jit(agent.actor_critic.update_actor)(state, keys, BATCH, encoded, CLOCK)
+    assert (after.actor["params"]["MLP_0"]["Dense_2"]["bias"] < 20).all() == recovers
