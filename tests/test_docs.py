@@ -109,21 +109,36 @@ def test_the_manuals_walkers_are_the_kept_runs_at_the_settings_that_it_gives():
 def test_the_manuals_cail_is_the_kept_runs_at_todays_preset():
     runs = [*find_runs(ROOT / "experiments/results"), *find_runs(ROOT / "experiments/repeats")]
     rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", results("CAIL"), re.MULTILINE))
-    assert "cartpole_swingup" in rows
+    assert rows.keys() == TASKS.keys()
     for task, row in rows.items():
         usual = run_config("cail", task, "quick")
         own = [run for run in runs if set(differences(run.config, usual)) <= {"seed"}]
         assert [run.config.seed for run in own] == list(range(len(own)))
         final, expert = [run.summary["eval_return"] for run in own], load_demos(task).returns().mean()
-        assert row.split(" | ") == [
-            each := ", ".join(f"{value:.0f}" for value in final),
+        assert row.split(" | ")[:-1] == [
             f"{expert:.0f}",
+            each := ", ".join(f"{value:.0f}" for value in final),
             f"{statistics.mean(final) / expert:.0%}",
             f"{usual.total_frames // 1000}K",
             f"{statistics.mean(run.summary['wall_s'] for run in own) / 60:.1f}",
             *(f"{find(task, 'cail', 'shift', at).mean:.0f}" for at in FRAMES),
         ]
         assert f"| `{task}` | {expert:.0f} | {each} |" in page("README.md")
+
+
+def test_the_manuals_reduced_paper_preset_is_the_kept_runs():
+    section, rows = results("The paper preset"), set()
+    sizes = dict(re.findall(r"--config\.(\w+)=([\w.,]+)", section))
+    for run in find_runs(ROOT / "experiments/reduced"):
+        x = run.config
+        if x.observation == "pixels":
+            usual = run_config("cail", x.task, "paper", sizes, {"total_frames": x.total_frames})
+            assert set(differences(x, usual)) <= {"seed", "eval_episodes"}
+        rows.add(
+            f"| `{x.task}` | {x.observation} | {x.seed} | {x.total_frames // 1000}K | {x.penalty_at} "
+            f"| {x.pre_tanh_penalty} | {run.summary['eval_return']:.0f} |"
+        )
+    assert rows and rows == set(re.findall(r"^\| `.*", section, re.MULTILINE))
 
 
 def test_the_manual_gives_each_task_its_pace():
@@ -154,7 +169,9 @@ def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
             f"{usual.total_frames // 1000}K",
             f"{statistics.median(run.summary['wall_s'] for run in own) / 60:.1f}",
         ]
-        assert row[-2:] == [f"{find(task, 'cail', 'shift', at).mean:.0f}" for at in FRAMES]
+        assert re.search(
+            rf"^\| `{task}` .* \| {statistics.mean(final):.0f} \|$", results("CAIL"), re.MULTILINE
+        )
 
 
 def test_the_manuals_other_looks_and_scores_are_the_kept_runs():
