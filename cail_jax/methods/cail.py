@@ -47,7 +47,8 @@ class DiscriminatorConfig:
     """The weight of the gradient penalty."""
     penalty_at: str = choice("images", "head")
     """Where the penalty mixes agent and expert: at the encoder's `images` (or states), or after the trunk, at
-    the `head`. That is cheaper, but does not bound the slope of the layers before it.
+    the `head`. That is cheaper, but does not bound the slope of the layers before it. Under `paper`, `pcil`
+    has `head`.
     """
     reward_form: str = choice("softplus", "logit")
     """The reward: `softplus` is -log(1 - D), and `logit` is the discriminator's logit."""

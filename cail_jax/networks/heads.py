@@ -31,7 +31,7 @@ def product(x: Array, w: Array) -> Array:
 
 
 def _on_cpu(x: Array, w: Array, g: Array) -> tuple[Array, Array]:
-    if len(w) > 16 * max(g.shape):  # Nothing as wide as the paper's features is worth transposing.
+    if len(w) > 16 * max(g.shape):  # For so wide an input, transposing x or its gradient costs the most.
         return g @ w.T, _pinned(_pinned(g.T) @ x).T
     if len(x) > 8 * len(w):
         return g @ _pinned(w.T), _pinned(_pinned(g.T) @ x).T

@@ -37,7 +37,7 @@ def stalled(rows: list[Row]) -> str | None:
             return (
                 f"for {updates:,} updates the discriminator has been perfect and its reward flat, so the "
                 "agent has little to learn from. Compare the expert's looks with the agent's in "
-                "comparison.png; if they match, try a larger --config.penalty_weight"
+                "comparison.png; if they match, try --config.penalty_at=images, or a larger penalty_weight"
             )
     return None
 
