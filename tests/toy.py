@@ -18,7 +18,7 @@ from cail_jax.config.presets import PRESETS
 from cail_jax.methods import METHODS
 from cail_jax.methods.configs import DEFAULTS, fields_of
 from cail_jax.pictures import curves
-from cail_jax.runs import illustrate
+from cail_jax.runs import illustrate, playback  # noqa: F401 (it takes the real `film`, before any patch)
 from cail_jax.runs.writer import RunWriter
 
 CAMERA = {"image_size": 12, "supersample": 1, "shadows": False, "reflections": False, "grey": True}

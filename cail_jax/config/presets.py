@@ -86,7 +86,7 @@ class Pace(NamedTuple):
 
 PACES = {
     "cartpole_swingup": Pace(8, 0.96, 768_000),
-    "finger_spin": Pace(2, 0.97, 160_000),
+    "finger_spin": Pace(2, 0.97, 400_000),
     "walker_walk": Pace(2, 0.97, 320_000),
     "walker_run": Pace(2, 0.97, 640_000),
     "cheetah_run": Pace(4, 0.96, 960_000),
