@@ -59,7 +59,7 @@ def test_the_first_batch_sets_the_scale_and_the_copy_of_the_policy_is_slow():
 
 def test_rots_actor_follows_the_papers_loss_and_its_clone_stays_as_pretraining_left_it():
     agent, expert = (
-        probe_agent(probe_config("rot", "paper", **SMALL, learning_rate=1e-9)),
+        probe_agent(probe_config("rot", "paper", **SMALL, learning_rate=1e-9, pre_tanh_penalty=0)),
         probe_expert("rot"),
     )
     # One step, so that it does not matter which are drawn.
