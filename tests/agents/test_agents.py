@@ -265,6 +265,6 @@ def test_under_the_paper_preset_a_saturated_actor_still_has_a_gradient(settings,
     actor = jax.tree.map(np.array, state.actor)
     actor["params"]["MLP_0"]["Dense_2"]["bias"] += 20
     state, keys = state._replace(actor=actor), UpdateKeys(KEY, KEY, KEY)
-    encoded = jax.jit(agent.actor_critic.encoder.features)(state.encoder, BATCH.observation)
+    encoded = features(agent, start(), BATCH.observation)
     after, _ = jax.jit(agent.actor_critic.update_actor)(state, keys, BATCH, encoded, CLOCK)
     assert (after.actor["params"]["MLP_0"]["Dense_2"]["bias"] < 20).all() == recovers
