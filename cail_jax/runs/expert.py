@@ -23,7 +23,7 @@ from cail_jax.learning.memory import check_room
 from cail_jax.runs import resume
 from cail_jax.runs.assemble import check_rewarded, make_env, make_environment, make_learner, with_backend
 from cail_jax.runs.checkpoint import Checkpoints
-from cail_jax.runs.evaluate import Episodes, Evaluator
+from cail_jax.runs.evaluate import Episodes
 from cail_jax.runs.finish import summarise
 from cail_jax.runs.folder import is_finished, with_stored_backend
 from cail_jax.runs.loop import Between, Loop, Report
@@ -82,8 +82,7 @@ class _ExpertLoop(Loop):
     """A loop that evaluates in `judge`, which has no hint, and saves the best agent with its snapshots."""
 
     def __init__(self, learner: Learner, config: RunConfig, judge: VectorEnv, started: float) -> None:
-        self._judge = judge
-        super().__init__(learner, config, None, started)
+        super().__init__(learner, config, None, started, eval_env=judge)
         self.best_agent, self.best_frames, self._best_return = self.agent_like(), 0, -np.inf
         self.best_compile_s = self.compile_s
 
@@ -105,9 +104,6 @@ class _ExpertLoop(Loop):
         super().restore(snapshots)
         frames, self._best_return, self.best_compile_s = snapshots[0]["best"].tolist()
         self.best_agent, self.best_frames = snapshots[0]["best_agent"], int(frames)
-
-    def _evaluator(self, policy: PyTree) -> Evaluator:
-        return Evaluator(self._judge, self._learner.agent.act, self._config.eval_episodes, policy)
 
 
 def _merit(episodes: Episodes) -> float:

@@ -113,6 +113,7 @@ class Loop:
         started: The `time.monotonic()` from which `wall_s` and `compile_s` count.
         has_reward: If False, the rows have None for each return.
         demos: The demonstrations that evaluations are scored against, in a run that imitates.
+        eval_env: Where evaluations are played, if not in the learner's own environment.
     """
 
     @gc_deferred()
@@ -125,13 +126,18 @@ class Loop:
         *,
         has_reward: bool = True,
         demos: Recordings | None = None,
+        eval_env: VectorEnv | None = None,
     ) -> None:
         warn_of_an_idle_accelerator()
         _log.info(f"compiling for {learner.devices.count} x {jax.local_devices()[0].device_kind}...")
         self._learner, self._config, self._started, self._has_reward = learner, config, started, has_reward
         self._state, self._dataset = learner.start(), learner.devices.replicate(dataset)
         self.seeds, self._any_policy = learner.seeds, learner.agent.policy(self.agent_like())
-        self._iterate = learner.compile(self._state, self._dataset, lambda: self._prepare_evaluations(demos))
+        self._iterate = learner.compile(
+            self._state,
+            self._dataset,
+            lambda: self._prepare_evaluations(eval_env or learner.source.env, demos),
+        )
         self.compile_s, self.env_frames = time.monotonic() - started, 0
         self._backlog, self._overlaps = _Backlog(), can_overlap(learner.source.env)
         self._queued: collections.deque[Array] = collections.deque()
@@ -245,9 +251,9 @@ class Loop:
         self._state = extended_state(self._learner, self._state, agents, int(env_frames), int(updates))
         self._move_clock(env_frames, wall_s, compile_s)
 
-    def _prepare_evaluations(self, demos: Recordings | None) -> None:
+    def _prepare_evaluations(self, env: VectorEnv, demos: Recordings | None) -> None:
         learner, agent = self._learner, self._learner.agent
-        self.evaluate = Evaluator(learner.source.env, agent.act, self._config.eval_episodes, self._any_policy)
+        self.evaluate = Evaluator(env, agent.act, self._config.eval_episodes, self._any_policy)
         self.scorer: Scorer | None = None
         if demos:
             random = Recordings.of_play(self.play_at_random(0))
