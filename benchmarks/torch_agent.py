@@ -63,9 +63,7 @@ class DrQ:
         self.features = inputs * side**2
         self.encoder = initialised(nn.Sequential(*layers, nn.Flatten()), device)
         head = mlp(config.trunk_dim, config.hidden_dim, config.hidden_dim, action_dim)
-        self.actor = initialised(
-            nn.Sequential(trunk(self.features, config.trunk_dim), head, nn.Tanh()), device
-        )
+        self.actor = initialised(nn.Sequential(trunk(self.features, config.trunk_dim), head), device)
         self.critics = initialised(Critics(config, self.features, action_dim), device)
         self.target = copy.deepcopy(self.critics)
         self.actor_adam = torch.optim.Adam(self.actor.parameters(), config.learning_rate)
@@ -82,15 +80,15 @@ class DrQ:
         down, right = torch.randint(2 * pad + 1, (2, len(observation)), device=self.device)
         return windows[torch.arange(len(observation), device=self.device), :, down, right]
 
-    def noisy_action(self, features, limit):
-        mean = self.actor(features)
+    def noisy_action(self, pre_tanh, limit):
+        mean = pre_tanh.tanh()
         noise = (self.config.noise_start * torch.randn_like(mean)).clamp(-limit, limit)
         return mean + ((mean + noise).clamp(-1, 1) - mean).detach()
 
     @torch.no_grad()
     def explore(self, observation):
         features = self.encode(torch.as_tensor(observation[None], device=self.device))
-        return self.noisy_action(features, torch.inf)[0].cpu().numpy()
+        return self.noisy_action(self.actor(features), torch.inf)[0].cpu().numpy()
 
     def rewards(self, stored, following):
         return stored
@@ -100,14 +98,16 @@ class DrQ:
         config = self.config
         with torch.no_grad():
             next_features = self.encode(self.shift(following[-1]))
-            value = self.target(next_features, self.noisy_action(next_features, config.noise_clip)).amin(1)
+            next_action = self.noisy_action(self.actor(next_features), config.noise_clip)
+            value = self.target(next_features, next_action).amin(1)
             for reward in self.rewards(rewards, following).flip(0):
                 value = reward + config.discount * value
         features = self.encode(self.shift(observation))
         step(self.critic_adam, (self.critics(features, action) - value[:, None]).square().mean(0).sum())
         features = features.detach()
-        action = self.noisy_action(features, config.noise_clip)
-        step(self.actor_adam, -self.critics(features, action).amin(1).mean())
+        pre_tanh = self.actor(features)
+        value = self.critics(features, self.noisy_action(pre_tanh, config.noise_clip)).amin(1).mean()
+        step(self.actor_adam, config.pre_tanh_penalty * pre_tanh.square().mean() - value)
         with torch.no_grad():
             for slow, fast in zip(self.target.parameters(), self.critics.parameters(), strict=True):
                 slow.lerp_(fast, config.target_ema)
