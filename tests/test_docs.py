@@ -132,11 +132,14 @@ def test_the_manuals_reduced_paper_preset_is_the_kept_runs():
     for run in find_runs(ROOT / "experiments/reduced"):
         x = run.config
         if x.observation == "pixels":
-            usual = run_config("cail", x.task, "paper", sizes, {"total_frames": x.total_frames})
+            rates = dict.fromkeys(["learning_rate", "disc_learning_rate"], x.learning_rate)
+            given = sizes | rates | {"total_frames": x.total_frames}
+            usual = run_config(x.method, x.task, "paper", {key: given[key] for key in given if key in x})
             assert set(differences(x, usual)) <= {"seed", "eval_episodes"}
         rows.add(
-            f"| `{x.task}` | {x.observation} | {x.seed} | {x.total_frames // 1000}K | {x.penalty_at} "
-            f"| {x.pre_tanh_penalty} | {run.summary['eval_return']:.0f} |"
+            f"| `{x.method}` | `{x.task}` | {x.observation} | {x.seed} | {x.total_frames // 1000}K "
+            f"| {x.learning_rate} | {x.get('penalty_at', 'none')} | {x.pre_tanh_penalty} "
+            f"| {run.summary['eval_return']:.0f} |"
         )
     assert rows and rows == set(re.findall(r"^\| `.*", section, re.MULTILINE))
 
