@@ -138,7 +138,7 @@ def test_the_manuals_reduced_paper_preset_is_the_kept_runs():
             assert set(differences(x, usual)) <= {"seed", "eval_episodes"}
         rows.add(
             f"| `{x.method}` | `{x.task}` | {x.observation} | {x.seed} | {x.total_frames // 1000}K "
-            f"| {x.learning_rate} | {x.get('penalty_at', 'none')} | {x.pre_tanh_penalty} "
+            f"| {x.learning_rate} | {x.get('penalty_at', 'n/a')} | {x.pre_tanh_penalty} "
             f"| {run.summary['eval_return']:.0f} |"
         )
     assert rows and rows == set(re.findall(r"^\| `.*", section, re.MULTILINE))
