@@ -80,6 +80,7 @@ def plan(
     demos: str,
     out: Path,
     allow_gap: bool = False,
+    task_settings: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> list[Job]:
     """Returns a job for each arm, task and seed, seed by seed, so that a sweep cut short covers every cell.
 
@@ -87,6 +88,7 @@ def plan(
     A run that is stored there keeps its config, which the arm's new seeds take too.
 
     Each of `settings` goes to the runs that read it. One that none reads is refused, unless a run is stored.
+    `task_settings` gives a task's runs the fields that neither `settings` nor their arm gives.
     `allow_gap` lets runs train on frames from another renderer than the agent's.
     """
     located = list(dict.fromkeys(map(locate, tasks)))
@@ -96,8 +98,13 @@ def plan(
     numbers = list(dict.fromkeys(SCHEMA.checked("seed", seed, "--seeds") for seed in seeds))
     methods = [arm.method for arm in arms]
     unread = why_unread(methods, located, settings)
+    own = {locate(task): fields for task, fields in (task_settings or {}).items()}
+    for task, fields in own.items():
+        check_read(methods, [task], fields)
     cells = [
-        _jobs(arm, task, numbers, preset, settings, demos, out, allow_gap) for task in located for arm in arms
+        _jobs(arm, task, numbers, preset, {**own.get(task, {}), **settings}, demos, out, allow_gap)
+        for task in located
+        for arm in arms
     ]
     if not any(job.is_stored for cell in cells for job in cell):
         check_read(methods, located, settings)
@@ -110,14 +117,14 @@ def _jobs(
     task: str,
     seeds: Sequence[int],
     preset: str,
-    settings: Mapping[str, str],
+    settings: Mapping[str, Any],
     demos: str,
     out: Path,
     allow_gap: bool,
 ) -> list[Job]:
     """Returns a job for each seed of one arm on one task."""
     flags, read = {"method": arm.method, "task": task, "preset": preset}, fields_of(arm.method, task)
-    fields = arm.settings | {name: value for name, value in settings.items() if name in read}
+    fields = {name: value for name, value in settings.items() if name in read} | arm.settings
     if demos and get_method(arm.method).needs.takes_demos:
         flags["demos"] = demos.replace("{task}", short_name(task))
     asked = fields | flags

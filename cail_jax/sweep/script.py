@@ -7,7 +7,7 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
@@ -44,6 +44,8 @@ class Experiment:
     tasks: Sequence[str]
     seeds: Sequence[int] = range(5)
     preset: str = "paper"
+    task_settings: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    """Config fields for the runs on a task, by its name. An arm's fields and the flags replace them."""
 
     def main(self, argv: Sequence[str] | None = None) -> int:
         """Returns the exit status: 0, 1 if a run failed, or 2 for a mistake in the arguments."""
@@ -71,6 +73,7 @@ class Experiment:
                 args.demos,
                 args.out,
                 args.allow_renderer_gap,
+                self.task_settings,
             )
             return _sweep(jobs, args)
 

@@ -19,6 +19,7 @@ from cail_jax.runs.checkpoint import Checkpoints
 from cail_jax.runs.folder import config_text
 from cail_jax.sweep import script as sweep
 from experiments import (
+    ablation,
     compare,
     figure4,
     figure5,
@@ -28,7 +29,6 @@ from experiments import (
     table1,
     table2,
     table3,
-    walkers,
 )
 
 
@@ -124,7 +124,7 @@ def test_a_tables_script_has_a_run_for_each_of_the_papers_cells_and_no_other(scr
         (figure6, 200),
         (compare, 30),
         (grounded, 27),
-        (walkers, 9),
+        (ablation, 45),
         (pixels_alone, 18),
     ],
 )

@@ -101,6 +101,30 @@ def test_a_mistake_exits_2_before_any_run_starts(tmp_path, capsys, words, messag
     assert not [*tmp_path.rglob("*.log"), *tmp_path.rglob("*.plan.json")]
 
 
+def test_a_tasks_settings_reach_its_runs_alone_and_yield_to_arms_and_flags(tmp_path, monkeypatch):
+    own = {"finger_spin": {"total_frames": 50_000, "temperature": 0.5, "n_step": 2}}
+    arms = [Arm("cail"), Arm("cail", temperature=1), Arm("gail_se")]
+    experiment = Experiment("", arms, ["finger_spin", "walker_stand"], [0], "quick", task_settings=own)
+    jobs = []
+    monkeypatch.setattr(script, "_sweep", lambda planned, _: jobs.extend(planned))
+    experiment.main(["--out", str(tmp_path), "--config.n_step=4"])
+    assert [(job.config.total_frames, job.config.get("temperature"), job.config.n_step) for job in jobs] == [
+        *[(50_000, temperature, 4) for temperature in (0.5, 1, None)],
+        *[(256_000, temperature, 4) for temperature in (0.1, 1, None)],
+    ]
+    assert ["--config.total_frames=50000" in job.command for job in jobs] == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("own", "message"),
+    [({"cartpole": {}}, "unknown task"), ({"finger_spin": {"batchsize": 8}}, "Did you mean batch_size?")],
+)
+def test_a_misspelt_setting_of_a_task_exits_2(tmp_path, capsys, own, message):
+    experiment = dataclasses.replace(EXPERIMENT, task_settings=own)
+    assert experiment.main(["--out", str(tmp_path), "--dry-run"]) == 2
+    assert message in capsys.readouterr().err
+
+
 def test_each_accelerator_or_share_of_the_cores_is_a_slot(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-7")
     monkeypatch.delenv("TPU_VISIBLE_CHIPS", raising=False)
