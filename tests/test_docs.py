@@ -18,9 +18,10 @@ from cail_jax.methods.configs import DEFAULTS, SCHEMA, differences, run_config
 from cail_jax.methods.td_infonce import GOAL_BENCHMARKS, GOAL_PRESETS
 from cail_jax.reports.paper import FRAMES, find
 from cail_jax.reports.runs import find_runs
+from cail_jax.reports.tables import bootstrap_interval, interquartile_mean
 from cail_jax.runs.render_options import RENDER_OPTIONS
 from docs import config_tables
-from experiments import other_looks, score
+from experiments import ablation, other_looks, score
 
 ROOT = Path(__file__).parent.parent
 ROT_SETTINGS = "n_step", "noise_start", "noise_end", "pessimism", "target_ema", "random_agent_steps"
@@ -94,16 +95,31 @@ def test_the_manuals_comparison_is_that_of_the_kept_runs_at_the_changelogs_forme
         assert int(minutes) == round(statistics.median(run.summary["wall_s"] for run in own) / 60)
 
 
-def test_the_manuals_walkers_are_the_kept_runs_at_the_settings_that_it_gives():
-    finals, section = {}, results("CAIL on the walker")
-    settings = dict(re.findall(r"--config\.(\w+)=([\w.]+)", section.partition("\n|")[0]))
-    for run in find_runs(ROOT / "experiments/results/walker_stand"):
-        if run.folder.parent.name.endswith("+action_repeat=4"):
-            usual = run_config(method := run.config.method, "walker_stand", "quick", settings)
-            assert set(differences(run.config, usual)) <= {"seed"}
-            finals.setdefault(method, []).append(f"{run.summary['eval_return']:.0f}")
-    rows = re.findall(r"^\| `walker_stand` \| `(\w+)` \| ([\d, ]+) \|", section, re.MULTILINE)
-    assert finals and {method: each.split(", ") for method, each in rows} == finals
+def test_the_manuals_ablation_is_the_kept_runs_at_todays_preset():
+    runs, experiment = find_runs(ROOT / "experiments/ablated"), ablation.EXPERIMENT
+    for arm in experiment.arms:
+        own = [
+            [run for run in runs if (run.config.method, run.config.task) == (arm.method, task)]
+            for task in experiment.tasks
+        ]
+        cells = [f"`{arm.method}`"]
+        for task, seeds in zip(experiment.tasks, own, strict=True):
+            usual = run_config(arm.method, task, "quick", arm.settings, experiment.task_settings[task])
+            assert usual.total_frames == 48_000 * usual.action_repeat
+            assert all(set(differences(run.config, usual)) <= {"seed"} for run in seeds)
+            assert [run.config.seed for run in seeds] == list(experiment.seeds)
+            final = [run.summary["eval_return"] for run in seeds]
+            cells.append(f"{statistics.mean(final):.0f} ({', '.join(f'{value:.0f}' for value in final)})")
+        for at in (0, -1):
+            shares = [
+                [run.evaluations[at]["eval_return"] / run.summary["expert_return"] for run in seeds]
+                for seeds in own
+            ]
+            cells.append(
+                "{:.2f} [{:.2f}, {:.2f}]".format(interquartile_mean(shares), *bootstrap_interval(shares))
+            )
+        cells.append(f"{statistics.median(run.summary['wall_s'] for seeds in own for run in seeds) / 60:.1f}")
+        assert f"| {' | '.join(cells)} |" in results("The ablation")
 
 
 def test_the_manuals_cail_is_the_kept_runs_at_todays_preset():

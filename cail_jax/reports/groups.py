@@ -31,6 +31,7 @@ _INCIDENTAL = {
     "save_every_s",
     "wandb",
 }
+_LENGTH = {"total_frames", "eval_every_frames"}
 _OF_EPISODES = {"eval_return", "success_rate", "goal_distance"}
 _NAMED_APART = {"method", "task", "preset", "seed", "demos", "critic_input"}
 
@@ -79,6 +80,8 @@ class Group:
     task: str
     """The name to print."""
     label: str
+    label_over_tasks: str
+    """The label without the run's length, if every task has one length for all its runs."""
     variant: Variant
     runs: list[Run]
 
@@ -177,16 +180,22 @@ def pool(runs: list[Run]) -> tuple[list[Group], str]:
     shared = [word for word in next(iter(settings.values()), []) if all(word in s for s in settings.values())]
     names = collections.Counter(map(short_name, {task for task, *_ in pooled}))
     files = collections.Counter(map(method_name, {variant.method for variant in settings}))
+    lengths = {(run.config.task, *(run.config[name] for name in _LENGTH)) for run in runs}
+    set_by_task = _LENGTH if len(lengths) == len({task for task, _ in pooled}) > 1 else set()
     groups = []
     for (task, variant), members in pooled.items():
         name = (short_name(task) if names[short_name(task)] == 1 else task) or "no task"
-        own = ", ".join(word for word in settings[variant] if word not in shared)
-        label = shown_name(members[0].config)
+        own = [word for word in settings[variant] if word not in shared]
+        over_tasks = [word for word in own if word.partition("=")[0] not in set_by_task]
+        method = shown_name(members[0].config)
         if files[method_name(variant.method)] > 1:
-            label = label.replace(method_name(variant.method), variant.method)
-        label = marked(f"{label} ({own})" if own else label, variant)
+            method = method.replace(method_name(variant.method), variant.method)
+        label, label_over_tasks = (
+            marked(f"{method} ({', '.join(words)})" if words else method, variant)
+            for words in (own, over_tasks)
+        )
         members.sort(key=lambda run: run.config.seed)
-        groups.append(Group(name, label, variant, members))
+        groups.append(Group(name, label, label_over_tasks, variant, members))
     return sorted(groups, key=_order), ", ".join(shared)
 
 

@@ -169,7 +169,7 @@ def aggregate(groups: list[Group]) -> Table:
     """Returns the table of each variant's share of the expert's return, over all its tasks."""
     rows = [
         [label, *(_aggregate_cell(members, at) for at in _COLUMN_FRAMES)]
-        for label, members in _by(groups, "label").items()
+        for label, members in _by(groups, "label_over_tasks").items()
     ]
     note = (
         "The interquartile mean, over all seeds and tasks, of the return divided by the demonstrations'. In "

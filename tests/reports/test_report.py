@@ -149,6 +149,24 @@ def test_each_return_is_divided_by_its_own_expert_before_the_quartiles_are_cut(t
     assert re.fullmatch(r"0\.35 \[0\.\d\d, 0\.\d\d\] \(8 seeds on 2 tasks, 1 without an expert\)", final)
 
 
+def test_tasks_are_pooled_over_their_lengths_until_a_task_has_two(tmp_path):
+    def shares():
+        return [(row[0], row[-1]) for row in report(tmp_path)["Share of the expert's return"][1:]]
+
+    for task, frames, value in [("hopper_hop", 8000, 200), ("walker_run", 4000, 600)]:
+        for method, scale in [("gail", 0.5), ("cail", 1)]:
+            write_run(tmp_path / task / method, {frames: value * scale}, method, task, total_frames=frames)
+    assert sorted(shares()) == [
+        ("cail †", "0.50 (2 seeds on 2 tasks)"),
+        ("gail †", "0.25 (2 seeds on 2 tasks)"),
+    ]
+    write_run(tmp_path / "longer", {8000: 800}, "cail", "walker_run", total_frames=8000)
+    assert sorted(share for label, share in shares() if label.startswith("cail")) == [
+        "0.62 (2 seeds on 2 tasks)",
+        "0.75 (1 seed on 1 task)",
+    ]
+
+
 def middle_half(scores):
     cut = len(scores) // 4
     return statistics.mean(sorted(scores)[cut : len(scores) - cut])
