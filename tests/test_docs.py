@@ -110,14 +110,11 @@ def test_the_manuals_ablation_is_the_kept_runs_at_todays_preset():
             assert [run.config.seed for run in seeds] == list(experiment.seeds)
             final = [run.summary["eval_return"] for run in seeds]
             cells.append(f"{statistics.mean(final):.0f} ({', '.join(f'{value:.0f}' for value in final)})")
-        for at in (0, -1):
-            shares = [
-                [run.evaluations[at]["eval_return"] / run.summary["expert_return"] for run in seeds]
-                for seeds in own
-            ]
-            cells.append(
-                "{:.2f} [{:.2f}, {:.2f}]".format(interquartile_mean(shares), *bootstrap_interval(shares))
-            )
+        shares = [
+            [run.summary["eval_return"] / run.summary["expert_return"] for run in seeds] for seeds in own
+        ]
+        low, high = bootstrap_interval(shares)
+        cells.append(f"{interquartile_mean(shares):.2f} [{low:.2f}, {high:.2f}]")
         cells.append(f"{statistics.median(run.summary['wall_s'] for seeds in own for run in seeds) / 60:.1f}")
         assert f"| {' | '.join(cells)} |" in results("The ablation")
 
