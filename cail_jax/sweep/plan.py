@@ -88,7 +88,7 @@ def plan(
     A run that is stored there keeps its config, which the arm's new seeds take too.
 
     Each of `settings` goes to the runs that read it. One that none reads is refused, unless a run is stored.
-    `task_settings` gives a task's runs the fields that neither `settings` nor their arm gives.
+    `task_settings` gives a task's runs the fields that neither `settings` nor their arm gives, if they read them.
     `allow_gap` lets runs train on frames from another renderer than the agent's.
     """
     located = list(dict.fromkeys(map(locate, tasks)))
@@ -99,8 +99,6 @@ def plan(
     methods = [arm.method for arm in arms]
     unread = why_unread(methods, located, settings)
     own = {locate(task): fields for task, fields in (task_settings or {}).items()}
-    for task, fields in own.items():
-        check_read(methods, [task], fields)
     cells = [
         _jobs(arm, task, numbers, preset, {**own.get(task, {}), **settings}, demos, out, allow_gap)
         for task in located

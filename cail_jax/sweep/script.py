@@ -16,9 +16,10 @@ from cail_jax.arguments import SETTINGS_HELP, exit_status, take_settings
 from cail_jax.config.presets import PRESETS
 from cail_jax.demos.fit import check_task
 from cail_jax.demos.format import load_demos
-from cail_jax.envs.catalog import short_name
+from cail_jax.envs.catalog import locate, short_name
 from cail_jax.errors import UserError, lookup
 from cail_jax.files import local_path
+from cail_jax.methods.configs import check_read
 from cail_jax.methods.registry import get_method
 from cail_jax.reports.formats import plural
 from cail_jax.reports.report import open_report, write_report
@@ -63,6 +64,8 @@ class Experiment:
                 raise UserError(
                     f"this experiment varies {', '.join(varied)}; choose among its arms with --only"
                 )
+            for task, fields in self.task_settings.items():
+                check_read([arm.method for arm in self.arms], [locate(task)], fields)
             chosen = [lookup("arm", name, arms) for name in dict.fromkeys(args.only or arms)]
             jobs = plan(
                 chosen,

@@ -115,6 +115,12 @@ def test_a_tasks_settings_reach_its_runs_alone_and_yield_to_arms_and_flags(tmp_p
     assert ["--config.total_frames=50000" in job.command for job in jobs] == [True] * 3 + [False] * 3
 
 
+def test_a_tasks_setting_may_be_read_by_an_arm_that_was_not_chosen(tmp_path):
+    own = {"finger_spin": {"temperature": 0.5}}
+    experiment = Experiment("", [Arm("cail"), Arm("gail_se")], ["finger_spin"], [0], task_settings=own)
+    assert experiment.main(["--out", str(tmp_path), "--only", "gail_se", "--dry-run"]) == 0
+
+
 @pytest.mark.parametrize(
     ("own", "message"),
     [({"cartpole": {}}, "unknown task"), ({"finger_spin": {"batchsize": 8}}, "Did you mean batch_size?")],
