@@ -88,7 +88,7 @@ def plan(
     A run that is stored there keeps its config, which the arm's new seeds take too.
 
     Each of `settings` goes to the runs that read it. One that none reads is refused, unless a run is stored.
-    `task_settings` gives a task's runs the fields that neither `settings` nor their arm gives, if they read them.
+    `task_settings` gives a task's runs the fields that they read and neither `settings` nor their arm gives.
     `allow_gap` lets runs train on frames from another renderer than the agent's.
     """
     located = list(dict.fromkeys(map(locate, tasks)))
