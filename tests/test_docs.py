@@ -172,9 +172,8 @@ def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
     section = results("The nine tasks")
     for task in TASKS:
         own = [run for run in runs if run.config.task == task and not run.config.demos]
-        replay = {"replay_agent_steps": 450_000 if task == "cheetah_run" else 150_000}  # As the page says.
-        usual = run_config("grounded", task, "quick", replay)
-        assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
+        usual = run_config("grounded", task, "quick")
+        assert all(unexplained(run.config, usual) <= {"seed"} for run in own)
         assert [run.config.seed for run in own] == list(range(len(own)))
         final, expert = [run.summary["eval_return"] for run in own], load_demos(task).returns().mean()
         row = re.search(rf"^\| `{task}` \| (.*) \|$", section, re.MULTILINE)[1].replace("*", "").split(" | ")
@@ -182,7 +181,7 @@ def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
             ", ".join(f"{value:.0f}" for value in final),
             f"{expert:.0f}",
             f"{statistics.mean(final) / expert:.0%}",
-            f"{usual.total_frames // 1000}K",
+            f"{own[0].config.total_frames // 1000}K",
             f"{statistics.median(run.summary['wall_s'] for run in own) / 60:.1f}",
         ]
         assert re.search(
@@ -190,12 +189,19 @@ def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
         )
 
 
+def unexplained(config, usual):
+    """The fields in which a run of `grounded` differs from `usual`, but for the changelog's former values."""
+    former = "".join(re.findall(r"^\| [\d, to]+ \| `grounded`.*$", page("CHANGELOG.md"), re.MULTILINE))
+    values = {(name, SCHEMA.checked(name, x)) for name, x in re.findall(r"`(\w+)=([\w.]+)`", former)}
+    return {name for name in differences(config, usual) if (name, config[name]) not in values} - {*SCHEDULES}
+
+
 def test_the_manuals_other_looks_and_scores_are_the_kept_runs():
     kept, finals = ROOT / "experiments/video", {}
     for run in find_runs(kept / "looks"):
         arm = other_looks.ARMS[run.config.task]
         usual = run_config(arm.method, run.config.task, "quick", arm.settings, {"random_looks": True})
-        assert set(differences(run.config, usual)) <= {"seed", "demos", "replay_agent_steps"}
+        assert unexplained(run.config, usual) <= {"seed", "demos", "replay_agent_steps"}
         assert run.config.replay_agent_steps >= usual.replay_agent_steps
         finals.setdefault(run.config.task, []).append(f"{run.summary['eval_return']:.0f}")
     rows = re.findall(r"^\| `(\w+)` \| ([\d, ]+) \|", results("Video of another look"), re.MULTILINE)
@@ -208,7 +214,7 @@ def test_the_manuals_other_looks_and_scores_are_the_kept_runs():
 def test_the_manuals_walker_from_frames_is_the_kept_runs():
     runs = find_runs(ROOT / "experiments/results/walker_walk/grounded+frames")
     usual = run_config("grounded", "walker_walk", "quick")
-    assert all(set(differences(run.config, usual)) <= {"seed", "demos", *RENDER_OPTIONS} for run in runs)
+    assert all(unexplained(run.config, usual) <= {"seed", "demos", *RENDER_OPTIONS} for run in runs)
     final = [run.summary["eval_return"] for run in runs]
     share = statistics.mean(final) / load_demos("walker_walk").returns().mean()
     assert "returns {:.0f}, {:.0f} and {:.0f}, which is {:.0%}".format(*final, share) in results(
@@ -235,31 +241,24 @@ def test_the_manuals_goal_results_are_those_of_the_kept_runs_at_todays_preset():
     assert rates and {(task, method): each.split(", ") for task, method, each in rows} == rates
 
 
-def test_the_manual_gives_grounded_its_recipe_on_every_task():
-    def settings_in(text):
-        return {name: SCHEMA.checked(name, value) for name, value in re.findall(r"`(\w+)=([\w.]+)`", text)}
-
-    def by_task(title):
-        section, found = page("docs/config.md").split(f"# {title}\n")[1].split("\n##")[0], {}
-        for tasks, *values, also in re.findall(
-            r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|(.*)$", section, re.MULTILINE
-        ):
-            repeat, discount, frames = (float(value.replace(",", "")) for value in values)
-            own = {"action_repeat": repeat, "discount": discount, "total_frames": frames}
-            own |= dict.fromkeys(["warmup_frames", "log_every_frames"], 4000 * repeat)
-            own |= {"eval_every_frames": frames / 6, "noise_agent_steps": frames / repeat * 3 / 5}
-            own |= settings_in(section.partition("\n|")[0] + also)
-            found |= dict.fromkeys(re.findall(r"`(\w+)`", tasks), own)
-        return found
-
-    usual, gaits = by_task("grounded"), by_task("Fast gaits")
-    assert usual.keys() == TASKS.keys()
-    for task, settings in usual.items():
-        for preset, more in [("quick", gaits.get(task, {})), ("fast", {})]:
-            given = METHODS["grounded"].presets(preset, task, {})
-            steps = (settings | more)["total_frames"] / (settings | more)["action_repeat"]
-            replay = {"replay_agent_steps": max(round(1.1 * steps), 150_000)}
-            assert given == PRESETS[preset] | settings | more | replay
+def test_the_manual_gives_grounded_one_recipe_and_each_task_its_pace():
+    section = page("docs/config.md").split("\n### grounded\n")[1].split("\n#")[0]
+    fields = re.findall(r"`(\w+)=([\w.]+)`", section.partition("\n|")[0])
+    recipe = {name: SCHEMA.checked(name, value) for name, value in fields}
+    rows = re.findall(r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|$", section, re.MULTILINE)
+    paces = {task: values for tasks, *values in rows for task in re.findall(r"`(\w+)`", tasks)}
+    assert paces.keys() == {*TASKS, "arm_push"}
+    paces |= {"slider.xml": paces["walker_walk"], "dmc:cheetah_run": paces["cheetah_run"]}
+    for task, values in paces.items():
+        repeat, discount, frames = (float(value.replace(",", "")) for value in values)
+        own = {"action_repeat": repeat, "discount": discount, "total_frames": frames}
+        random_steps = 2000 if task in ("cartpole_swingup", "walker_stand") else 4000
+        own |= {"random_agent_steps": random_steps, "warmup_frames": random_steps * repeat}
+        own |= {"noise_agent_steps": frames / repeat * 3 / 5}
+        own |= {"eval_every_frames": frames // 6, "log_every_frames": frames // 30}
+        own |= {"replay_agent_steps": max(round(1.1 * frames / repeat), 150_000)}
+        for preset in ("quick", "fast"):
+            assert METHODS["grounded"].presets(preset, task, {}) == PRESETS[preset] | recipe | own
 
 
 def test_the_manual_gives_the_goal_presets():

@@ -108,12 +108,17 @@ def usual_presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str
     if preset == "paper":
         walker = {"batch_size": 512, "n_step": 1} if name.startswith("walker_") else {}
         return walker | repeat_settings(task)
-    usual = PRESETS[preset]
-    pace = (PACES[name]._asdict() if name in PACES else {}) | repeat_settings(task)
-    settings = usual | pace | fitted_schedules(usual, usual | pace)
+    settings = paced(PRESETS[preset], PACES, task)
     if {"image_size", "grey", "cameras"} & chosen.keys():
         del settings["replay_agent_steps"]  # So long a replay is sized for the preset's own images.
     return settings
+
+
+def paced(recipe: dict[str, Any], paces: Mapping[str, Pace], task: str) -> dict[str, Any]:
+    """Returns a recipe at a task's pace, if `paces` has one for it, with the schedules fitted to that."""
+    name = task.removeprefix(DMC)
+    pace = (paces[name]._asdict() if name in paces else {}) | repeat_settings(task)
+    return recipe | pace | fitted_schedules(recipe, recipe | pace)
 
 
 def fitted_schedules(preset: Mapping[str, Any], run: Mapping[str, Any]) -> dict[str, int]:

@@ -23,7 +23,7 @@ from cail_jax.agents.imitation import (
 )
 from cail_jax.agents.reward_model import RewardModel, RewardUpdate
 from cail_jax.config.fields import choice, non_negative, positive
-from cail_jax.config.presets import PRESETS, repeat_settings, usual_presets
+from cail_jax.config.presets import PRESETS, Pace, paced, repeat_settings, usual_presets
 from cail_jax.demos.expert import Expert
 from cail_jax.errors import UserError
 from cail_jax.methods.method import ACTOR_CRITIC_PARTS, IMITATION_PARTS, Method, Needs, Setup
@@ -66,6 +66,7 @@ __all__ = [
     "Method",
     "Metrics",
     "Needs",
+    "Pace",
     "PyTree",
     "RewardConfig",
     "RewardModel",
@@ -82,6 +83,7 @@ __all__ = [
     "choice",
     "goal_presets",
     "non_negative",
+    "paced",
     "positive",
     "repeat_settings",
     "scale_rewards",

@@ -32,14 +32,15 @@ from cail_jax.methods import (
     Method,
     Metrics,
     Needs,
+    Pace,
     PyTree,
     RewardConfig,
     Setup,
     Steps,
     UserError,
     absorb_terminations,
+    paced,
     positive,
-    repeat_settings,
     scale_rewards,
     usual_presets,
 )
@@ -313,92 +314,66 @@ class GroundedInAnyLook(Grounded):
 
 
 _QUICK: dict[str, Any] = {
-    "image_size": 48,
-    "encoder": "patch",
-    "replay_recency": 1.0,
-    "final_learning_rate_scale": 0.2,
-    "target_ema": 0.02,
-    "pessimism": 0.3,
+    # A task's `Pace` replaces these, and the schedules after them follow.
+    "action_repeat": 2,
+    "discount": 0.97,
+    "total_frames": 240_000,
+    "eval_every_frames": 40_000,
+    "log_every_frames": 8_000,
+    "warmup_frames": 8_000,
     "random_agent_steps": 4_000,
-    "noise_start": 0.6,
-    "noise_end": 0.2,
-    "early_expert_share": 0.3,
+    "noise_agent_steps": 72_000,
+    # The camera and the networks.
+    "image_size": 64,
+    "encoder": "patch",
+    # The actor-critic.
+    "n_step": 2,
+    "target_ema": 0.04,
+    "pessimism": 0.3,
     "pre_tanh_penalty": 0.003,
     "shift_pad": 0,
+    # The learned reward.
+    "estimate_weight": 10.0,
     "disc_hidden_dim": 128,
     "disc_learning_rate": 5e-4,
     "disc_every_updates": 2,
-    "penalty_weight": 1.0,
+    "early_expert_share": 0.15,
+    "penalty_weight": 2.0,
     "reward_form": "logit",
     "reward_scale": 0.5,
 }
+"""What `grounded` changes in the shared `quick` and `fast`."""
+
+_PACES = {
+    "arm_push": Pace(2, 0.97, 360_000),
+    "cartpole_swingup": Pace(8, 0.96, 480_000),
+    "finger_spin": Pace(2, 0.97, 400_000),
+    "walker_stand": Pace(2, 0.97, 120_000),
+    "walker_run": Pace(2, 0.97, 360_000),
+    "cheetah_run": Pace(2, 0.98, 360_000),
+    "hopper_stand": Pace(4, 0.97, 960_000),
+    "hopper_hop": Pace(4, 0.97, 1_200_000),
+    "quadruped_run": Pace(4, 0.97, 1_200_000),
+}
+"""The tasks whose pace is not that of `_QUICK`."""
+
 _REPLAY_AGENT_STEPS = 150_000, 512_000
 """The least and the most that a preset gives replay."""
-_FAST_GAIT: dict[str, Any] = {"noise_end": 0.1, "final_learning_rate_scale": 0.05, "estimate_weight": 10.0}
-
-
-class _Schedule(NamedTuple):
-    action_repeat: int
-    discount: float
-    agent_steps: int
-
-
-_SCHEDULES = {
-    "arm_push": _Schedule(2, 0.97, 180_000),
-    "cartpole_swingup": _Schedule(8, 0.96, 60_000),
-    "cheetah_run": _Schedule(2, 0.99, 180_000),
-    "hopper_hop": _Schedule(4, 0.97, 180_000),
-    "hopper_stand": _Schedule(4, 0.97, 180_000),
-    "walker_stand": _Schedule(2, 0.97, 60_000),
-    "walker_run": _Schedule(2, 0.97, 180_000),
-    "quadruped_run": _Schedule(4, 0.97, 120_000),
-}
-"""The tasks whose schedule is not the usual 120,000 agent steps at a discount of 0.97."""
-_GAITS: dict[str, tuple[_Schedule, dict[str, Any]]] = {
-    "finger_spin": (
-        _Schedule(2, 0.97, 300_000),
-        {"penalty_weight": 10.0, "n_step": 1, "noise_agent_steps": 40_000},
-    ),
-    "cheetah_run": (
-        _Schedule(2, 0.98, 450_000),
-        {"penalty_weight": 5.0, "n_step": 1, "target_ema": 0.05},
-    ),
-    "walker_run": (_Schedule(2, 0.97, 450_000), {"penalty_weight": 5.0}),
-    "quadruped_run": (_Schedule(4, 0.97, 300_000), {"penalty_weight": 5.0, "noise_start": 0.8}),
-}
-"""The schedule and the settings, over `_FAST_GAIT`, that `quick` gives the tasks with a fast gait."""
 
 
 def _presets(preset: str, task: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a preset's fields: the shared ones, under its own recipe and schedules."""
+    """Returns a preset's fields: the shared ones, under its own recipe and the task's pace."""
     if preset == "paper":
         return usual_presets(preset, task, chosen)
-    name, settings = task.removeprefix("dmc:"), _QUICK
-    if name in _GAITS and preset == "quick":
-        schedule, own = _GAITS[name]
-        settings = settings | _FAST_GAIT | own
-    else:
-        usual = _Schedule(repeat_settings(task).get("action_repeat", 2), 0.97, 120_000)
-        schedule = _SCHEDULES.get(name, usual)
-    repeat, discount, agent_steps = schedule
-    schedules = {
-        "action_repeat": repeat,
-        "discount": discount,
-        "total_frames": repeat * agent_steps,
-        "eval_every_frames": repeat * agent_steps // 6,
-        "log_every_frames": repeat * 4_000,
-        "warmup_frames": repeat * _QUICK["random_agent_steps"],
-        "noise_agent_steps": agent_steps * 3 // 5,
-    }
-    replay = {"replay_agent_steps": _whole_run(schedules | dict(chosen))}
-    return PRESETS[preset] | schedules | settings | replay
+    settings = paced(PRESETS[preset] | _QUICK, _PACES, task)
+    return settings | {"replay_agent_steps": _whole_run(settings | dict(chosen))}
 
 
 def _whole_run(run: Mapping[str, Any]) -> int:
     """Returns a replay that keeps the run's first, random steps. A good policy can collapse once they go."""
     least, most = _REPLAY_AGENT_STEPS
-    if {"image_size", "cameras"} & run.keys():  # The most is sized for the preset's own images.
-        return least
+    if run["image_size"] > _QUICK["image_size"] or run.get("cameras"):
+        return least  # The most is sized for the preset's own images.
     return min(max(run["total_frames"] // run["action_repeat"] * 11 // 10, least), most)
 
 

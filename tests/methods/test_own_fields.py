@@ -125,7 +125,7 @@ def test_an_expert_and_make_agent_refuse_one_too(tmp_path, capsys):
 def test_list_shows_the_fields_and_the_values_of_one_method(capsys):
     assert main(["list", "--method=grounded", "--task=finger_spin"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.partition("presets:")[2].splitlines()]
-    assert rows[0] == ["quick", "paper", "fast"] and ["estimate_weight", "10.0", "3.0", "3.0"] in rows
+    assert rows[0] == ["quick", "paper", "fast"] and ["estimate_weight", "10.0", "3.0", "10.0"] in rows
     assert not {"penalty_at", "temperature", "seed"} & {row[0] for row in rows}
     assert main(["list", "--method=gcbc"]) == 0 and "goal_hidden_layers" in capsys.readouterr().out
 

@@ -138,7 +138,7 @@ def test_a_planned_run_starts_as_planned_unless_a_flag_disagrees(tmp_path, chang
 
 
 def test_a_sweep_plans_the_rendering_that_train_would_choose(tmp_path):
-    frames = np.zeros((1, 6, 48, 48, 3), np.uint8)
+    frames = np.zeros((1, 6, 64, 64, 3), np.uint8)
     save_demos(Demos(TASK, 8, np.array([5]), frames=frames, renderer="raycast"), path := tmp_path / "a.npz")
     (job,) = plan([Arm("grounded")], [TASK], ["0"], "quick", {}, str(path), tmp_path)
     asked = {"method": "grounded", "task": TASK, "demos": path}
@@ -195,6 +195,11 @@ def test_make_agent_takes_the_commands_preset_and_larger_images_do_not_take_its_
     usual = run_config("cail", "walker_walk", "quick")
     assert differences(agent.config, usual) == ["replay_agent_steps"]
     assert run_config("cail", "walker_walk", "quick", {"image_size": 84}).replay_agent_steps == 150_000
+
+
+@pytest.mark.parametrize(("size", "held"), [(48, 330_000), (64, 330_000), (84, 150_000)])
+def test_groundeds_replay_holds_its_run_unless_the_images_are_larger(size, held):
+    assert run_config("grounded", "quadruped_run", "quick", {"image_size": size}).replay_agent_steps == held
 
 
 def test_demonstrations_that_are_too_coarse_for_the_preset_name_the_flag_that_fits(tmp_path, capsys):
