@@ -173,7 +173,7 @@ def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
     for task in TASKS:
         own = [run for run in runs if run.config.task == task and not run.config.demos]
         usual = run_config("grounded", task, "quick")
-        assert all(unexplained(run.config, usual) <= {"seed"} for run in own)
+        assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
         assert [run.config.seed for run in own] == list(range(len(own)))
         final, expert = [run.summary["eval_return"] for run in own], load_demos(task).returns().mean()
         row = re.search(rf"^\| `{task}` \| (.*) \|$", section, re.MULTILINE)[1].replace("*", "").split(" | ")
@@ -181,7 +181,7 @@ def test_the_manuals_nine_tasks_are_the_kept_runs_at_todays_preset():
             ", ".join(f"{value:.0f}" for value in final),
             f"{expert:.0f}",
             f"{statistics.mean(final) / expert:.0%}",
-            f"{own[0].config.total_frames // 1000}K",
+            f"{usual.total_frames // 1000}K",
             f"{statistics.median(run.summary['wall_s'] for run in own) / 60:.1f}",
         ]
         assert re.search(
@@ -206,6 +206,10 @@ def test_the_manuals_other_looks_and_scores_are_the_kept_runs():
         finals.setdefault(run.config.task, []).append(f"{run.summary['eval_return']:.0f}")
     rows = re.findall(r"^\| `(\w+)` \| ([\d, ]+) \|", results("Video of another look"), re.MULTILINE)
     assert finals and {task: each.split(", ") for task, each in rows} == finals
+    (today,) = find_runs(ROOT / "experiments/repeats/walker_walk")
+    usual = run_config("grounded", "walker_walk", "quick", {"random_looks": True})
+    assert differences(today.config, usual) == ["demos"]
+    assert f"It returns {today.summary['eval_return']:.0f} as well" in results("Video of another look")
     for study in score.STUDIES:
         figures = " | ".join(f"{value:.2f}" for value in score.correlations(study, kept).values())
         assert figures in results("The imitation score")
