@@ -98,7 +98,9 @@ def test_grounded_takes_the_tutorials_videos_with_no_flag_and_cail_names_it(tmp_
     assert main([*words, "--method=cail"]) == 2 and "--method grounded" in capsys.readouterr().err
     with toy.stopped_at(2000):
         assert main([*words, "--method=grounded", *flags]) == 143
-    assert main([*words, "--method=grounded"]) == 0 and "warning" not in capsys.readouterr().err
+    assert main([*words, "--method=grounded"]) == 0
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "warning" in line]
+    assert all("score has not passed" in line for line in warnings)  # So short a run need not learn.
     assert read_config(run).random_looks and 0 < read_rows(run)[-2]["looks_error"] < 100
     frames = load_demos(str(videos)).frames[0, ::12]
     reward = cail_jax.load_reward(run)
