@@ -157,10 +157,14 @@ def test_the_manuals_reduced_paper_preset_is_the_kept_runs():
     assert rows and rows == set(re.findall(r"^\| `.*", section, re.MULTILINE))
 
 
-def test_the_manual_gives_each_task_its_pace():
-    section = page("docs/config.md").split("\n## Presets\n")[1].split("\n#")[0]
+def paces_in(section):
+    """Each task's action repeat, discount and length, as a table of the manual writes them."""
     rows = re.findall(r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|$", section, re.MULTILINE)
-    given = {task: values for tasks, *values in rows for task in re.findall(r"`(\w+)`", tasks)}
+    return {task: values for tasks, *values in rows for task in re.findall(r"`(\w+)`", tasks)}
+
+
+def test_the_manual_gives_each_task_its_pace():
+    given = paces_in(page("docs/config.md").split("\n## Presets\n")[1].split("\n#")[0])
     configs = {task: run_config("cail", task, "quick") for task in TASKS}
     assert given == {
         task: [str(x.action_repeat), str(x.discount), f"{x.total_frames:,}"] for task, x in configs.items()
@@ -249,8 +253,7 @@ def test_the_manual_gives_grounded_one_recipe_and_each_task_its_pace():
     section = page("docs/config.md").split("\n### grounded\n")[1].split("\n#")[0]
     fields = re.findall(r"`(\w+)=([\w.]+)`", section.partition("\n|")[0])
     recipe = {name: SCHEMA.checked(name, value) for name, value in fields}
-    rows = re.findall(r"^\| (`.*) \| (\d) \| ([\d.]+) \| ([\d,]+) \|$", section, re.MULTILINE)
-    paces = {task: values for tasks, *values in rows for task in re.findall(r"`(\w+)`", tasks)}
+    paces = paces_in(section)
     assert paces.keys() == {*TASKS, "arm_push"}
     paces |= {"slider.xml": paces["walker_walk"], "dmc:cheetah_run": paces["cheetah_run"]}
     for task, values in paces.items():
