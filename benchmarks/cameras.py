@@ -32,7 +32,7 @@ def played_states(task, count):
     physics, random = HostPhysics(environment, 2, jax.random.PRNGKey(0), [0] * 4), []
     for _ in range(200):
         physics.step(rng.uniform(-1, 1, (4, environment.action_dim)))
-        random += [data.qpos.copy() for data in physics.datas]
+        random += list(physics.batch.qpos.copy())
     return np.vstack([rng.choice(random, half), rng.choice(load_demos(task).rows("qpos"), half)])
 
 

@@ -1,22 +1,23 @@
 """The backend `dm_control`: C MuJoCo on the host, stepped exactly as dm_control steps it.
 
-`HostPhysics` runs on threads and returns a `Feed` for each step. `HostEnv` is the device's side.
+`HostPhysics` runs on MuJoCo's own threads, which need no interpreter lock, and returns a `Feed` for each
+step. `HostEnv` is the device's side.
 """
 
 import functools
 import itertools
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from mujoco.batch import Batch
 
 from cail_jax.envs.environment import States, VectorEnv, states_of
 from cail_jax.envs.episodes import EnvState, Stacker
-from cail_jax.envs.snapshot import UNSTABLE, Packer
+from cail_jax.envs.snapshot import UNSTABLE, Packer, Snapshot
 from cail_jax.envs.spec import EnvSpec
 from cail_jax.errors import UserError
 from cail_jax.machine import host_memory_bytes, usable_cores
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 _DATA_BYTES = 160_000
 """What an `MjData` takes beside its buffer, before its arena is touched."""
-_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+_STATE, _STAGE = mujoco.mjtState.mjSTATE_INTEGRATION, mujoco.mjtStage
 
 
 def _threads() -> int:
@@ -69,7 +70,7 @@ class Feed(NamedTuple):
 
 
 class HostPhysics:
-    """Implements `Physics`, with an `MjData` for each entry of `elapsed` (see `VectorEnv.physics`)."""
+    """Implements `Physics`, with a simulation for each entry of `elapsed` (see `VectorEnv.physics`)."""
 
     def __init__(
         self,
@@ -81,37 +82,35 @@ class HostPhysics:
         # A diverged environment is counted in the metrics. MuJoCo would also print it and write a log file.
         mujoco.set_mju_user_warning(lambda message: None)
         self._environment, self._repeat, self._starts = environment, action_repeat, environment.starts(key)
-        self.datas = [mujoco.MjData(environment.model) for _ in elapsed]
-        self._views = [Packer.views(data) for data in self.datas]
-        self._warnings = [data.warning.number for data in self.datas]
-        self._shares = np.array_split(np.arange(len(elapsed)), min(_threads(), len(elapsed)))
-        self._pool = ThreadPoolExecutor(len(self._shares))
-        self._packer, self._elapsed = Packer(environment.model), np.zeros(len(elapsed), int)
+        envs = len(elapsed)
+        self.batch = Batch(environment.model, envs, min(_threads(), envs), persistent=True)
+        self._views = [self.batch.bind(name).reshape(envs, -1) for name in Snapshot._fields]
+        self._packer, self._elapsed = Packer(environment.model), np.zeros(envs, int)
         self._key, self._episodes = key, 0
-        self._goal_datas = [mujoco.MjData(environment.model) for _ in elapsed if environment.has_goals]
-        self.first = self._restart(np.ones(len(elapsed), bool))
+        self.first = self._restart(np.ones(envs, bool))
         self._elapsed += elapsed
         self._played_rows = self.first.rows
-        scenes = np.array([environment.rig.stage.scene_of(environment.model, data) for data in self.datas])
-        self._first_scenes = {"scene": scenes} if scenes.size else {}
+        self._first_scenes = self._scenes(self._datas(np.ones(envs, bool)))
 
     def step(self, action: np.ndarray) -> Feed:
-        ctrl = self._environment.controls(action.astype(float))
+        self.batch.ctrl = self._environment.controls(action.astype(float))
         frames = np.empty((len(action), self._repeat, self._packer.size), np.float32)
-        run = self._pool.map if len(self._shares) > 1 else map
-        list(run(lambda share: self._advance(share, ctrl, frames), self._shares))
+        for frame in range(self._repeat):
+            # As in dm_control, all that depends on positions and velocities is then brought up to date.
+            self.batch.step(nstep=self._environment.task.substeps, stage=_STAGE.mjSTAGE_VEL)
+            np.concatenate(self._views, axis=1, out=frames[:, frame])
         # MuJoCo resets an unstable simulation by itself, and leaves a warning.
-        diverged = np.array(self._warnings)[:, UNSTABLE].any(axis=1)
+        diverged = self.batch.warning[:, UNSTABLE, 1].any(axis=1)
         diverged |= ~(np.abs(frames) < mujoco.mjMAXVAL).all(axis=(1, 2))
         self._elapsed += 1
         terminated = self._environment.are_over(frames[:, -1]) & ~diverged
         ended = diverged | terminated | (self._elapsed * self._repeat >= self._environment.episode_frames)
-        images = self._images(self.datas, ~diverged)
+        images = self._images(self._rows(), ~diverged)
         return Feed(action, frames, images, ended, terminated, diverged, self._restart(ended))
 
     def images(self) -> PyTree:
         """Draws every environment, or returns None if the device does the drawing."""
-        return self._images(self.datas, np.ones(len(self.datas), bool))
+        return self._images(self._rows(), np.ones(self.batch.nsim, bool))
 
     def play(self, action: np.ndarray, alive: np.ndarray) -> Feed:
         feed = self.step(action)
@@ -125,67 +124,65 @@ class HostPhysics:
         return None
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        model = self._environment.model
-        states = np.empty((len(self.datas), mujoco.mj_stateSize(model, _STATE)))
-        for data, state in zip(self.datas, states, strict=True):
-            mujoco.mj_getState(model, data, state, _STATE)
-        episodes = np.full(len(states), self._episodes)
-        return {"states": states, "elapsed": self._elapsed.copy(), "episodes": episodes}
+        episodes = np.full(self.batch.nsim, self._episodes)
+        return {"states": self.batch.state.copy(), "elapsed": self._elapsed.copy(), "episodes": episodes}
 
     def restore(self, snapshot: dict[str, np.ndarray]) -> None:
-        for data, state in zip(self.datas, snapshot["states"], strict=True):
-            mujoco.mj_setState(self._environment.model, data, state, _STATE)
-            mujoco.mj_step1(self._environment.model, data)
-        episodes = max(len(self.datas), int(snapshot["episodes"].max()))
+        self.batch.state[:] = snapshot["states"]
+        self.batch.forward(stage=_STAGE.mjSTAGE_VEL)
+        episodes = max(self.batch.nsim, int(snapshot["episodes"].max()))
         self._starts = itertools.islice(self._environment.starts(self._key), episodes, None)
         self._elapsed, self._episodes = snapshot["elapsed"].copy(), episodes
 
-    def _advance(self, envs: np.ndarray, ctrl: np.ndarray, frames: np.ndarray) -> None:
-        model, substeps = self._environment.model, self._environment.task.substeps
-        # The first half of a step is already done, except for Runge-Kutta, which cannot be split.
-        halved = model.opt.integrator != mujoco.mjtIntegrator.mjINT_RK4
-        for env in envs:
-            data = self.datas[env]
-            data.ctrl = ctrl[env]
-            for row in frames[env]:
-                if halved:
-                    mujoco.mj_step2(model, data)
-                mujoco.mj_step(model, data, substeps - halved)
-                mujoco.mj_step1(model, data)
-                np.concatenate(self._views[env], out=row)
+    def _rows(self) -> np.ndarray:
+        return np.concatenate(self._views, axis=1)
+
+    def _datas(self, wanted: np.ndarray) -> Iterator[mujoco.MjData]:
+        """Yields a copy of each wanted simulation. Each overwrites the same `MjData`."""
+        return (self.batch.get_data(env, self._data) for env in np.flatnonzero(wanted))
+
+    @functools.cached_property
+    def _data(self) -> mujoco.MjData:
+        return mujoco.MjData(self._environment.model)
 
     def _restart(self, ended: np.ndarray) -> Readout:
-        rows = np.zeros((len(ended), self._packer.size), np.float32)
-        for env in np.flatnonzero(ended):
-            mujoco.mj_copyData(self.datas[env], self._environment.model, next(self._starts))
-            mujoco.mj_forward(self._environment.model, self.datas[env])
-            np.concatenate(self._views[env], out=rows[env])
-        goal = self._goals(ended) if self._goal_datas else None
+        rows, model = np.zeros((len(ended), self._packer.size)), self._environment.model
+        if ended.any():
+            self.batch.reset(ended, stage=_STAGE.mjSTAGE_NONE)  # This clears the warnings.
+            for env in np.flatnonzero(ended):
+                mujoco.mj_getState(model, next(self._starts), self.batch.state[env], _STATE)
+            self.batch.set_models(model)  # In a run from states, the task's `settle` may have changed it.
+            self.batch.forward(ended)
+            rows[ended] = self._rows()[ended]
+        goal = self._goals(ended) if self._environment.has_goals else None
         self._elapsed[ended] = 0
         self._episodes += int(ended.sum())
-        return Readout(rows, self._images(self.datas, ended), goal)
+        return Readout(rows.astype(np.float32), self._images(rows, ended), goal)
 
     def _goals(self, ended: np.ndarray) -> Readout:
-        rows, model = np.zeros((len(ended), self._packer.size), np.float32), self._environment.model
-        for episode, env in enumerate(np.flatnonzero(ended), self._episodes):
-            data = self._goal_datas[env]
-            mujoco.mj_copyData(data, model, self.datas[env])
-            data.qpos, data.qvel = self._environment.nth_goal(self._key, episode, np.float32(data.qpos)), 0
-            mujoco.mj_forward(model, data)
+        rows = np.zeros((len(ended), self._packer.size))
+        for count, (env, data) in enumerate(zip(np.flatnonzero(ended), self._datas(ended), strict=True)):
+            pose = self._environment.nth_goal(self._key, self._episodes + count, np.float32(data.qpos))
+            data.qpos, data.qvel = pose, 0
+            mujoco.mj_forward(self._environment.model, data)
             np.concatenate(Packer.views(data), out=rows[env])
-        return Readout(rows, self._images(self._goal_datas, ended))
+        return Readout(rows.astype(np.float32), self._images(rows, ended))
 
-    def _images(self, datas: list[mujoco.MjData], wanted: np.ndarray) -> PyTree:
-        sensors, rig = self._environment.sensors, self._environment.rig
+    def _scenes(self, datas: Iterable[mujoco.MjData]) -> States:
+        rig = self._environment.rig
+        if not rig.stage.width:
+            return {}
+        return {"scene": np.array([rig.stage.scene_of(rig.model, data) for data in datas])}
+
+    def _images(self, rows: np.ndarray, wanted: np.ndarray) -> PyTree:
+        """Draws the wanted environments in the poses of their `rows`, if the host does the drawing."""
+        sensors = self._environment.sensors
         if not (sensors and sensors.on_host):
             return None
         if not wanted.any():
             return sensors.blank(len(wanted))
-        stored = {
-            name: np.array([getattr(data, name) for data in datas])[wanted] for name in ("qpos", "qvel")
-        }
-        if rig.stage.width:
-            stored["scene"] = np.array([rig.stage.scene_of(rig.model, data) for data in datas])[wanted]
+        poses = self._packer.unpack(rows[wanted])
+        stored = {"qpos": poses.qpos, "qvel": poses.qvel} | self._scenes(self._datas(wanted))
         return scatter_rows(sensors.read_all(stored), wanted)
 
 

@@ -106,7 +106,7 @@ def test_the_flag_is_drawn_where_it_stands_on_each_backend_and_in_demonstrations
     env = make_env(make_config({"backend": "dm_control"}), environment)
     host = env.physics(keys[0], [0, 0, 0])
     seen = jax.jit(env.begin)(host.first).observation[:, 0]
-    np.testing.assert_allclose(flag_x(seen), [-2 * data.qpos[0] for data in host.datas], atol=0.04)
+    np.testing.assert_allclose(flag_x(seen), -2 * host.batch.qpos[:, 0], atol=0.04)
 
 
 def test_a_save_from_before_mjx_carried_the_scene_and_the_time_still_resumes(task, tmp_path):

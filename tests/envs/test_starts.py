@@ -38,7 +38,7 @@ def arm(folder, keys, keyframe="auto", camera=None, **functions):
 
 
 def first_start(environment):
-    return environment.vectorise("dm_control", 1, 1).physics(KEY, [0]).datas[0]
+    return environment.vectorise("dm_control", 1, 1).physics(KEY, [0]).batch.get_data(0)
 
 
 @pytest.mark.parametrize("keys", [HOME.format("only"), OTHER + HOME.format("home")])

@@ -87,7 +87,7 @@ def test_the_host_backend_plays_a_whole_episode_as_dm_control_does(task):
     physics, fed = HostPhysics(ours, 2, jax.random.PRNGKey(0), [0]), HostEnv(ours, 2, 1)
     with env.physics.reset_context():
         for name in ("qpos", "qvel", "qacc_warmstart"):
-            getattr(env.physics.data, name)[:] = getattr(physics.datas[0], name)
+            getattr(env.physics.data, name)[:] = physics.batch.bind(name)[0]
     state, step = fed.begin(physics.first), jax.jit(fed.step)
     first = reference.flat(env.task.get_observation(env.physics))
     np.testing.assert_allclose(state.observation[0, 0], first, atol=1e-4)

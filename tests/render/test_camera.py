@@ -170,7 +170,7 @@ def test_both_backends_show_the_present_state_as_demonstrations_are_drawn(render
     )
     state = jax.jit(env.begin)(physics.first)
     state, _ = jax.jit(env.step)(state, physics.step(np.ones((2, 6), np.float32)))
-    qpos = np.float32([data.qpos for data in physics.datas])
+    qpos = np.float32(physics.batch.qpos)
     on_device = jax.jit(jax.vmap(simulator.reset))(jax.random.split(key))._replace(qpos=qpos)
     expected = environment.renderer.draw_all(qpos).astype(int)
     for images in (state.observation[:, 0], jax.jit(jax.vmap(simulator.observe))(on_device)):
