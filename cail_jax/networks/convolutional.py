@@ -31,7 +31,8 @@ class ConvEncoder(Encoder):
     def inputs(self, observation: Array) -> Array:
         """Turns (B, K, H, W, C) uint8 into the (B, H, W, KC) floats that the first layer reads."""
         batch, stack, height, width, _ = observation.shape
-        x = observation.astype(jnp.float32)
+        # Without the barrier a GPU would look up each pixel in replay anew, for every window that reads it.
+        x = jax.lax.optimization_barrier(observation).astype(jnp.float32)
         if self.differences:
             # How the newest image differs from each earlier one, and from its own mean.
             is_newest = np.arange(stack).reshape(-1, 1, 1, 1) == stack - 1

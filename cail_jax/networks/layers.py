@@ -11,10 +11,8 @@ from jax import lax
 
 from cail_jax.fusion import unfused
 from cail_jax.networks.convolution import convolve
+from cail_jax.networks.packed import Weights, packed
 from cail_jax.types import Array, PyTree
-
-Weights = Sequence[tuple[Array, Array]]
-"""Each layer's square kernel, (k, k, I, O), and bias."""
 
 # Past this many values for one image, a batch's patches no longer stay in a CPU's cache.
 _MOST_UNFOLDED = 2**15
@@ -25,7 +23,7 @@ _CHUNK = 8
 # Jitted, so that it is traced and differentiated once for all batches of a size.
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def apply_layers(x: Array, weights: Weights, strides: Sequence[int], form: str) -> Array:
-    """Applies unpadded layers to (B, H, W, C). An accelerator computes them `fused`.
+    """Applies unpadded layers to (B, H, W, C). An accelerator computes them `packed`.
 
     A CPU takes the `form` of that name in `FORMS`, and `auto` goes by the layers' size.
     """
@@ -37,31 +35,15 @@ def apply_layers(x: Array, weights: Weights, strides: Sequence[int], form: str) 
         return x
     if form == "auto":
         form = "chunked" if max(unfolded) > _MOST_UNFOLDED else "unfolded"
-    if form != "unfolded":
-        # A row that no window reaches would add a tap to the first kernel's gradient.
-        height, width = (side - (side - len(weights[0][0])) % strides[0] for side in x.shape[1:3])
-        x = x[:, :height, :width]
-    return lax.platform_dependent(
-        x,
-        weights,
-        cpu=lambda x, weights: FORMS[form](x, weights, strides),
-        default=lambda x, weights: fused(x, weights, strides),
-    )
 
+    def on_cpu(x: Array, weights: Weights) -> Array:
+        if form != "unfolded":
+            # A row that no window reaches would add a tap to the first kernel's gradient.
+            height, width = (side - (side - len(weights[0][0])) % strides[0] for side in x.shape[1:3])
+            x = x[:, :height, :width]
+        return FORMS[form](x, weights, strides)
 
-def fused(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
-    """Applies the layers so that cuDNN computes each convolution, its bias and its ReLU in one kernel."""
-    return _activations(x, weights, strides, _relu)[-1]
-
-
-@jax.custom_jvp
-def _relu(x: Array) -> Array:
-    """Returns max(x, 0). Its slope is read from its output, so that its input need not be kept."""
-    # Without the barrier XLA rewrites the slope in terms of the input.
-    return lax.optimization_barrier(jnp.maximum(x, 0))
-
-
-_relu.defjvps(lambda tangent, y, _: jnp.where(y > 0, tangent, 0))
+    return lax.platform_dependent(x, weights, cpu=on_cpu, default=lambda x, w: packed(x, w, strides))
 
 
 def convolved(x: Array, weights: Weights, strides: Sequence[int]) -> Array:
@@ -114,12 +96,10 @@ def _rows(rows: np.ndarray, x: Array) -> Array:
     return x.at[rows].get(mode="promise_in_bounds")
 
 
-def _activations(
-    x: Array, weights: Weights, strides: Sequence[int], relu: Callable[[Array], Array] = jax.nn.relu
-) -> list[Array]:
+def _activations(x: Array, weights: Weights, strides: Sequence[int]) -> list[Array]:
     outputs = []
     for (kernel, bias), stride in zip(weights, strides, strict=True):
-        x = relu(convolve(x, kernel, stride) + bias)
+        x = jax.nn.relu(convolve(x, kernel, stride) + bias)
         outputs.append(x)
     return outputs
 

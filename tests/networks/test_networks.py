@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -84,7 +86,7 @@ def test_encoder_inputs():
     np.testing.assert_allclose(differences, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("form", [layers.convolved, layers.chunked, layers.multiplied, layers.fused])
+@pytest.mark.parametrize("form", [layers.convolved, layers.chunked, layers.multiplied, layers.packed])
 def test_each_form_of_a_stack_of_layers_matches_plain_convolutions_to_the_second_derivative(form):
     rng, strides = np.random.default_rng(0), (2, 1, 3)
     x = rng.normal(size=(6, 17, 22, 3))
@@ -105,6 +107,38 @@ def test_each_form_of_a_stack_of_layers_matches_plain_convolutions_to_the_second
 
     for ours, theirs in zip(derivatives(form), derivatives(plain), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_packing_leaves_layers_of_any_size_unchanged(seed):
+    rng, weights, strides = np.random.default_rng(seed), [], []
+    x = expected = rng.normal(size=(2, *rng.integers(45, 60, 2), rng.integers(1, 10)))
+    for _ in range(rng.integers(1, 4)):
+        size, stride, outputs = rng.integers(1, 5), int(rng.integers(1, 4)), rng.choice([3, 16, 20, 32, 70])
+        kernel, bias = rng.normal(size=(size, size, expected.shape[3], outputs)), rng.normal(size=outputs)
+        windows = np.lib.stride_tricks.sliding_window_view(expected, (size, size), (1, 2))
+        expected = np.einsum("bhwcij,ijco->bhwo", windows[:, ::stride, ::stride], kernel, optimize=True)
+        expected, weights, strides = (
+            np.maximum(expected + bias, 0),
+            [*weights, (kernel, bias)],
+            [*strides, stride],
+        )
+    found = jax.jit(lambda x, weights: layers.packed(x, weights, strides))(x, weights)
+    np.testing.assert_allclose(found, expected, atol=1e-5 * expected.max())
+
+
+def test_a_gpus_gradient_penalty_has_only_convolutions_that_suit_its_matrix_units():
+    encoder, x = ConvEncoder(), np.zeros((2, 84, 84, 9), np.float32)
+
+    def penalty(params):
+        return jnp.sum(jax.grad(lambda x: jnp.sum(encoder.apply(params, x) ** 2))(x) ** 2)
+
+    traced = jax.jit(jax.grad(penalty)).trace(jax.eval_shape(encoder.init, jax.random.key(0), x))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    lines = [line for line in text.splitlines() if "stablehlo.convolution" in line]
+    # The forward one and its two gradients. Autodiff's own would add a fourth, which cuDNN does by FFT.
+    assert len({re.search(r"dim_numbers = (.*?), window.*reverse = (.*?)}", x).groups() for x in lines}) == 3
+    assert {*re.findall(r"x(\d+)xf32>", "".join(lines))} == {"48", "64"}
 
 
 @pytest.mark.parametrize(
