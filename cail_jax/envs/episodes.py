@@ -12,6 +12,8 @@ from cail_jax.types import Array, PyTree, Transition
 
 # The ray caster's intermediate arrays for this many pixels stay in a CPU's cache.
 _PIXELS_AT_ONCE = 4 * 84**2
+# So many take about 1 GB on a GPU, and sixteen times as many take minutes to compile for it.
+_PIXELS_ON_AN_ACCELERATOR = 256 * 84**2
 
 
 class EnvState(NamedTuple):
@@ -100,9 +102,13 @@ class Stacker:
         if count <= most:
             return at_once(physics)
         size = max(size for size in range(1, most + 1) if count % size == 0)
-        return jax.lax.platform_dependent(
-            physics, cpu=lambda physics: jax.lax.map(self.observe, physics, batch_size=size), default=at_once
-        )
+        parts = math.ceil(count * pixels / _PIXELS_ON_AN_ACCELERATOR)
+
+        def in_parts(size: int) -> Callable[[PyTree], PyTree]:
+            return lambda physics: jax.lax.map(self.observe, physics, batch_size=size)
+
+        large = in_parts(math.ceil(count / parts)) if parts > 1 else at_once
+        return jax.lax.platform_dependent(physics, cpu=in_parts(size), default=large)
 
 
 def newest_image(observation: PyTree) -> PyTree:

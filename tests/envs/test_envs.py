@@ -1,5 +1,7 @@
 """Episodes: repeat, stack, time limit, termination and divergence, on the device and on the host."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -153,3 +155,11 @@ def test_large_images_drawn_a_few_at_a_time_keep_their_order(count):
     stacker = Stacker(lambda x: jnp.full((84, 84, 1), x), 1)
     images = stacker.begin(jnp.arange(count)).observation
     np.testing.assert_array_equal(images.reshape(count, -1).T, np.tile(np.arange(count), (84**2, 1)))
+
+
+@pytest.mark.parametrize(("count", "at_once"), [(256, 256), (4096, 256), (601, 201)])
+def test_a_gpu_draws_no_more_than_a_few_hundred_images_at_once(count, at_once):
+    stacker = Stacker(lambda x: jnp.sin(jnp.full((84, 84, 1), x)), 1)
+    traced = jax.jit(stacker.begin).trace(np.zeros(count, np.float32))
+    sines = re.findall(r"sine .*tensor<(\d+)x84", traced.lower(lowering_platforms=("cuda",)).as_text())
+    assert max(map(int, sines)) == at_once
