@@ -13,6 +13,8 @@ timed=(--only environments updates loop --methods cail --tasks cartpole_swingup 
 
 case $step in
 tests)
+    # As in training, XLA does not try Triton's kernels, which would take most of the time.
+    export XLA_FLAGS="--xla_gpu_enable_triton_gemm=false --xla_gpu_experimental_enable_fusion_autotuner=false"
     # The workers share the GPU, so none may take all of its memory.
     JAX_PLATFORMS=${JAX_PLATFORMS:-cuda} XLA_PYTHON_CLIENT_PREALLOCATE=false timeout 570 "$python" -m pytest -n auto \
         tests/losses tests/networks tests/replay tests/test_augment.py tests/render/test_camera.py \

@@ -60,6 +60,7 @@ class Player:
         from torch_agent import Cail, DrQ
 
         torch.backends.cudnn.benchmark = True
+        torch.backends.cuda.matmul.allow_tf32 = True  # As JAX multiplies float32 on a GPU.
         self.config, self.device = (
             run_config(method, task, "paper"),
             "cuda" if torch.cuda.is_available() else "cpu",

@@ -27,7 +27,18 @@ _log = logging.getLogger(__name__)
 
 _AXIS, _RUNS = "devices", "runs"
 
-_GPU_OPTIONS: dict[str, Any] = {}
+_GPU_OPTIONS: dict[str, Any] = {
+    # An update is hundreds of small kernels. In one CUDA graph, independent ones run side by side.
+    "xla_gpu_enable_command_buffer": (
+        "FUSION,CUBLAS,CUBLASLT,CUDNN,CONVOLUTION,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE"
+    ),
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    "xla_gpu_graph_min_graph_size": 1,
+    # Triton's kernels are no faster here, and trying them is slow. So is comparing each candidate's result.
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_experimental_enable_fusion_autotuner": False,
+    "xla_gpu_autotune_level": 3,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +61,9 @@ USUAL_TUNING = CpuTuning()
 
 
 def compiler_options(platform: str, tuning: CpuTuning = USUAL_TUNING) -> dict[str, Any]:
-    """Returns XLA's options for a platform, as `jax.default_backend` names it."""
-    return {"cpu": tuning.options(), "gpu": _GPU_OPTIONS}.get(platform, {})
+    """Returns XLA's options for a platform, as `jax.default_backend` names it, less any in `XLA_FLAGS`."""
+    options, flags = {"cpu": tuning.options(), "gpu": _GPU_OPTIONS}, os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in options.get(platform, {}).items() if f"--{name}=" not in flags}
 
 
 def compile_for(
@@ -178,6 +190,10 @@ class Devices:
         return lambda *args: multihost_utils.global_array_to_host_local_array(
             program(*multihost_utils.host_local_array_to_global_array(args, *layout)), *layout
         )
+
+    def call(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        """Runs `function` once on every device, compiled as `compile` does."""
+        return self.compile(self.map(function), *args)(*args)
 
     def replicate(self, *trees: PyTree) -> PyTree:
         """Puts a copy of one tree on every device, or a tree for each run, as arguments for `map`."""

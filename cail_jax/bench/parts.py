@@ -122,9 +122,8 @@ def environments(config: ConfigDict, seconds: float) -> Rows:
     draw: Callable[..., PyTree]
     feed: Callable[[], tuple[Any, ...]]
     if env.physics_on == "device":
-        state = jax.jit(lambda: env.reset(jnp.asarray(KEY), config.num_envs))()._replace(
-            elapsed=jnp.int32(elapsed)
-        )
+        reset = compile_for(jax.jit(lambda key: env.reset(key, config.num_envs)), KEY)
+        state = reset(KEY)._replace(elapsed=jnp.int32(elapsed))
         undrawn = jax.jit(
             lambda before, action: before._replace(physics=env.advance(before, action)[0].physics)
         )

@@ -144,7 +144,8 @@ class Learner:
         """Compiles an iteration: one agent step of every environment, and the updates that it earns.
 
         The host reads how many are due, and queues them without waiting. A loop whose length the device
-        computed would hold the host for each of its turns on a GPU, and so keep it from the physics.
+        computed would hold the host for each of its turns on a GPU, and so keep it from the physics. Once
+        every iteration earns the same number, they are queued first, so that the device is never idle.
 
         `meanwhile` is other work to do while the updates compile.
         """
@@ -153,12 +154,22 @@ class Learner:
         mapped = devices.map(self.learn, donate=(0,))
         learn = devices.compile(mapped, state._replace(host=None), dataset, blank, meanwhile=meanwhile)
 
+        steady_credit = None
+        """The very array that the last iteration returned, if each from there on earns one block."""
+
         def iterate(state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
-            collected, totals = collect(state, dataset)
-            due = devices.first(totals)[self.total_names.index("updates")]
-            state = collected._replace(host=None)
-            for _ in range(round(due) // self.block_updates):
+            nonlocal steady_credit
+            is_steady = state.credit is steady_credit
+            collected, earned = collect(state, dataset)
+            state, totals = collected._replace(host=None), earned
+            if is_steady:
                 state, totals = learn(state, dataset, totals)
+            blocks = round(devices.first(earned)[self.total_names.index("updates")]) // self.block_updates
+            if is_steady and not blocks:
+                raise UserError("the physics has diverged at every step that replay holds; mend the task")
+            for _ in range(blocks - is_steady):
+                state, totals = learn(state, dataset, totals)
+            steady_credit = state.credit if blocks and self.ratio.denominator == 1 else None
             return state._replace(host=collected.host), totals
 
         return iterate

@@ -21,10 +21,25 @@ _HOSTS = 1 << 20
 """This keeps the other hosts' start states apart from the leader's, which split the same key."""
 
 
-def _compiled(learner: Learner, collect: Callable[..., PyTree], *args: PyTree) -> Callable[..., PyTree]:
-    """Compiles a source's `collect` for all devices. It writes over the state, its first argument."""
-    devices = learner.devices
-    return devices.compile(devices.map(functools.partial(collect, learner), donate=(0,)), *args)
+def _compiled(
+    learner: Learner, collect: Callable[..., PyTree], like: LearnerState, *args: PyTree
+) -> Callable[..., PyTree]:
+    """Compiles a source's `collect` for all devices. It writes over the state, its first argument.
+
+    The agent is only read, so it is passed apart. Most of its arrays are then not handed to a device at all.
+    """
+
+    def keeping_agent(state: LearnerState, agent: PyTree, *args: PyTree) -> tuple[PyTree, ...]:
+        state, *others = collect(learner, state._replace(agent=agent), *args)
+        return state._replace(agent=None), *others
+
+    def call(state: LearnerState, *args: PyTree) -> tuple[PyTree, ...]:
+        collected, *others = program(state._replace(agent=None), state.agent, *args)
+        return collected._replace(agent=state.agent), *others
+
+    mapped = learner.devices.map(keeping_agent, donate=(0,))
+    program = learner.devices.compile(mapped, like._replace(agent=None), like.agent, *args)
+    return call
 
 
 class DeviceSource:
@@ -36,8 +51,8 @@ class DeviceSource:
         self.env = env
 
     def start(self, learner: Learner) -> LearnerState:
-        init = learner.devices.map(functools.partial(self.init, learner))
-        return learner.with_agents(init(learner.first_keys()))
+        init = functools.partial(self.init, learner)
+        return learner.with_agents(learner.devices.call(init, learner.first_keys()))
 
     def compile(self, learner: Learner, state: LearnerState, dataset: Dataset) -> Iterate:
         return _compiled(learner, self.collect, state, dataset)
@@ -91,8 +106,8 @@ class HostSource:
         elapsed = hosts.own(np.array(head_starts(learner.config.num_envs, self.env.episode_steps)))
         self.physics = [self.env.physics(key, elapsed) for key in env_keys]
         first = devices.split(*(physics.first for physics in self.physics))
-        state = learner.with_agents(devices.map(init)(devices.replicate(*keys), first))
-        key, action = devices.map(explore)(state)
+        state = learner.with_agents(devices.call(init, devices.replicate(*keys), first))
+        key, action = devices.call(explore, state)
         return state._replace(key=key, host=self._host_state(action))
 
     def collect(

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -50,6 +51,7 @@ class Illustrator:
     def __init__(self, config: ConfigDict, environment: Environment, demos: Demos | None) -> None:
         self._config, self._environment, self._missing = config, environment, set[str]()
         self._demos, self._video_writer = None if environment.has_goals else demos, None
+        self._thread: ThreadPoolExecutor | None = None
         self.seen_demos: Recordings | None = None
         """The demonstrations as the networks see them, in a run that imitates."""
         try:
@@ -69,8 +71,21 @@ class Illustrator:
             )
             write_comparison(folder / "comparison.png", [pair[:2] for pair in both])
 
+    @contextlib.contextmanager
+    def on_a_thread(self) -> Iterator[None]:
+        """Lets `evaluation` return at once in the block, whose end waits for the pictures."""
+        with ThreadPoolExecutor(1) as self._thread:
+            yield
+        self._thread = None
+
     def evaluation(self, folder: Path, seed: int, rows: list[Row], played: Episodes) -> None:
         """Draws the curve of `rows`, and the comparison and a short video of their last evaluation."""
+        if self._thread:
+            self._thread.submit(self._draw_evaluation, folder, seed, list(rows), played)
+        else:
+            self._draw_evaluation(folder, seed, rows, played)
+
+    def _draw_evaluation(self, folder: Path, seed: int, rows: list[Row], played: Episodes) -> None:
         if not len(played.length):
             return
         config, seen = self._config, Recordings.of_play(played)

@@ -17,6 +17,7 @@ import jax
 import numpy as np
 
 from cail_jax.demos.format import Demos
+from cail_jax.parallel import compiler_options
 from cail_jax.types import Array, PyTree
 
 if TYPE_CHECKING:
@@ -93,7 +94,8 @@ class Scorer:
         demos: Recordings,
         random: Recordings,
     ) -> None:
-        self._features, self._stack, self.random = jax.jit(features), frame_stack, random
+        self._features = jax.jit(features, compiler_options=compiler_options(jax.default_backend()))
+        self._stack, self.random = frame_stack, random
         self.demos = demos._replace(rows=demos.rows[:KEPT_EPISODES])
 
     def __call__(self, state: PyTree, episodes: Recordings) -> np.ndarray | None:

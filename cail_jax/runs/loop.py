@@ -139,7 +139,7 @@ class Loop:
             lambda: self._prepare_evaluations(eval_env or learner.source.env, demos),
         )
         self.compile_s, self.env_frames = time.monotonic() - started, 0
-        self._backlog, self._overlaps = _Backlog(), can_overlap(learner.source.env)
+        self._backlog, self.overlaps = _Backlog(), can_overlap(learner.source.env)
         self._queued: collections.deque[Array] = collections.deque()
         self._unlogged = {seed: np.zeros(1 + len(learner.total_names)) for seed in learner.seeds}
         """How many iterations there have been since the last row, then the sums of their totals."""
@@ -197,7 +197,7 @@ class Loop:
         yield from self._backlog.take(waits=evaluates)
         if not evaluates:
             return
-        if self._overlaps and not is_last:
+        if self.overlaps and not is_last:
             # The next update writes over the agent. The thread fetches this copy while training goes on.
             agent, when = jax.device_put(self._state.agent, may_alias=False), self._when()
             self._backlog.start(lambda: _stamped(self._evaluations(agent, bar), when))

@@ -155,9 +155,12 @@ def _train_group(
             for writer in writers.values():
                 writer.reopen(config, loop.env_frames)
             alarm = _looks_alarm(config, demos, learner, loop)
-            finals = record_progress(
-                loop.reports(between), learner.agent, config, writers, illustrator, alarm
-            )
+            # Where the host draws the agent's images, the video would move the model under it.
+            overlaps = loop.overlaps and not (environment.renderer and environment.renderer.on_host)
+            with illustrator.on_a_thread() if overlaps else contextlib.nullcontext():
+                finals = record_progress(
+                    loop.reports(between), learner.agent, config, writers, illustrator, alarm
+                )
         for seed, final in finals.items():
             assert final.episodes is not None
             illustrator.final_video(folders[seed], final.episodes)

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -13,6 +14,7 @@ import pytest
 from lowering import assert_precise, iteration, lowered_for_both
 from probe import GOALLESS, GoalProbe, goal_probe_config, probe_config, probe_expert, probe_learner
 from records import write_run
+from toy import TRIVIAL, TRIVIAL_CONFIG
 
 from cail_jax.augment import random_shift
 from cail_jax.bench import parts
@@ -21,9 +23,10 @@ from cail_jax.learning.memory import check_room
 from cail_jax.learning.sources import DeviceSource
 from cail_jax.methods import METHODS
 from cail_jax.methods.configs import make_config, run_config
-from cail_jax.parallel import Devices, warn_of_an_idle_accelerator
+from cail_jax.parallel import Devices, compiler_options, warn_of_an_idle_accelerator
 from cail_jax.runs.assemble import make_environment, make_learner, with_backend
 from cail_jax.runs.folder import with_stored_backend
+from cail_jax.runs.train import train
 
 
 def first_state(learner):
@@ -161,3 +164,25 @@ def test_a_cpu_saves_memory_only_for_large_batches(preset, is_large):
     assert devices.tuning.least_memory == is_large
     x = devices.replicate(np.eye(2, dtype=np.float32))
     assert (devices.compile(devices.map(lambda x: x @ x), x)(x) == x).all()
+
+
+def test_xla_knows_the_options_for_a_gpu_and_a_users_flags_come_first(monkeypatch):
+    options = compiler_options("gpu")
+    assert jax.jit(lambda x: x + 1).lower(1).compile(options)(1) == 2  # It refuses an unknown one.
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_command_buffer= --xla_dump_to=there")
+    assert options.keys() - compiler_options("gpu").keys() == {"xla_gpu_enable_command_buffer"}
+
+
+def test_an_accelerator_trains_on_while_its_pictures_are_drawn(tmp_path, monkeypatch):
+    def film(video_writer, path, *_):
+        # The first video is held until the last evaluation is in the log.
+        deadline = time.monotonic() + 30
+        while (tmp_path / "metrics.jsonl").read_text().count("eval_return_std") < 2:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        path.touch()
+
+    monkeypatch.setattr("cail_jax.runs.loop.can_overlap", lambda env: True)
+    monkeypatch.setattr("cail_jax.runs.illustrate.film", film)
+    train(run_config(TRIVIAL, "cartpole_swingup", "quick", TRIVIAL_CONFIG), tmp_path)
+    assert {path.name for path in (tmp_path / "videos").iterdir()} == {"2000.mp4", "4000.mp4"}

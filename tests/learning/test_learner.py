@@ -69,6 +69,20 @@ def test_the_host_queues_exactly_the_updates_that_are_earned(ratio, block):
     assert learner.block_updates == block
 
 
+def test_updates_are_queued_unasked_only_for_a_state_that_has_just_earned_them():
+    learner = probe_learner(probe_config(TRIVIAL, updates_per_agent_step=0.5, warmup_frames=16))
+    state, fresh = learner.start(), learner.start()
+    iterate = learner.compile(state, None)
+    for _ in range(5):
+        state, _ = iterate(state, None)
+    assert learner.devices.first(iterate(fresh, None)[0].updates) == 0
+    state, _ = iterate(state, None)
+    assert learner.devices.first(state.updates) == 16
+    emptied = state._replace(replay=learner.start().replay)
+    with pytest.raises(UserError, match="diverged at every step that replay holds"):
+        iterate(emptied._replace(env=emptied.env._replace(physics=emptied.env.physics * np.nan)), None)
+
+
 def test_runs_of_different_lengths_share_their_programs_and_keep_their_own_schedules():
     def program_and_progress(total_frames):
         learner = probe_learner(probe_config("drqv2", total_frames=total_frames, replay_agent_steps=800))
