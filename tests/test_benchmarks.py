@@ -113,7 +113,7 @@ def test_the_command_writes_its_table_plot_and_trace_and_warns_of_a_busy_machine
     rows = {row["stage"]: row for row in report["rows"]}
     framed = ["physics", "camera", "environment", "update", "loop"]
     assert set(rows) == {*framed, *losses.__all__, "matmul", "plain", "chunked", "unfolded"}
-    assert rows["update"]["matmul_share"] > 0 and len(lowered) == len(losses.__all__) + 7
+    assert rows["update"]["matmul_share"] > 0 and len(lowered) == len(losses.__all__) + 9
     assert [frames_a_call(rows[stage]) for stage in framed] == pytest.approx([4] * 5)
     assert "jax" in report["software"] and report["hardware"] in (tmp_path / "results.md").read_text()
     assert (tmp_path / "results.png").stat().st_size and list((tmp_path / "trace").rglob("*.xplane.pb"))
@@ -140,7 +140,7 @@ def test_the_environments_are_timed_on_mjx_too(tmp_path, lowered):
     assert {stage: frames_a_call(row) for stage, row in rows.items()} == pytest.approx(
         {"physics": 4, "environment": 4}
     )
-    assert len(lowered) == 2
+    assert len(lowered) == 3
     for text in lowered:
         assert_precise(text, "physics")
 
