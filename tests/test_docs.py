@@ -19,6 +19,7 @@ from cail_jax.methods.td_infonce import GOAL_BENCHMARKS, GOAL_PRESETS
 from cail_jax.reports.paper import FRAMES, find
 from cail_jax.reports.runs import find_runs
 from cail_jax.reports.tables import bootstrap_interval, interquartile_mean
+from cail_jax.runs.folder import read_config, read_rows
 from cail_jax.runs.render_options import RENDER_OPTIONS
 from docs import config_tables
 from experiments import ablation, other_looks, score
@@ -137,6 +138,19 @@ def test_the_manuals_cail_is_the_kept_runs_at_todays_preset():
             *(f"{find(task, 'cail', 'shift', at).mean:.0f}" for at in FRAMES),
         ]
         assert f"| `{task}` | {expert:.0f} | {each} |" in page("README.md")
+
+
+def test_the_manuals_returns_on_a_gpu_are_the_kept_runs_at_todays_preset():
+    for task in TASKS:
+        folder = ROOT / "experiments/gpu/fast" / task
+        usual = run_config("cail", task, "fast", {"compute_dtype": "bfloat16"})
+        assert differences(read_config(folder), usual) == []
+        last = read_rows(folder)[-1]
+        frames = " of ".join(
+            f"{x}K" for x in sorted({last["env_frames"] // 1000, usual.total_frames // 1000})
+        )
+        share = last["eval_return"] / load_demos(task).returns().mean()
+        assert f"| `{task}` | {last['eval_return']:.0f} | {share:.0%} | {frames} |" in results("On an H100")
 
 
 def test_the_manuals_reduced_paper_preset_is_the_kept_runs():
