@@ -6,6 +6,7 @@ import gc
 import logging
 import operator
 import os
+import re
 import resource
 import sys
 from collections.abc import Callable, Sequence
@@ -62,8 +63,9 @@ USUAL_TUNING = CpuTuning()
 
 def compiler_options(platform: str, tuning: CpuTuning = USUAL_TUNING) -> dict[str, Any]:
     """Returns XLA's options for a platform, as `jax.default_backend` names it, less any in `XLA_FLAGS`."""
-    options, flags = {"cpu": tuning.options(), "gpu": _GPU_OPTIONS}, os.environ.get("XLA_FLAGS", "")
-    return {name: value for name, value in options.get(platform, {}).items() if f"--{name}=" not in flags}
+    options = {"cpu": tuning.options(), "gpu": _GPU_OPTIONS}.get(platform, {})
+    given = re.findall(r"--(\w+)", os.environ.get("XLA_FLAGS", ""))
+    return {name: value for name, value in options.items() if name not in given}
 
 
 def compile_for(

@@ -155,7 +155,7 @@ class Learner:
         learn = devices.compile(mapped, state._replace(host=None), dataset, blank, meanwhile=meanwhile)
 
         steady_credit = None
-        """The very array that the last iteration returned, if each from there on earns one block."""
+        """The very array that the last iteration returned, if the next is known to earn one block."""
 
         def iterate(state: LearnerState, dataset: Dataset) -> tuple[LearnerState, Array]:
             nonlocal steady_credit
@@ -164,12 +164,13 @@ class Learner:
             state, totals = collected._replace(host=None), earned
             if is_steady:
                 state, totals = learn(state, dataset, totals)
-            blocks = round(devices.first(earned)[self.total_names.index("updates")]) // self.block_updates
-            if is_steady and not blocks:
-                raise UserError("the physics has diverged at every step that replay holds; mend the task")
+            counts = dict(zip(self.total_names, devices.first(earned), strict=True))
+            blocks = round(counts["updates"]) // self.block_updates
             for _ in range(blocks - is_steady):
                 state, totals = learn(state, dataset, totals)
-            steady_credit = state.credit if blocks and self.ratio.denominator == 1 else None
+            # Diverged steps are not stored, so they can empty replay, which pauses the updates.
+            will_repeat = blocks and self.ratio.denominator == 1 and not counts["diverged"]
+            steady_credit = state.credit if will_repeat else None
             return state._replace(host=collected.host), totals
 
         return iterate

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -52,6 +52,7 @@ class Illustrator:
         self._config, self._environment, self._missing = config, environment, set[str]()
         self._demos, self._video_writer = None if environment.has_goals else demos, None
         self._thread: ThreadPoolExecutor | None = None
+        self._drawing: dict[int, Future[None]] = {}
         self.seen_demos: Recordings | None = None
         """The demonstrations as the networks see them, in a run that imitates."""
         try:
@@ -73,15 +74,19 @@ class Illustrator:
 
     @contextlib.contextmanager
     def on_a_thread(self) -> Iterator[None]:
-        """Lets `evaluation` return at once in the block, whose end waits for the pictures."""
+        """In the block, `evaluation` waits only for that seed's previous pictures. Its end waits for all."""
         with ThreadPoolExecutor(1) as self._thread:
             yield
         self._thread = None
+        while self._drawing:
+            self._drawing.popitem()[1].result()
 
     def evaluation(self, folder: Path, seed: int, rows: list[Row], played: Episodes) -> None:
         """Draws the curve of `rows`, and the comparison and a short video of their last evaluation."""
         if self._thread:
-            self._thread.submit(self._draw_evaluation, folder, seed, list(rows), played)
+            if seed in self._drawing:
+                self._drawing[seed].result()
+            self._drawing[seed] = self._thread.submit(self._draw_evaluation, folder, seed, list(rows), played)
         else:
             self._draw_evaluation(folder, seed, rows, played)
 

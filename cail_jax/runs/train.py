@@ -155,8 +155,7 @@ def _train_group(
             for writer in writers.values():
                 writer.reopen(config, loop.env_frames)
             alarm = _looks_alarm(config, demos, learner, loop)
-            # Where the host draws the agent's images, the video would move the model under it.
-            overlaps = loop.overlaps and not (environment.renderer and environment.renderer.on_host)
+            overlaps = loop.overlaps and config.renderer == "raycast"  # OpenGL stays on this thread.
             with illustrator.on_a_thread() if overlaps else contextlib.nullcontext():
                 finals = record_progress(
                     loop.reports(between), learner.agent, config, writers, illustrator, alarm

@@ -169,8 +169,9 @@ def test_a_cpu_saves_memory_only_for_large_batches(preset, is_large):
 def test_xla_knows_the_options_for_a_gpu_and_a_users_flags_come_first(monkeypatch):
     options = compiler_options("gpu")
     assert jax.jit(lambda x: x + 1).lower(1).compile(options)(1) == 2  # It refuses an unknown one.
-    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_command_buffer= --xla_dump_to=there")
-    assert options.keys() - compiler_options("gpu").keys() == {"xla_gpu_enable_command_buffer"}
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_command_buffer= --xla_gpu_enable_triton_gemm")
+    left_out = options.keys() - compiler_options("gpu").keys()
+    assert left_out == {"xla_gpu_enable_command_buffer", "xla_gpu_enable_triton_gemm"}
 
 
 def test_an_accelerator_trains_on_while_its_pictures_are_drawn(tmp_path, monkeypatch):

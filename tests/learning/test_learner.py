@@ -78,9 +78,20 @@ def test_updates_are_queued_unasked_only_for_a_state_that_has_just_earned_them()
     assert learner.devices.first(iterate(fresh, None)[0].updates) == 0
     state, _ = iterate(state, None)
     assert learner.devices.first(state.updates) == 16
-    emptied = state._replace(replay=learner.start().replay)
-    with pytest.raises(UserError, match="diverged at every step that replay holds"):
-        iterate(emptied._replace(env=emptied.env._replace(physics=emptied.env.physics * np.nan)), None)
+
+
+def test_updates_pause_while_diverged_steps_have_emptied_replay():
+    config = probe_config(TRIVIAL, updates_per_agent_step=0.5, warmup_frames=0, replay_agent_steps=80)
+    learner, counted = probe_learner(config), []
+    state = learner.start()
+    iterate = learner.compile(state, None)
+    for step in range(30):
+        if 5 <= step < 25:
+            state = state._replace(env=state.env._replace(physics=state.env.physics * np.nan))
+        state, totals = iterate(state, None)
+        counted.append(learner.devices.first(totals)[learner.total_names.index("updates")])
+    assert [counted[4], counted[24], counted[29]] == [4, 0, 4]
+    assert learner.devices.first(state.updates) == sum(counted)
 
 
 def test_runs_of_different_lengths_share_their_programs_and_keep_their_own_schedules():
