@@ -236,7 +236,7 @@ def test_the_manuals_other_looks_and_scores_are_the_kept_runs():
 def test_the_manuals_walker_from_frames_is_the_kept_runs():
     runs = find_runs(ROOT / "experiments/results/walker_walk/grounded+frames")
     usual = run_config("grounded", "walker_walk", "quick")
-    assert all(unexplained(run.config, usual) <= {"seed", "demos", *RENDER_OPTIONS} for run in runs)
+    assert all(set(differences(run.config, usual)) <= {"seed", "demos", *RENDER_OPTIONS} for run in runs)
     final = [run.summary["eval_return"] for run in runs]
     share = statistics.mean(final) / load_demos("walker_walk").returns().mean()
     assert "returns {:.0f}, {:.0f} and {:.0f}, which is {:.0%}".format(*final, share) in results(
