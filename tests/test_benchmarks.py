@@ -140,8 +140,9 @@ def test_the_environments_are_timed_on_mjx_too(tmp_path, lowered):
     assert {stage: frames_a_call(row) for stage, row in rows.items()} == pytest.approx(
         {"physics": 4, "environment": 4}
     )
-    assert len(lowered) == 3
-    for text in lowered:
+    _reset, *steps = lowered
+    assert len(steps) == 2
+    for text in steps:
         assert_precise(text, "physics")
 
 

@@ -164,11 +164,11 @@ class Learner:
             state, totals = collected._replace(host=None), earned
             if is_steady:
                 state, totals = learn(state, dataset, totals)
-            counts = dict(zip(self.total_names, devices.first(earned), strict=True))
+            counts = dict(zip(self.total_names, np.max(devices.each(earned), axis=0), strict=True))
             blocks = round(counts["updates"]) // self.block_updates
             for _ in range(blocks - is_steady):
                 state, totals = learn(state, dataset, totals)
-            # Diverged steps are not stored, so they can empty replay, which pauses the updates.
+            # Diverged steps are not stored, so any seed's can empty its replay, which pauses the updates.
             will_repeat = blocks and self.ratio.denominator == 1 and not counts["diverged"]
             steady_credit = state.credit if will_repeat else None
             return state._replace(host=collected.host), totals
