@@ -25,7 +25,6 @@ from docs import config_tables
 from experiments import ablation, other_looks, score
 
 ROOT = Path(__file__).parent.parent
-ROT_SETTINGS = "n_step", "noise_start", "noise_end", "pessimism", "target_ema", "random_agent_steps"
 
 
 def page(name):
@@ -74,26 +73,25 @@ def test_the_manuals_tables_have_every_field_and_are_current():
     assert "| `alpha_start` | 0.3 | | `cail` | The chance that" in text
 
 
-def test_the_manuals_comparison_is_that_of_the_kept_runs_at_the_changelogs_former_preset():
+def test_the_manuals_comparison_is_that_of_the_kept_runs_at_todays_preset():
     def spread(values):
         mean = f"{statistics.mean(values):.0f}"
         return f"{mean} ± {statistics.stdev(values):.0f}" if len(values) > 1 else mean
 
     runs, section = find_runs(ROOT / "experiments/results"), results("The methods compared")
-    rows = re.findall(r"^\| 1 to 6 \|.*$", page("CHANGELOG.md"), re.MULTILINE)[:2]
-    former = dict(re.findall(r"`(\w+)=([\w.]+)`", "".join(rows))) | {"backend": "dm_control"}
     for method in set(probe.GOALLESS) - {"grounded"}:
         own = [run for run in runs if (run.config.method, run.config.task) == (method, "cartpole_swingup")]
-        settings = {name: x for name, x in former.items() if method != "rot" or name not in ROT_SETTINGS}
-        usual = run_config(method, "cartpole_swingup", "quick", settings)
+        usual = run_config(method, "cartpole_swingup", "quick")
         assert all(set(differences(run.config, usual)) <= {"seed"} for run in own)
+        assert [run.config.seed for run in own] == list(range(len(own)))
         final = [run.summary["eval_return"] for run in own]
-        half = [row["eval_return"] for run in own for row in run.evaluations if row["env_frames"] == 512_000]
+        half = [row["eval_return"] for run in own for row in run.evaluations if row["env_frames"] == 480_000]
         (row,) = re.findall(rf"^\| `{method}` \| (.*) \|$", section, re.MULTILINE)
         each, mean, _, halfway, _, minutes = row.split(" | ")
         assert (each, mean) == (", ".join(f"{value:.0f}" for value in final), spread(final))
         assert halfway == spread(final if method == "bc" else half)
-        assert int(minutes) == round(statistics.median(run.summary["wall_s"] for run in own) / 60)
+        timed = own[3:] if method == "cail" else own  # Its first three seeds ran on another processor.
+        assert int(minutes) == round(statistics.median(run.summary["wall_s"] for run in timed) / 60)
 
 
 def test_the_manuals_ablation_is_the_kept_runs_at_todays_preset():
@@ -121,7 +119,7 @@ def test_the_manuals_ablation_is_the_kept_runs_at_todays_preset():
 
 
 def test_the_manuals_cail_is_the_kept_runs_at_todays_preset():
-    runs = [*find_runs(ROOT / "experiments/results"), *find_runs(ROOT / "experiments/repeats")]
+    runs = find_runs(ROOT / "experiments/results")
     rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", results("CAIL"), re.MULTILINE))
     assert rows.keys() == TASKS.keys()
     for task, row in rows.items():
@@ -224,7 +222,7 @@ def test_the_manuals_other_looks_and_scores_are_the_kept_runs():
         finals.setdefault(run.config.task, []).append(f"{run.summary['eval_return']:.0f}")
     rows = re.findall(r"^\| `(\w+)` \| ([\d, ]+) \|", results("Video of another look"), re.MULTILINE)
     assert finals and {task: each.split(", ") for task, each in rows} == finals
-    (today,) = find_runs(ROOT / "experiments/repeats/walker_walk")
+    (today,) = find_runs(kept / "today")
     usual = run_config("grounded", "walker_walk", "quick", {"random_looks": True})
     assert differences(today.config, usual) == ["demos"]
     assert f"It returns {today.summary['eval_return']:.0f} as well" in results("Video of another look")
